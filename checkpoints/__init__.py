@@ -1,0 +1,1 @@
+"""What Layby stores: records, journals, inboxes, the codec and the stores."""

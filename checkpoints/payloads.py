@@ -1,0 +1,74 @@
+"""Users' data inside a record: JSON text, compressed when large and encrypted when there are keys."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import os
+import zlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel
+
+from layby.errors import Damaged
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+_COMPRESS_FROM = 4096
+_NONCE_BYTES = 12
+
+
+class Payload(BaseModel, frozen=True):
+    """`data` is the JSON itself, or base64 if `zlib` or `key` is set."""
+
+    data: str
+    zlib: bool = False
+    key: str = ""
+
+
+class Keyring:
+    """The first key encrypts; any of them decrypts. With none, payloads are stored in the clear."""
+
+    def __init__(self, keys: Sequence[bytes] = ()) -> None:
+        self._ciphers: dict[str, AESGCM] = {}
+        if keys:
+            from cryptography.hazmat.primitives.ciphers import aead
+
+            self._ciphers = {_key_id(key): aead.AESGCM(key) for key in keys}
+
+    def pack(self, text: bytes) -> Payload:
+        data, compressed = text, False
+        if len(text) >= _COMPRESS_FROM:
+            smaller = zlib.compress(text, 1)
+            # Base64 adds a third, so a small saving is none.
+            if len(smaller) * 4 < len(text) * 3:
+                data, compressed = smaller, True
+        key = next(iter(self._ciphers), "")
+        if key:
+            nonce = os.urandom(_NONCE_BYTES)
+            data = nonce + self._ciphers[key].encrypt(nonce, data, None)
+        return Payload(data=(base64.b64encode(data) if key or compressed else data).decode(), zlib=compressed, key=key)
+
+    def unpack(self, payload: Payload) -> bytes:
+        if not payload.key and not payload.zlib:
+            return payload.data.encode()
+        data = base64.b64decode(payload.data)
+        if payload.key:
+            data = self._decrypt(payload.key, data)
+        return zlib.decompress(data) if payload.zlib else data
+
+    def _decrypt(self, key: str, data: bytes) -> bytes:
+        from cryptography.exceptions import InvalidTag
+
+        if key not in self._ciphers:
+            raise Damaged(f"The data is encrypted with key {key}, which is not in LAYBY_ENCRYPTION_KEYS. Add it.")
+        try:
+            return self._ciphers[key].decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], None)
+        except InvalidTag:
+            raise Damaged(f"Data encrypted with key {key} has been altered. Restore it from a copy.") from None
+
+
+def _key_id(key: bytes) -> str:
+    return hashlib.sha256(b"layby key id\n" + key).hexdigest()[:12]

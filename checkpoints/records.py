@@ -1,0 +1,220 @@
+"""Format 1: what a run's objects hold. Times are seconds since 1970 on the coordinator's clock.
+
+Fields at their default are left out of the JSON, so a default may never change.
+"""
+
+from __future__ import annotations
+
+import json
+import traceback
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from layby.checkpoints.payloads import Keyring, Payload
+
+RunState = Literal["queued", "running", "paused", "waiting", "blocked", "completed", "failed", "cancelled"]
+StepKind = Literal["call", "value", "lease", "sleep", "signal", "spawn", "join"]
+
+ENDED: tuple[RunState, ...] = ("completed", "failed", "cancelled")
+_MAX_ERROR_CHARACTERS = 20_000
+
+
+class Model(BaseModel):
+    # Commands that read no journal should not pay to build its validators.
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class RunRef(Model):
+    """The incarnation tells a run from an earlier one that had the same id."""
+
+    id: str
+    incarnation: str
+
+
+class Start(Model):
+    """A run's first object."""
+
+    run: RunRef
+    agent: str
+    version: str = ""
+    lane: str
+    at: float
+    input: Payload
+    salt: Payload
+    """Keys the digests that become step ids, so that an id gives nothing away about arguments."""
+    parent: RunRef | None = None
+
+
+class Failure(Model):
+    type_name: str
+    detail: Payload
+
+    @classmethod
+    def of(cls, error: BaseException, keyring: Keyring) -> Failure:
+        try:
+            message = str(error)
+        except Exception:
+            message = "(the error has no readable message)"
+        return cls.saying(type(error).__name__, message, keyring, "".join(traceback.format_exception(error)))
+
+    @classmethod
+    def saying(cls, type_name: str, message: str, keyring: Keyring, trace: str = "") -> Failure:
+        detail = {"message": message[:_MAX_ERROR_CHARACTERS], "traceback": trace[-_MAX_ERROR_CHARACTERS:]}
+        cleaned = json.dumps(detail, ensure_ascii=False).encode(errors="replace")
+        return cls(type_name=type_name, detail=keyring.pack(cleaned))
+
+    def message(self, keyring: Keyring) -> str:
+        return str(json.loads(keyring.unpack(self.detail))["message"])
+
+    def trace(self, keyring: Keyring) -> str:
+        return str(json.loads(keyring.unpack(self.detail))["traceback"])
+
+
+class _Record(Model):
+    at: float
+
+
+class Claimed(_Record):
+    """A worker took the run. It writes this before it runs anything, which fences all earlier owners."""
+
+    type: Literal["claimed"]
+    worker: str
+
+
+class Checkpoint(_Record):
+    """A step's final outcome: a value or a failure."""
+
+    type: Literal["step"]
+    step: str
+    name: str
+    kind: StepKind = "call"
+    position: str
+    """A digest of scope, name and how many came before. It survives a change of arguments."""
+    attempts: int = 1
+    seconds: float = 0
+    value: Payload | None = None
+    failure: Failure | None = None
+    mail: int = 0
+    """The inbox entry that this step consumed."""
+    by: str = ""
+
+
+class Attempt(_Record):
+    """A try that failed, with another to come."""
+
+    type: Literal["attempt"]
+    step: str
+    name: str
+    attempt: int
+    failure: Failure
+    retry_at: float
+
+
+class Intent(_Record):
+    """A `once` step is about to be called."""
+
+    type: Literal["intent"]
+    step: str
+    name: str
+    position: str
+    result_schema: str = ""
+
+
+class WaitOpened(_Record):
+    type: Literal["wait"]
+    step: str
+    name: str
+    kind: StepKind
+    until: float | None = None
+    paused_before: float = 0
+    """How long the run's lane had been paused, in all, when the wait began."""
+    show: Payload | None = None
+    answer_schema: str = ""
+
+
+class LeaseState(_Record):
+    """The latest of these for a name is the lease. A secret lease has no value here."""
+
+    type: Literal["lease"]
+    name: str
+    expires_at: float
+    value: Payload | None = None
+    secret: bool = False
+    released: bool = False
+
+
+class Renamed(_Record):
+    """`retry --keep-checkpoints` let a step with other arguments take over a checkpoint."""
+
+    type: Literal["renamed"]
+    step: str
+    to: str
+
+
+class Retried(_Record):
+    """An operator freed the run. The steps in `forget` run again."""
+
+    type: Literal["retried"]
+    mail: int
+    forget: list[str] = []
+    keep_checkpoints: bool = False
+
+
+class Lost(_Record):
+    """The owner went silent. Whoever noticed wrote this, so that the owner's next write collides."""
+
+    type: Literal["lost"]
+    worker: str
+    steps: list[str] = []
+
+
+class Rested(_Record):
+    """The run parked or ended. It is the last record of its object, and nobody owns the run after it."""
+
+    type: Literal["rested"]
+    state: RunState
+    reason: str = ""
+    """Holds names, never users' data: the coordinator gets a copy."""
+    runnable: bool = False
+    wake_at: float = 0
+    awaits: list[str] = []
+    mail: int = 0
+    """How many inbox entries had been read."""
+    crashes: int = 0
+    lease_name: str = ""
+    lease_at: float = 0
+    value: Payload | None = None
+    failure: Failure | None = None
+    failed_steps: list[str] = []
+
+
+Record = Annotated[
+    Claimed | Checkpoint | Attempt | Intent | WaitOpened | LeaseState | Renamed | Retried | Lost | Rested,
+    Field(discriminator="type"),
+]
+
+
+class Page(Model):
+    """One object of a journal. `writer` is unique to a claim, so a retried write recognises itself."""
+
+    writer: str
+    records: list[Record]
+
+    @property
+    def rest(self) -> Rested | None:
+        last = self.records[-1]
+        return last if isinstance(last, Rested) else None
+
+
+class Mail(Model):
+    """One entry of a run's inbox."""
+
+    type: Literal["cancel", "retry", "signal", "child", "resolve"]
+    write: str
+    at: float
+    by: str = ""
+    name: str = ""
+    """The signal's name, the child's id, or the id of the step to resolve."""
+    value: Payload | None = None
+    keep_checkpoints: bool = False

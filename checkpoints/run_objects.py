@@ -1,0 +1,45 @@
+"""Where a run's objects live in the store."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from layby.checkpoints import envelope
+from layby.checkpoints.records import Mail, Page, RunRef, Start
+from layby.checkpoints.sequence import NumberedObjects
+from layby.checkpoints.store import Store, create_once
+
+_STARTS = "runs/"
+
+
+def start_key(run_id: str) -> str:
+    return f"{_STARTS}{run_id}.json"
+
+
+def stored_run_ids(store: Store) -> Iterator[str]:
+    return (key[len(_STARTS) : -len(".json")] for key in store.keys(_STARTS) if key.endswith(".json"))
+
+
+def find_start(store: Store, run_id: str) -> Start | None:
+    return envelope.load(store, start_key(run_id), Start)
+
+
+def read_start(store: Store, run_id: str) -> Start:
+    return envelope.require(store, start_key(run_id), Start)
+
+
+def write_start(store: Store, start: Start) -> bool:
+    key = start_key(start.run.id)
+    return create_once(store, key, envelope.wrap(key, start))
+
+
+def journal_of(store: Store, run: RunRef) -> NumberedObjects[Page]:
+    return NumberedObjects(store, f"journals/{run.id}/{run.incarnation}/", Page)
+
+
+def inbox_of(store: Store, run: RunRef) -> NumberedObjects[Mail]:
+    return NumberedObjects(store, f"inboxes/{run.id}/{run.incarnation}/", Mail)
+
+
+def run_ids_with_mail(store: Store) -> set[str]:
+    return {key.split("/")[1] for key in store.keys("inboxes/")}

@@ -1,0 +1,46 @@
+"""The store: the truth of a deployment, as objects that are created once and never changed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+PARALLEL_REQUESTS = 32
+
+
+class Store(Protocol):
+    """Every method raises `Unavailable` when the store does not answer."""
+
+    @property
+    def location(self) -> str:
+        """Where it is, for messages. Holds no secret."""
+
+    def create(self, key: str, data: bytes) -> bool:
+        """Write a whole object durably, unless the key exists. Of racing writers, exactly one gets True."""
+
+    def read(self, key: str) -> bytes | None: ...
+
+    def keys(self, folder: str) -> Iterator[str]:
+        """The keys at any depth under `folder`, which ends in a slash, in no promised order."""
+
+    def delete(self, keys: Sequence[str]) -> None: ...
+
+
+def create_once(store: Store, key: str, data: bytes) -> bool:
+    """Like `create`, but True also when an earlier try of this same write landed and its reply was lost."""
+    return store.create(key, data) or store.read(key) == data
+
+
+def in_parallel(request: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Make one request for each item without paying for them one after another. Keeps the order."""
+    if len(items) < 2:
+        return [request(item) for item in items]
+    pool = ThreadPoolExecutor(min(len(items), PARALLEL_REQUESTS), "layby-store")
+    try:
+        return list(pool.map(request, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
