@@ -1,0 +1,1 @@
+"""Settings, the coordinators, and the set-up of Celery and kombu."""

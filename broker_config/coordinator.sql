@@ -1,0 +1,51 @@
+CREATE TABLE IF NOT EXISTS stamp (only INTEGER PRIMARY KEY CHECK (only = 1), boot TEXT, generation TEXT);
+CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, number INTEGER, fact TEXT, held TEXT);
+CREATE TABLE IF NOT EXISTS locks (name TEXT PRIMARY KEY, holder TEXT, until REAL);
+CREATE TABLE IF NOT EXISTS members (id TEXT PRIMARY KEY, seen REAL, info TEXT);
+CREATE TABLE IF NOT EXISTS reminders (text TEXT PRIMARY KEY, due REAL);
+CREATE TABLE IF NOT EXISTS counts (kind TEXT, lane TEXT, part TEXT, size INTEGER, PRIMARY KEY (kind, lane, part));
+
+-- The columns are the fields of Entry, in the same order.
+CREATE TABLE IF NOT EXISTS runs (
+    id TEXT PRIMARY KEY, incarnation TEXT, lane TEXT, agent TEXT, created REAL, state TEXT, reason TEXT,
+    revision TEXT, queue TEXT, rank REAL, owner TEXT, token TEXT, worker TEXT, wake_at REAL, awaits TEXT,
+    mail INTEGER, pages INTEGER, lease_name TEXT, lease_at REAL, lost TEXT, flights TEXT
+);
+CREATE INDEX IF NOT EXISTS by_state ON runs (lane, state, created, id);
+CREATE INDEX IF NOT EXISTS by_queue ON runs (lane, queue, rank, id) WHERE rank != 0;
+CREATE INDEX IF NOT EXISTS by_owner ON runs (owner) WHERE owner != '';
+CREATE INDEX IF NOT EXISTS by_timer ON runs (wake_at) WHERE wake_at != 0;
+CREATE INDEX IF NOT EXISTS by_lease ON runs (lane, lease_at) WHERE lease_at != 0;
+CREATE INDEX IF NOT EXISTS by_lost ON runs (lane, created) WHERE lost != '';
+CREATE INDEX IF NOT EXISTS by_due ON reminders (due);
+
+CREATE VIEW IF NOT EXISTS clock AS SELECT (julianday('now') - 2440587.5) * 86400 AS now;
+CREATE VIEW IF NOT EXISTS held AS SELECT value AS lane FROM facts, json_each(facts.held);
+
+-- A power cut can undo the last commits, so state from before a reboot is dropped and rebuilt.
+CREATE TRIGGER IF NOT EXISTS new_generation AFTER UPDATE ON stamp BEGIN
+    DELETE FROM facts;
+    DELETE FROM locks;
+    DELETE FROM members;
+    DELETE FROM reminders;
+    DELETE FROM runs;
+END;
+
+CREATE TRIGGER IF NOT EXISTS run_added AFTER INSERT ON runs BEGIN
+    INSERT INTO counts VALUES ('state', new.lane, new.state, 1), ('queue', new.lane, new.queue, new.rank != 0)
+        ON CONFLICT DO UPDATE SET size = size + excluded.size;
+    INSERT INTO members SELECT new.owner, now, '' FROM clock WHERE new.owner != '' ON CONFLICT DO NOTHING;
+END;
+
+CREATE TRIGGER IF NOT EXISTS run_changed AFTER UPDATE OF revision ON runs BEGIN
+    INSERT INTO counts VALUES
+        ('state', old.lane, old.state, -1), ('queue', old.lane, old.queue, -(old.rank != 0)),
+        ('state', new.lane, new.state, 1), ('queue', new.lane, new.queue, new.rank != 0)
+        ON CONFLICT DO UPDATE SET size = size + excluded.size;
+    INSERT INTO members SELECT new.owner, now, '' FROM clock WHERE new.owner != '' ON CONFLICT DO NOTHING;
+END;
+
+CREATE TRIGGER IF NOT EXISTS run_removed AFTER DELETE ON runs BEGIN
+    INSERT INTO counts VALUES ('state', old.lane, old.state, -1), ('queue', old.lane, old.queue, -(old.rank != 0))
+        ON CONFLICT DO UPDATE SET size = size + excluded.size;
+END

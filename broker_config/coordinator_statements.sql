@@ -1,0 +1,112 @@
+-- The statements of the embedded coordinator. {columns} and {values} expand to the fields of Entry.
+
+-- name: stamp
+INSERT INTO stamp VALUES (1, :boot, lower(hex(randomblob(8))))
+ON CONFLICT DO UPDATE SET boot = excluded.boot, generation = excluded.generation WHERE boot != excluded.boot
+
+-- name: pulse
+SELECT now, generation, (SELECT json_group_object(name, fact) FROM facts) FROM clock, stamp
+
+-- name: publish
+INSERT INTO facts SELECT :name, :number, :fact, :held FROM stamp WHERE generation = :generation
+ON CONFLICT DO UPDATE SET number = excluded.number, fact = excluded.fact, held = excluded.held
+WHERE excluded.number > number
+
+-- name: lock
+INSERT INTO locks SELECT :name, :holder, now + :seconds FROM clock WHERE true
+ON CONFLICT DO UPDATE SET holder = excluded.holder, until = excluded.until
+WHERE holder = excluded.holder OR until <= (SELECT now FROM clock)
+
+-- name: get
+SELECT * FROM runs WHERE id IN (SELECT value FROM json_each(:ids))
+
+-- name: insert
+INSERT INTO runs SELECT {values}, '' FROM stamp WHERE :generation IN ('', generation) ON CONFLICT DO NOTHING
+
+-- name: update
+UPDATE runs SET ({columns}) = ({values}), flights = iif(:owner = '', '', flights)
+WHERE id = :id AND revision = :expected AND :generation IN ('', (SELECT generation FROM stamp))
+
+-- name: delete
+DELETE FROM runs WHERE id = :id AND revision = :expected AND :generation IN ('', (SELECT generation FROM stamp))
+
+-- name: find_owner
+SELECT * FROM runs WHERE owner = :key AND owner != '' ORDER BY created LIMIT :limit
+
+-- name: find_timer
+SELECT * FROM runs WHERE wake_at != 0 AND wake_at <= (SELECT now FROM clock) ORDER BY wake_at LIMIT :limit
+
+-- name: find_lease
+SELECT * FROM runs WHERE lane = :key AND lease_at != 0 ORDER BY lease_at LIMIT :limit
+
+-- name: find_lost
+SELECT * FROM runs WHERE lane = :key AND lost != '' ORDER BY created LIMIT :limit
+
+-- name: page
+SELECT runs.* FROM json_each(:lanes) AS lanes, json_each(:states) AS states CROSS JOIN runs
+WHERE runs.rowid IN (
+    SELECT rowid FROM runs AS found WHERE found.lane = lanes.value AND found.state = states.value
+    AND found.created <= :before ORDER BY found.created DESC, found.id DESC LIMIT :limit
+)
+ORDER BY runs.created DESC, runs.id DESC LIMIT :limit
+
+-- name: tally
+SELECT * FROM counts WHERE size > 0
+
+-- name: claimable
+SELECT runs.id FROM json_each(:queues) AS pairs CROSS JOIN runs
+WHERE EXISTS (SELECT 1 FROM facts WHERE name = 'ready') AND runs.rowid IN (
+    SELECT rowid FROM runs AS found
+    WHERE found.lane = json_extract(pairs.value, '$[0]') AND found.queue = json_extract(pairs.value, '$[1]')
+    AND found.rank != 0
+    AND found.rank < iif(EXISTS (SELECT 1 FROM held WHERE lane IN (json_extract(pairs.value, '$[0]'), '*')), 0, 1e99)
+    ORDER BY found.rank, found.id LIMIT :limit
+)
+ORDER BY runs.rank, runs.id LIMIT :limit
+
+-- name: claim
+UPDATE runs SET state = 'running', owner = :owner, worker = :worker, token = :token || '.' || id,
+    revision = :token || '.' || id, rank = 0, wake_at = 0, reason = '', lost = '', flights = ''
+WHERE id IN ({claimable})
+
+-- name: claimed
+SELECT * FROM runs WHERE owner = :owner AND owner != '' AND token = :token || '.' || id ORDER BY created
+
+-- name: admit
+UPDATE runs SET flights = :if_open
+WHERE id = :id AND token = :token AND mail <= :mail AND EXISTS (SELECT 1 FROM facts WHERE name = 'ready')
+AND NOT EXISTS (SELECT 1 FROM held WHERE held.lane IN (runs.lane, '*'))
+
+-- name: verdict
+SELECT CASE
+    WHEN NOT EXISTS (SELECT 1 FROM facts WHERE name = 'ready') THEN 'rebuilding'
+    WHEN token IS NOT :token THEN 'not_owner'
+    WHEN mail > :mail THEN 'mail'
+    WHEN EXISTS (SELECT 1 FROM held WHERE held.lane IN (runs.lane, '*')) THEN 'held'
+    ELSE 'open'
+END, mail FROM stamp LEFT JOIN runs ON id = :id
+
+-- name: report
+UPDATE runs SET flights = :flights WHERE id = :id AND token = :token AND flights != :flights
+
+-- name: beat
+INSERT INTO members SELECT :member, now, :info FROM clock WHERE true
+ON CONFLICT DO UPDATE SET seen = excluded.seen, info = excluded.info
+
+-- name: owned
+SELECT json_group_object(id, token) FROM runs WHERE owner = :member AND owner != ''
+
+-- name: members
+SELECT * FROM members ORDER BY seen
+
+-- name: retire
+DELETE FROM members WHERE id = :member AND NOT EXISTS (SELECT 1 FROM runs WHERE owner = :member AND owner != '')
+
+-- name: remind
+INSERT OR REPLACE INTO reminders SELECT value, now + :delay FROM json_each(:texts), clock
+
+-- name: forget
+DELETE FROM reminders WHERE text IN (SELECT value FROM json_each(:texts))
+
+-- name: reminders
+SELECT text FROM reminders WHERE due <= (SELECT now FROM clock) ORDER BY due LIMIT :limit

@@ -1,0 +1,67 @@
+"""Broker messages. They only make workers look sooner, so one that cannot be sent is dropped."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from celery import Celery
+
+WAKE_TASK = "layby.wake"
+LOOK_COMMAND = "layby_look"
+_REST_AFTER_FAILURE = 2.0
+
+log = logging.getLogger("layby")
+
+
+class Hints:
+    def __init__(self, celery: Callable[[], Celery]) -> None:
+        self._celery = celery
+        self._lock = threading.Lock()
+        self._producer: Any = None
+        self._quiet_until = 0.0
+
+    def wake_one(self, lane: str) -> None:
+        """Put a message on the lane's queue, for whichever worker takes it."""
+
+        def send(celery: Celery) -> None:
+            headers = {"task": WAKE_TASK, "id": str(uuid.uuid4())}
+            queue = celery.amqp.queues[lane]
+            self._producer.publish([[], {}, {}], routing_key=lane, headers=headers, declare=[queue], serializer="json")
+
+        self._send(send)
+
+    def wake_all(self, number: int = 0, held: Sequence[str] = ()) -> None:
+        """Broadcast "look for work", with the lanes held as of a control log number, if one is given."""
+
+        def send(celery: Celery) -> None:
+            exchange = celery.control.mailbox.exchange
+            body = {"method": LOOK_COMMAND, "arguments": {"number": number, "held": list(held)}}
+            # Not `control.broadcast`, which retries for as long as the broker is away.
+            self._producer.publish(body, exchange=exchange.name, declare=[exchange], serializer="json")
+
+        self._send(send)
+
+    def _send(self, send: Callable[[Celery], None]) -> None:
+        with self._lock:
+            while time.monotonic() >= self._quiet_until:
+                reused = self._producer is not None
+                try:
+                    celery = self._celery()
+                    if not reused:
+                        options = {**celery.conf.broker_transport_options, "max_retries": 0, "socket_timeout": 2}
+                        connection = celery.connection_for_write(transport_options=options, connect_timeout=2)
+                        self._producer = connection.Producer()
+                    send(celery)
+                    return
+                except Exception as error:
+                    log.debug("Could not send a hint to the broker: %s", type(error).__name__)
+                    self._producer = None
+                    # An old connection fails once after a restart, so that case gets a second try.
+                    if not reused:
+                        self._quiet_until = time.monotonic() + _REST_AFTER_FAILURE

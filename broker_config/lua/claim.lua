@@ -1,0 +1,21 @@
+local owner, worker, token, limit = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
+local queues = cjson.decode(ARGV[5])
+local claimed = {}
+while is_ready() and #claimed < limit do
+  local best, best_rank
+  for _, pair in ipairs(queues) do
+    local highest = is_held(pair[1]) and '(0' or '+inf'
+    local head = redis.call('ZRANGEBYSCORE', prefix .. 'queue:' .. pair[1] .. '/' .. pair[2], '-inf', highest,
+      'WITHSCORES', 'LIMIT', 0, 1)
+    if head[1] and (not best or tonumber(head[2]) < best_rank) then best, best_rank = head[1], tonumber(head[2]) end
+  end
+  if not best then break end
+  local entry = read_entry(best)
+  erase(entry)
+  entry.state, entry.owner, entry.worker, entry.token = 'running', owner, worker, token .. '.' .. best
+  entry.revision = entry.token
+  entry.rank, entry.wake_at, entry.reason, entry.lost, entry.flights = nil, nil, nil, nil, nil
+  write(entry)
+  claimed[#claimed + 1] = best
+end
+return encoded_entries(claimed)

@@ -1,0 +1,1 @@
+return encoded_entries(ARGV)

@@ -1,0 +1,15 @@
+local current = ARGV[1] == '' or ARGV[1] == generation
+local swapped = {}
+for i, change in ipairs(cjson.decode(ARGV[2])) do
+  local old, new = read_entry(change[1]), change[3]
+  swapped[i] = 0
+  if current and (old and old.revision or '') == change[2] then
+    swapped[i] = 1
+    if old then erase(old) end
+    if new ~= cjson.null then
+      new.flights = old and new.owner and old.flights or nil
+      write(new)
+    end
+  end
+end
+return swapped

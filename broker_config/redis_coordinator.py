@@ -1,0 +1,132 @@
+"""The fleet's coordinator. Each method is one Lua script, and so one atomic round trip."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from importlib import resources
+from typing import Any
+
+import redis
+from pydantic import TypeAdapter
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from layby.broker_config.coordinator import Change, Entry, Member, Pulse, Tally, Verdict, View
+from layby.broker_config.settings import without_secrets
+from layby.errors import BadInput, Unavailable
+
+_TIMEOUT = 2.5
+_BATCH = 500
+_ENTRIES = TypeAdapter(list[Entry])
+_MAYBE_ENTRIES = TypeAdapter(list[Entry | None])
+
+
+class RedisCoordinator:
+    def __init__(self, url: str, namespace: str = "") -> None:
+        self.location = without_secrets(url)
+        self.failures = 0
+        self._root = f"{namespace}:layby" if namespace else "layby"
+        self._server_id = ""
+        try:
+            self._redis = redis.Redis.from_url(
+                # Celery spells this option CERT_REQUIRED, and redis-py spells it required.
+                re.sub(r"ssl_cert_reqs=CERT_(\w+)", lambda found: f"ssl_cert_reqs={found[1].lower()}", url),
+                decode_responses=True,
+                protocol=2,
+                socket_timeout=_TIMEOUT,
+                socket_connect_timeout=_TIMEOUT,
+                max_connections=100_000,
+                # A silent retry would hide an outage, and could apply a claim twice.
+                retry=Retry(NoBackoff(), 0),
+                redis_connect_func=self._on_connect,
+            )
+            self._redis.connection_pool.connection_class(**self._redis.connection_pool.connection_kwargs)
+        except (TypeError, ValueError, redis.RedisError) as error:
+            raise BadInput(f"The Redis URL {self.location} has an option that is not valid: {error}") from None
+        folder = resources.files(__package__) / "lua"
+        sources = {file.name.removesuffix(".lua"): file.read_text() for file in folder.iterdir()}
+        self._stamp = sources.pop("stamp")
+        prelude = sources.pop("prelude")
+        self._scripts = {name: self._redis.register_script(prelude + source) for name, source in sources.items()}
+
+    def pulse(self) -> Pulse:
+        now, generation, facts = self._run("pulse", self._server_id)
+        return Pulse(float(now), generation, dict(zip(facts[::2], facts[1::2], strict=True)))
+
+    def publish(self, generation: str, name: str, number: int, fact: str, held: Sequence[str] | None = None) -> bool:
+        return bool(self._run("publish", generation, name, number, fact, json.dumps(held)))
+
+    def lock(self, name: str, holder: str, seconds: float) -> bool:
+        return bool(self._run("lock", name, holder, max(1, round(seconds * 1000))))
+
+    def get(self, ids: Sequence[str]) -> list[Entry | None]:
+        batches = (ids[first : first + _BATCH] for first in range(0, len(ids), _BATCH))
+        return [entry for batch in batches for entry in _MAYBE_ENTRIES.validate_json(self._run("get", *batch))]
+
+    def swap(self, changes: Sequence[Change], generation: str = "") -> list[bool]:
+        rows = [(change.id, change.expected, _fields(change.entry)) for change in changes]
+        batches = (json.dumps(rows[first : first + _BATCH]) for first in range(0, len(rows), _BATCH))
+        return [bool(swapped) for batch in batches for swapped in self._run("swap", generation, batch)]
+
+    def find(self, view: View, key: str = "", limit: int = 100_000) -> list[Entry]:
+        return _ENTRIES.validate_json(self._run("find", view, key, limit))
+
+    def page(self, lanes: Sequence[str], states: Sequence[str], before: float, limit: int) -> list[Entry]:
+        sets = (f"{lane}/{state}" for lane in lanes for state in states)
+        return _ENTRIES.validate_json(self._run("page", before, limit, *sets))
+
+    def tally(self) -> Tally:
+        tally = Tally()
+        for name, size in self._run("tally"):
+            kind, _, rest = name.partition(":")
+            lane, _, part = rest.partition("/")
+            (tally.counts if kind == "state" else tally.runnable).setdefault(lane, {})[part] = size
+        return tally
+
+    def claim(self, owner: str, worker: str, token: str, queues: Sequence[tuple[str, str]], limit: int) -> list[Entry]:
+        return _ENTRIES.validate_json(self._run("claim", owner, worker, token, limit, json.dumps(queues)))
+
+    def gate(self, run_id: str, token: str, mail: int, flights: str, if_open: str) -> tuple[Verdict, int]:
+        verdict, posted = self._run("gate", run_id, token, mail, flights, if_open)
+        return verdict, posted
+
+    def beat(self, member: str, info: str) -> dict[str, str]:
+        return dict(json.loads(self._run("beat", member, info)))
+
+    def members(self) -> list[Member]:
+        return [Member(member, float(seen), info) for member, seen, info in self._run("members")]
+
+    def retire(self, member: str) -> None:
+        self._run("retire", member)
+
+    def remind(self, add: Sequence[str] = (), remove: Sequence[str] = (), delay: float = 0) -> None:
+        self._run("remind", json.dumps(add), json.dumps(remove), delay)
+
+    def reminders(self, limit: int) -> list[str]:
+        return list(self._run("reminders", limit))
+
+    def _run(self, script: str, *arguments: str | float) -> Any:
+        try:
+            return self._scripts[script](keys=[self._root], args=arguments)
+        except redis.RedisError as error:
+            self.failures += 1
+            answered = isinstance(error, redis.ResponseError | redis.AuthenticationError)
+            problem = "Redis at {} refused a request" if answered else "Cannot reach Redis at {}"
+            raise Unavailable(f"{problem.format(self.location)}: {str(error).rstrip('.')}.") from None
+
+    def _on_connect(self, connection: Any) -> None:
+        connection.on_connect()
+        connection.send_command("INFO", "server")
+        info = dict(line.split(":", 1) for line in connection.read_response().splitlines() if ":" in line)
+        if "cluster" in (info.get("redis_mode"), info.get("server_mode")):
+            raise redis.ResponseError("Layby does not support Redis Cluster. Use a single Redis")
+        connection.send_command("EVAL", self._stamp, 1, self._root, info["run_id"])
+        connection.read_response()
+        self._server_id = info["run_id"]
+
+
+def _fields(entry: Entry | None) -> dict[str, str] | None:
+    # As text, because Lua would round numbers to 14 digits.
+    return {name: str(value) for name, value in entry if value or name == "created"} if entry else None

@@ -1,0 +1,100 @@
+"""Settings from the environment, and which store, coordinator and broker they name."""
+
+from __future__ import annotations
+
+import base64
+import re
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from pydantic import Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from layby.checkpoints.names import check_name
+from layby.errors import BadInput
+
+_REDIS = ("redis", "rediss")
+_BROKERS = (*_REDIS, "amqp", "amqps", "pyamqp")
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="LAYBY_", env_ignore_empty=True)
+
+    home: Path = Path(".layby")
+    broker_url: str = Field(default="", repr=False)
+    coordinator_url: str = Field(default="", repr=False)
+    store_url: str = ""
+    namespace: str = ""
+    worker_timeout: float = Field(default=10, ge=1, le=86400)
+    encryption_keys: SecretStr = SecretStr("")
+
+    @classmethod
+    def load(cls, joined_broker_url: str = "", **given: Any) -> Settings:
+        """Read and check the settings. An empty URL means the embedded part."""
+        try:
+            settings = cls(**given)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise BadInput(f"LAYBY_{str(problem['loc'][0]).upper()} is not valid: {problem['msg']}.") from None
+        # An agent may change the working directory.
+        settings.home = settings.home.expanduser().absolute()
+        settings.broker_url = settings.broker_url or joined_broker_url
+        settings._check()
+        return settings
+
+    def keys(self) -> list[bytes]:
+        texts = [text.strip() for text in self.encryption_keys.get_secret_value().split(",") if text.strip()]
+        for place, text in enumerate(texts, 1):
+            if not re.fullmatch(r"[A-Za-z0-9+/_-]{43}=?", text):
+                raise BadInput(
+                    f"Key {place} of LAYBY_ENCRYPTION_KEYS is not 32 bytes in base64. "
+                    "Make one with: openssl rand -base64 32"
+                )
+        return [base64.urlsafe_b64decode(text + "=") for text in texts]
+
+    def _check(self) -> None:
+        if self.namespace:
+            check_name("LAYBY_NAMESPACE", self.namespace)
+        self.keys()
+        if self.broker_url:
+            scheme = _check_url("LAYBY_BROKER_URL", self.broker_url, _BROKERS)
+            if not self.coordinator_url and scheme not in _REDIS:
+                raise BadInput("Beside RabbitMQ, Layby needs a Redis. Set LAYBY_COORDINATOR_URL=redis://HOST.")
+            self.coordinator_url = self.coordinator_url or self.broker_url
+        if self.coordinator_url:
+            _check_url("LAYBY_COORDINATOR_URL", self.coordinator_url, _REDIS)
+            if not self.store_url:
+                raise BadInput(
+                    "A network broker needs a store that every worker shares. "
+                    "Set LAYBY_STORE_URL to s3://BUCKET/PREFIX or to a folder."
+                )
+        if self.store_url.startswith("s3://"):
+            if not re.fullmatch(r"s3://[A-Za-z0-9._-]{3,255}(/[^?#]*)?", self.store_url):
+                raise BadInput("LAYBY_STORE_URL is not valid. Write it as s3://BUCKET/PREFIX, with no credentials.")
+            return
+        folder = self.store_url.removeprefix("file://")
+        if re.match(r"[A-Za-z0-9+]+:/|s3:", folder):
+            raise BadInput(f"LAYBY_STORE_URL must be s3://BUCKET/PREFIX or a folder, not {folder.split(':')[0]}:.")
+        self.store_url = str(Path(folder).expanduser().absolute() if folder else self.home / "store")
+
+
+def without_secrets(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def _check_url(variable: str, url: str, schemes: tuple[str, ...]) -> str:
+    # The URL is never echoed here: in one that does not parse, the password could be anywhere.
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in schemes and parts.port != 0 and bool(parts.hostname)
+    except ValueError:
+        valid = False
+    if not valid or "@" in parts.path or (parts.scheme in _REDIS and not re.fullmatch(r"/?\d*", parts.path)):
+        starts = ", ".join(f"{scheme}://" for scheme in schemes)
+        raise BadInput(
+            f"{variable} is not a valid URL. It starts with one of {starts} and looks like "
+            "redis://:PASSWORD@HOST:6379/0, with special characters in the password percent-encoded."
+        )
+    return parts.scheme

@@ -1,0 +1,104 @@
+"""One SQLite file that several threads and processes share, for the embedded coordinator and broker."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from layby.errors import Unavailable
+
+Parameters = Mapping[str, Any] | Sequence[Any]
+
+_BUSY_SECONDS = 5
+_open_files: weakref.WeakSet[SqliteFile] = weakref.WeakSet()
+_lock = threading.RLock()
+
+
+class SqliteFile:
+    """Every write is a single statement, so no lock on the file is ever held while Python code runs."""
+
+    def __init__(self, path: Path, schema: str, on_open: Callable[[sqlite3.Connection], None] | None = None) -> None:
+        self.path = path
+        self.failures = 0
+        self._schema = schema
+        self._on_open = on_open
+        self._connection: sqlite3.Connection | None = None
+        self._inode = 0
+        with _lock:
+            _open_files.add(self)
+
+    def read(self, statement: str, parameters: Parameters = ()) -> list[Any]:
+        with self._connected() as connection:
+            return connection.execute(statement, parameters).fetchall()
+
+    def write(self, statement: str, parameters: Parameters = ()) -> int:
+        """Returns the number of rows changed."""
+        with self._connected() as connection:
+            return connection.execute(statement, parameters).rowcount
+
+    def close(self) -> None:
+        with _lock:
+            if self._connection:
+                self._connection.close()
+                self._connection = None
+
+    @contextmanager
+    def _connected(self) -> Iterator[sqlite3.Connection]:
+        with _lock:
+            try:
+                # If the file was deleted, carrying on with it would cut us off from everyone else.
+                if self._connection is None or self._current_inode() != self._inode:
+                    self.close()
+                    self._connection = self._open()
+                yield self._connection
+            except (sqlite3.DatabaseError, OSError) as error:
+                self.failures += 1
+                if "full" in str(error) or "No space" in str(error) or self._no_room():
+                    raise Unavailable(f"The disk that holds {self.path} is full.") from error
+                raise Unavailable(f"Cannot use {self.path}: {error}.") from error
+
+    def _open(self) -> sqlite3.Connection:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while True:
+            connection = sqlite3.connect(self.path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            try:
+                connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+                if not connection.execute("PRAGMA user_version").fetchone()[0]:
+                    connection.executescript(f"BEGIN IMMEDIATE; {self._schema}; PRAGMA user_version = 1; COMMIT;")
+                if self._on_open:
+                    self._on_open(connection)
+                self._inode = self._current_inode()
+                return connection
+            except sqlite3.DatabaseError as error:
+                connection.close()
+                # The switch to WAL does not wait for other processes as statements do.
+                if "locked" not in str(error) or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    def _current_inode(self) -> int:
+        try:
+            return self.path.stat().st_ino
+        except FileNotFoundError:
+            return 0
+
+    def _no_room(self) -> bool:
+        return self.path.parent.is_dir() and os.statvfs(self.path.parent).f_bavail == 0
+
+
+def _close_before_fork() -> None:
+    # SQLite keeps its record of locks in process memory. A child must not inherit any.
+    _lock.acquire()
+    for file in list(_open_files):
+        file.close()
+
+
+os.register_at_fork(before=_close_before_fork, after_in_parent=_lock.release, after_in_child=_lock.release)
