@@ -1,0 +1,1 @@
+"""What operators and clients do. Nothing here needs agent code."""

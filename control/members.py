@@ -1,0 +1,42 @@
+"""What workers say of themselves with each heartbeat."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from layby.control.deployment import Deployment
+from layby.control.entries import ORPHANAGE
+
+
+class WorkerInfo(BaseModel, frozen=True):
+    name: str
+    lanes: list[str]
+    agents: list[str]
+    pool: str
+    concurrency: int
+    timeout: float
+    stopping: bool = False
+
+
+@dataclass(frozen=True)
+class Presence:
+    id: str
+    info: WorkerInfo | None
+    """None for an owner that has not sent a heartbeat: a client, or a worker from before a rebuild."""
+    silent: float
+    overdue: bool
+
+
+def presences(deployment: Deployment) -> list[Presence]:
+    # The time first: if we stall between the two, workers look more alive than they are, never less.
+    now = deployment.pulse().now
+    found = []
+    for member in deployment.coordinator.members():
+        if member.id != ORPHANAGE:
+            info = WorkerInfo.model_validate_json(member.info) if member.info else None
+            silent = max(0.0, now - member.seen)
+            timeout = info.timeout if info else deployment.settings.worker_timeout
+            found.append(Presence(member.id, info, silent, silent > timeout))
+    return found

@@ -1,0 +1,145 @@
+"""Taking runs back from workers that have gone silent."""
+
+from __future__ import annotations
+
+import json
+import time
+from contextlib import suppress
+
+from layby.broker_config.coordinator import Change, Entry
+from layby.checkpoints.records import ENDED, Attempt, Checkpoint, Lost, Page, Record, Rested, Retried
+from layby.checkpoints.run_objects import inbox_of, journal_of, read_start
+from layby.checkpoints.sequence import NumberedObjects
+from layby.checkpoints.store import in_parallel
+from layby.control import entries
+from layby.control.deployment import Deployment
+from layby.control.mail import tell_parent
+from layby.control.members import presences
+from layby.errors import Damaged
+
+# Long enough for live workers to be heard again, if the coordinator came back just before we first looked.
+PROBATION = 1.5
+_BLINK = 2.0
+
+
+class Lookout:
+    """Declares a worker lost only after watching it be silent: a gap in our own sight proves nothing."""
+
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment = deployment
+        self._failures = deployment.coordinator.failures
+        self._last_seen = time.monotonic()
+        self._trusted_from = self._last_seen + PROBATION
+
+    def saw_coordinator(self) -> None:
+        now, failures = time.monotonic(), self._deployment.coordinator.failures
+        if failures != self._failures:
+            self._trusted_from = now + self._deployment.settings.worker_timeout
+        elif now - self._last_seen > _BLINK:
+            self._trusted_from = max(self._trusted_from, now + PROBATION)
+        self._failures, self._last_seen = failures, now
+
+    def sweep(self) -> bool:
+        """Recover the runs of lost workers. True if some worker is overdue, but it is too soon to say."""
+        coordinator = self._deployment.coordinator
+        overdue = [presence.id for presence in presences(self._deployment) if presence.overdue]
+        self.saw_coordinator()
+        too_soon = time.monotonic() < self._trusted_from
+        for member in [] if too_soon else overdue:
+            orphan(self._deployment, coordinator.find("owner", member))
+            coordinator.retire(member)
+        recover_orphans(self._deployment)
+        return too_soon and bool(overdue)
+
+
+def orphan(deployment: Deployment, runs: list[Entry]) -> None:
+    """From here on, the gate admits none of these runs' steps."""
+    deployment.coordinator.swap([Change(entry.id, entry.revision, entries.orphaned(entry)) for entry in runs])
+
+
+def recover_orphans(deployment: Deployment) -> None:
+    if orphans := deployment.coordinator.find("owner", entries.ORPHANAGE):
+        in_parallel(lambda entry: _recover(deployment, entry), orphans)
+        deployment.hints.wake_all()
+
+
+def _recover(deployment: Deployment, orphan: Entry) -> None:
+    def released(entry: Entry) -> Entry | None:
+        if entry.token != orphan.token:
+            return None
+        try:
+            return _fence(deployment, entry)
+        except Damaged as problem:
+            return entries.damaged(entry, problem)
+
+    entries.update(deployment, orphan.id, released, orphan)
+
+
+def _fence(deployment: Deployment, entry: Entry) -> Entry | None:
+    """End the journal with a record of our own, so that the lost owner's next write collides."""
+    journal, inbox = journal_of(deployment.store, entry.run), inbox_of(deployment.store, entry.run)
+    while True:
+        pages = max(entry.pages, journal.last_number())
+        last = journal.read(pages) if pages else None
+        # After the read: were the run given out meanwhile, we would be fencing its rightful owner.
+        current = deployment.coordinator.get([entry.id])[0]
+        if current is None or current.token != entry.token:
+            return None
+        if last is None:
+            return entries.with_mail(_new_again(deployment, entry), 0, inbox.read_range(1, entry.mail))
+        if last.rest:
+            break
+        journal.write(pages + 1, _lost_page(deployment, entry, journal, pages))
+
+    if last.rest.state in ENDED:
+        with suppress(Damaged):
+            tell_parent(deployment, read_start(deployment.store, entry.id))
+    resting = entries.at_rest(entry, last.rest, pages, inbox.read_range(last.rest.mail + 1, entry.mail))
+    first = last.records[0]
+    return entries.changed(resting, lost=json.dumps(first.steps) if isinstance(first, Lost) and first.steps else "")
+
+
+def _new_again(deployment: Deployment, entry: Entry) -> Entry:
+    return entries.new_entry(read_start(deployment.store, entry.id))
+
+
+def _lost_page(deployment: Deployment, entry: Entry, journal: NumberedObjects[Page], pages: int) -> Page:
+    since_progress, finished = _since_progress(journal, pages)
+    crashes = 1 + sum(isinstance(record, Lost) for record in since_progress)
+    steps = [flight["name"] for flight in json.loads(entry.flights or "[]") if flight["step"] not in finished]
+    blocked = crashes >= entries.CRASHES_TO_BLOCK
+    reason = (
+        f"Its worker died {crashes} times without a checkpoint between"
+        + (f', last in step "{steps[0]}"' if steps else "")
+        + f". Mend the cause, then run: layby retry {entry.id}"
+    )
+    now = deployment.now()
+    rest = Rested(
+        type="rested",
+        at=now,
+        state="blocked" if blocked else "queued",
+        reason=reason if blocked else "",
+        runnable=not blocked,
+        mail=_mail_dealt_with(deployment, entry) if blocked else 0,
+        crashes=crashes,
+        lease_name=entry.lease_name,
+        lease_at=entry.lease_at,
+    )
+    return Page(writer=entry.token, records=[Lost(type="lost", at=now, worker=entry.worker, steps=steps), rest])
+
+
+def _since_progress(journal: NumberedObjects[Page], pages: int) -> tuple[list[Record], set[str]]:
+    """The records after the last progress, and the steps that the page with that progress finished."""
+    records: list[Record] = []
+    for number in range(pages, 0, -1):
+        page = journal.read(number).records
+        if any(isinstance(record, Checkpoint | Attempt | Retried) for record in page):
+            return records, {record.step for record in page if isinstance(record, Checkpoint)}
+        records += page
+    return records, set()
+
+
+def _mail_dealt_with(deployment: Deployment, entry: Entry) -> int:
+    """Old retries must not free the run again, but a cancel that it never acted on must still reach it."""
+    inbox = inbox_of(deployment.store, entry.run).read_range(1, entry.mail)
+    return next((read for read, mail in enumerate(inbox) if mail.type == "cancel"), entry.mail)

@@ -1,0 +1,59 @@
+"""Works a run's entry out from the store alone."""
+
+from __future__ import annotations
+
+from layby.broker_config.coordinator import Change, Entry
+from layby.checkpoints.records import Start
+from layby.checkpoints.run_objects import find_start, inbox_of, journal_of
+from layby.checkpoints.store import Store
+from layby.control import entries
+from layby.control.deployment import Deployment
+from layby.errors import Damaged
+
+UNKNOWN = "_unknown"
+"""The lane and agent of a run whose first object cannot be read."""
+
+
+def owner_of(token: str) -> str:
+    return token.partition(".")[0]
+
+
+def entry_from_store(store: Store, run_id: str, *, may_have_mail: bool = True) -> Entry | None:
+    entry = Entry(id=run_id, incarnation="", lane=UNKNOWN, agent=UNKNOWN, created=0)
+    try:
+        start = find_start(store, run_id)
+        if start is None:
+            return None
+        entry = entries.new_entry(start)
+        return _with_progress(store, start, entry, may_have_mail)
+    except Damaged as problem:
+        return entries.damaged(entry, problem)
+
+
+def entry_of(deployment: Deployment, run_id: str) -> Entry | None:
+    """The coordinator's entry. A run that only the store knows is entered first."""
+    while (entry := deployment.coordinator.get([run_id])[0]) is None:
+        generation = deployment.pulse().generation
+        restored = entry_from_store(deployment.store, run_id)
+        if restored is None:
+            return None
+        if deployment.coordinator.swap([Change(run_id, "", restored)], generation)[0]:
+            entries.announce(deployment, restored)
+    return entry
+
+
+def _with_progress(store: Store, start: Start, entry: Entry, may_have_mail: bool) -> Entry:
+    journal, inbox = journal_of(store, start.run), inbox_of(store, start.run)
+    pages = journal.last_number()
+    posted = inbox.last_number() if may_have_mail else 0
+    if not pages:
+        return entries.with_mail(entry, 0, inbox.read_range(1, posted))
+    last = journal.read(pages)
+    if last.rest is None:
+        # Whoever wrote this page still owns the run. If that worker is dead, its silence will show.
+        owner = owner_of(last.writer)
+        return entries.changed(entries.owned(entry, owner, last.writer, owner), pages=pages, mail=posted)
+    entry = entries.at_rest(entry, last.rest, pages, inbox.read_range(last.rest.mail + 1, posted))
+    # A child may have ended without living to say so. The parent looks for itself.
+    joins = any(name.startswith(entries.awaited("child", "")) for name in last.rest.awaits)
+    return entries.runnable(entry) if joins and entry.state == "waiting" else entry

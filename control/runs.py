@@ -1,0 +1,248 @@
+"""Looking runs up: one in full, many in brief, or one's result."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from typing import Any, get_args
+
+from layby.broker_config.coordinator import Entry
+from layby.checkpoints.codec import plain
+from layby.checkpoints.history import History
+from layby.checkpoints.names import check_name, quoted, unknown
+from layby.checkpoints.payloads import Keyring
+from layby.checkpoints.records import ENDED, Failure, Model, Rested, RunState
+from layby.checkpoints.run_objects import journal_of, read_start
+from layby.control import entries, rebuild
+from layby.control.catalog import CATALOG
+from layby.control.control_log import CONTROL_LOG
+from layby.control.deployment import Deployment
+from layby.control.durations import as_time
+from layby.control.restore import entry_of
+from layby.control.status import StepInFlight, steps_in_flight
+from layby.errors import BadInput, Damaged, RunBlocked, RunCancelled, RunFailed, Unavailable
+
+STATES: tuple[RunState, ...] = get_args(RunState)
+_PAGE = 500
+_OUTAGE_PATIENCE = 90.0
+
+
+class RunStatus(Model):
+    """A run at one moment."""
+
+    id: str
+    agent: str
+    version: str
+    lane: str
+    state: RunState
+    reason: str | None
+    worker: str | None
+    created_at: datetime
+
+
+class StepReport(Model):
+    id: str
+    name: str
+    kind: str
+    attempts: int
+    result: Any = None
+    error: str | None = None
+    finished_at: datetime
+    seconds: float
+    by: str | None = None
+
+
+class OpenStep(Model):
+    """A step that has begun and has no checkpoint: a wait, a retry's backoff, or a `once` call."""
+
+    id: str
+    name: str
+    kind: str
+    until: datetime | None = None
+    show: Any = None
+    error: str | None = None
+
+
+class LeaseReport(Model):
+    name: str
+    expires_at: datetime
+    secret: bool
+    released: bool
+
+
+class RunReport(RunStatus):
+    input: Any = None
+    parent: str | None = None
+    result: Any = None
+    traceback: str | None = None
+    steps: list[StepReport] = []
+    open_steps: list[OpenStep] = []
+    in_flight: list[StepInFlight] = []
+    leases: list[LeaseReport] = []
+
+
+def require(deployment: Deployment, run_id: str) -> Entry:
+    check_name("run id", run_id)
+    rebuild.ready(deployment)
+    entry = entry_of(deployment, run_id)
+    if entry is None:
+        raise BadInput(f"No run has the id {quoted(run_id)}. `layby runs` lists them.")
+    return entry
+
+
+def brief(entry: Entry) -> RunStatus:
+    agent, _, version = entry.agent.partition("@")
+    return RunStatus(
+        id=entry.id,
+        agent=agent,
+        version=version,
+        lane=entry.lane,
+        state=entry.state,
+        reason=entry.reason or None,
+        worker=entry.worker if entry.owner else None,
+        created_at=as_time(entry.created),
+    )
+
+
+def matching(
+    deployment: Deployment, lane: str | None = None, states: Sequence[str] = STATES, agent: str | None = None
+) -> Iterator[Entry]:
+    """Newest first."""
+    pulse = rebuild.ready(deployment, with_finished=True)
+    catalog = CATALOG.cached(pulse).state
+    lanes = {*catalog.lanes, *deployment.coordinator.tally().counts, *CONTROL_LOG.cached(pulse).state.held_lanes()}
+    if lane is not None and lane not in lanes:
+        raise unknown("lane", lane, lanes)
+    if agent is not None and not catalog.newest(agent):
+        raise unknown("agent", agent, {known.name for known in catalog.agents})
+    for state in states:
+        if state not in STATES:
+            raise unknown("run state", state, STATES)
+    last, size = (float("inf"), ""), 64
+    while True:
+        page = deployment.coordinator.page([lane] if lane else sorted(lanes), states, last[0], size)
+        unseen = [entry for entry in page if (entry.created, entry.id) < last]
+        yield from (entry for entry in unseen if agent in (None, entry.agent, entry.agent.partition("@")[0]))
+        if len(page) < size:
+            return
+        # A page of runs that were all created at one instant cannot be paged past, only widened.
+        last, size = ((unseen[-1].created, unseen[-1].id), _PAGE) if unseen else (last, size * 2)
+
+
+def history_of(deployment: Deployment, entry: Entry) -> History:
+    journal = journal_of(deployment.store, entry.run)
+    return History.of(journal.read_range(1, max(entry.pages, journal.last_number())))
+
+
+def ending(deployment: Deployment, entry: Entry) -> Rested:
+    """The record with which a run ended."""
+    rest = journal_of(deployment.store, entry.run).read(entry.pages).rest
+    assert rest is not None
+    return rest
+
+
+def status_of(deployment: Deployment, entry: Entry) -> RunStatus:
+    """Like `brief`, with a failure's message, which the coordinator does not hold."""
+    failure = ending(deployment, entry).failure if entry.state == "failed" else None
+    status = brief(entry)
+    return status.model_copy(update={"reason": _described(failure, deployment.keyring)}) if failure else status
+
+
+def report(deployment: Deployment, entry: Entry) -> RunReport:
+    try:
+        return _report(deployment, entry)
+    except Damaged:
+        if entry.awaits != entries.REPAIR:
+            raise
+        return RunReport(**dict(brief(entry)))
+
+
+def result(deployment: Deployment, entry: Entry) -> bytes:
+    """The JSON that an ended or blocked run returned, or the error that says why there is none."""
+    if entry.state == "completed":
+        value = ending(deployment, entry).value
+        return deployment.keyring.unpack(value) if value else b"null"
+    error = {"failed": RunFailed, "cancelled": RunCancelled}.get(entry.state, RunBlocked)
+    raise error(entry.id, status_of(deployment, entry).reason or "")
+
+
+def wait_for_runs(
+    deployment: Deployment,
+    run_ids: Sequence[str],
+    timeout: float | None,
+    on_progress: Callable[[int], None] = lambda done: None,
+) -> dict[str, Entry]:
+    """The runs that have ended or are blocked: all of them, unless the time ran out."""
+    settled: dict[str, Entry] = {}
+    began, last_answer = time.monotonic(), None
+    while True:
+        pending = [run_id for run_id in run_ids if run_id not in settled]
+        try:
+            for run_id, known in zip(pending, deployment.coordinator.get(pending), strict=True):
+                entry = known or require(deployment, run_id)
+                if entry.state in (*ENDED, "blocked"):
+                    settled[run_id] = entry
+            last_answer = time.monotonic()
+        except Unavailable:
+            # Runs outlive an outage, so a wait that has begun sits one out.
+            if last_answer is None or time.monotonic() - last_answer > _OUTAGE_PATIENCE:
+                raise
+        on_progress(len(settled))
+        waited = time.monotonic() - began
+        if settled.keys() >= set(run_ids) or (timeout is not None and waited >= timeout):
+            return settled
+        time.sleep(min(0.25, 0.005 + waited / 20) + len(pending) / 5000)
+
+
+def _described(failure: Failure, keyring: Keyring) -> str:
+    message = failure.message(keyring)
+    return message if failure.type_name in ("StepFailed", "Unstorable") else f"{failure.type_name}: {message}"
+
+
+def _report(deployment: Deployment, entry: Entry) -> RunReport:
+    keyring = deployment.keyring
+    start, history = read_start(deployment.store, entry.id), history_of(deployment, entry)
+    end = history.rest if entry.state in ENDED else None
+    failures = [step.failure for step in history.checkpoints.values() if end and step.step in end.failed_steps]
+    cause = next(filter(None, [*failures, end and end.failure]), None)
+    return RunReport(
+        **dict(status_of(deployment, entry)),
+        input=plain(keyring.unpack(start.input)),
+        parent=start.parent.id if start.parent else None,
+        result=plain(keyring.unpack(end.value)) if end and end.value else None,
+        traceback=cause.trace(keyring) or None if cause else None,
+        steps=[
+            StepReport(
+                id=step_id,
+                name=step.name,
+                kind=step.kind,
+                attempts=step.attempts,
+                result=plain(keyring.unpack(step.value)) if step.value else None,
+                error=_described(step.failure, keyring) if step.failure else None,
+                finished_at=as_time(step.at),
+                seconds=step.seconds,
+                by=step.by or None,
+            )
+            for step_id, step in history.checkpoints.items()
+            if step.kind != "lease" or step.failure
+        ],
+        open_steps=[] if entry.state in ("completed", "cancelled") else list(_open_steps(history, keyring)),
+        in_flight=steps_in_flight(entry, deployment.now()),
+        leases=[
+            LeaseReport(name=name, expires_at=as_time(lease.expires_at), secret=lease.secret, released=lease.released)
+            for name, lease in history.leases.items()
+        ],
+    )
+
+
+def _open_steps(history: History, keyring: Keyring) -> Iterator[OpenStep]:
+    for wait in history.waits.values():
+        until = None if wait.until is None else as_time(wait.until)
+        show = plain(keyring.unpack(wait.show)) if wait.show else None
+        yield OpenStep(id=wait.step, name=wait.name, kind=wait.kind, until=until, show=show)
+    for tried in history.attempts.values():
+        error = _described(tried.failure, keyring)
+        yield OpenStep(id=tried.step, name=tried.name, kind="retry", until=as_time(tried.retry_at), error=error)
+    for intent in history.intents.values():
+        yield OpenStep(id=intent.step, name=intent.name, kind="once")

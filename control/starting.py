@@ -1,0 +1,128 @@
+"""Starting runs. A run is accepted once its first object is in the store."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from layby.broker_config.coordinator import Change
+from layby.checkpoints.names import check_name, quoted
+from layby.checkpoints.records import ENDED, RunRef, Start
+from layby.checkpoints.run_objects import find_start, write_start
+from layby.checkpoints.store import in_parallel
+from layby.control import entries, rebuild
+from layby.control.catalog import AgentInfo
+from layby.control.control_log import CONTROL_LOG
+from layby.control.deployment import Deployment
+from layby.control.reminders import reminder
+from layby.control.restore import entry_of
+from layby.errors import BadInput, Unavailable
+
+_BATCH = 128
+
+
+@dataclass(frozen=True)
+class NewRun:
+    input: bytes
+    """The agent's arguments, as a JSON object."""
+    id: str | None = None
+
+
+def same_json(one: bytes, other: bytes) -> bool:
+    # Compared as text, since in Python 1 equals true and NaN equals nothing.
+    return json.dumps(json.loads(one), sort_keys=True) == json.dumps(json.loads(other), sort_keys=True)
+
+
+def start_runs(
+    deployment: Deployment,
+    agent: AgentInfo,
+    runs: Sequence[NewRun],
+    *,
+    parent: RunRef | None = None,
+    same_input: Callable[[bytes, bytes], bool] = same_json,
+    on_progress: Callable[[int], None] = lambda count: None,
+) -> list[str]:
+    """Start each run, or find that it was started before with the same input. Returns the ids."""
+    named = [(check_name("run id", run.id), run.input) for run in runs if run.id is not None]
+    pulse = rebuild.ready(deployment)
+    held = bool(CONTROL_LOG.cached(pulse).state.holds_on(agent.lane))
+
+    def check_earlier(run_id: str, given: bytes) -> bool:
+        earlier = find_start(deployment.store, run_id)
+        if earlier and earlier.agent != agent.name:
+            raise BadInput(f'The id {quoted(run_id)} belongs to a run of "{earlier.agent}". Choose another id.')
+        if earlier and not same_input(deployment.keyring.unpack(earlier.input), given):
+            raise BadInput(f"The id {quoted(run_id)} was used before with other input. Choose another id.")
+        return earlier is not None
+
+    def write(pair: tuple[Start, NewRun]) -> bool:
+        start, run = pair
+        while not write_start(deployment.store, start):
+            if check_earlier(start.run.id, run.input):
+                return False
+        return True
+
+    if len(runs) > 1:
+        # One bad id must start nothing.
+        _refuse_clashes(named, same_input)
+        in_parallel(lambda pair: check_earlier(*pair), named)
+
+    ids: list[str] = []
+    at = 0.0
+    for first in range(0, len(runs), _BATCH):
+        batch = runs[first : first + _BATCH]
+        at = max(at + _BATCH * 1e-5, deployment.now())
+        starts = [_start(deployment, agent, run, at + place * 1e-5, parent) for place, run in enumerate(batch)]
+        created: list[bool] = []
+        try:
+            with reminder(deployment, [start.run.id for start in starts]):
+                created = in_parallel(write, list(zip(starts, batch, strict=True)))
+                _enter(deployment, starts, created)
+        except Unavailable:
+            # Once stored, the runs are accepted: the reminder or a rebuild finds them.
+            if not created:
+                raise
+        if any(created) and not held:
+            if len(runs) == 1:
+                deployment.hints.wake_one(agent.lane)
+            else:
+                deployment.hints.wake_all()
+        ids += (start.run.id for start in starts)
+        on_progress(len(ids))
+    return ids
+
+
+def _start(deployment: Deployment, agent: AgentInfo, run: NewRun, at: float, parent: RunRef | None) -> Start:
+    return Start(
+        run=RunRef(id=run.id or secrets.token_hex(8), incarnation=secrets.token_hex(8)),
+        agent=agent.name,
+        version=agent.version,
+        lane=agent.lane,
+        at=at,
+        input=deployment.keyring.pack(run.input),
+        salt=deployment.keyring.pack(json.dumps(secrets.token_hex(16)).encode()),
+        parent=parent,
+    )
+
+
+def _enter(deployment: Deployment, starts: list[Start], created: list[bool]) -> None:
+    fresh = [entries.new_entry(start) for start, is_new in zip(starts, created, strict=True) if is_new]
+    entered = deployment.coordinator.swap([Change(entry.id, "", entry) for entry in fresh])
+    for entry in (entry for entry, done in zip(fresh, entered, strict=True) if not done):
+        # What is there is either this run, found by upkeep, or a finished one that gc has removed.
+        stale = deployment.coordinator.get([entry.id])[0]
+        if stale and stale.incarnation != entry.incarnation and stale.state in ENDED:
+            deployment.coordinator.swap([Change(entry.id, stale.revision, entry)])
+    for start in (start for start, is_new in zip(starts, created, strict=True) if not is_new):
+        with suppress(Unavailable):
+            entry_of(deployment, start.run.id)
+
+
+def _refuse_clashes(named: list[tuple[str, bytes]], same_input: Callable[[bytes, bytes], bool]) -> None:
+    first_input: dict[str, bytes] = {}
+    for run_id, given in named:
+        if first_input.setdefault(run_id, given) is not given and not same_input(first_input[run_id], given):
+            raise BadInput(f"The id {quoted(run_id)} is given twice, with different input.")

@@ -1,0 +1,126 @@
+"""One owner's time with one run: reading its journal, writing it, and giving the run up.
+
+Every write is create-only on the next number, so of two who think that they own a run, one collides.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from layby.broker_config.coordinator import Entry
+from layby.checkpoints.history import History
+from layby.checkpoints.records import ENDED, Mail, Page, Record, Rested, RunState, Start
+from layby.checkpoints.run_objects import inbox_of, journal_of, read_start
+from layby.control import entries
+from layby.control.deployment import Deployment
+from layby.control.mail import tell_parent
+
+T = TypeVar("T")
+
+
+class Fenced(Exception):
+    """The run is somebody else's now."""
+
+
+class Tenure:
+    start: Start
+
+    def __init__(self, deployment: Deployment, entry: Entry) -> None:
+        self.deployment = deployment
+        self.entry = entry
+        self.history = History()
+        self.mail: list[Mail] = []
+        self.pages = 0
+        self.on_stored: Callable[[Record], None] = lambda record: None
+        self._journal = journal_of(deployment.store, entry.run)
+        self._inbox = inbox_of(deployment.store, entry.run)
+        self._pending: list[Record] = []
+        self._writing = threading.Lock()
+        self._reading = threading.Lock()
+        self._fenced = False
+
+    def attempt(self, request: Callable[[], T]) -> T:
+        """Every request goes through here. A client gives up at an outage; a worker overrides this to wait."""
+        return request()
+
+    def persist(self, write: Callable[[], T]) -> T:
+        """Like `attempt`, for writes to the journal."""
+        return write()
+
+    def load(self, *, look: bool = True) -> None:
+        """Read what we have not read. Without `look`, the journal is taken to be as long as the entry says."""
+        if not hasattr(self, "start"):
+            self.start = self.attempt(lambda: read_start(self.deployment.store, self.entry.id))
+        last = max(self.entry.pages, self.attempt(self._journal.last_number) if look else 0)
+        for page in self.attempt(lambda: self._journal.read_range(self.pages + 1, last)):
+            for record in page.records:
+                self.history.add(record)
+        self.pages = max(self.pages, last)
+        self._fenced = False
+        self.read_mail(self.entry.mail)
+
+    def read_mail(self, posted: int) -> None:
+        with self._reading:
+            self.mail += self.attempt(lambda: self._inbox.read_range(len(self.mail) + 1, posted))
+
+    @property
+    def cancelled(self) -> bool:
+        return any(mail.type == "cancel" for mail in self.mail)
+
+    def append(self, *records: Record) -> None:
+        """Return once the records are in the store. Those of parallel steps share one write."""
+        self._pending.extend(records)
+        with self._writing:
+            if self._fenced:
+                raise Fenced
+            batch = self._pending[:]
+            if not batch:
+                return
+            del self._pending[: len(batch)]
+            page = Page(writer=self.entry.token, records=batch)
+            # Set first: if this write raises, the others whose records were in it must not return as stored.
+            self._fenced = True
+            if not self.persist(lambda: self._journal.write(self.pages + 1, page)):
+                raise Fenced
+            self._fenced = False
+            self.pages += 1
+            for record in batch:
+                self.history.add(record)
+                self.on_stored(record)
+
+    def rest(self, state: RunState, *before: Record, **fields: Any) -> None:
+        """Park or end the run: first in the journal, then in the coordinator."""
+        leases = [] if state in ENDED else self.history.held_leases()
+        if leases:
+            fields.update(lease_name=leases[0].name, lease_at=leases[0].expires_at)
+        read = fields.get("mail", len(self.mail))
+        # A cancel that has not had its effect counts as unread, so that it wakes the run again.
+        cancels = (place for place, mail in enumerate(self.mail[:read]) if mail.type == "cancel")
+        fields["mail"] = read if state in ENDED else next(cancels, read)
+        rest = Rested(type="rested", at=self.deployment.now(), state=state, **fields)
+        self.append(*before, rest)
+        self.release(rest)
+
+    def release(self, rest: Rested, **fields: Any) -> None:
+        def decide(entry: Entry) -> Entry:
+            # The swap fails if more mail comes, so nothing is slept through.
+            self.read_mail(entry.mail)
+            return entries.changed(entries.at_rest(entry, rest, self.pages, self.mail[rest.mail :]), **fields)
+
+        if rest.state in ENDED:
+            self.attempt(lambda: tell_parent(self.deployment, self.start))
+        entries.announce(self.deployment, self.update(decide))
+
+    def update(self, decide: Callable[[Entry], Entry | None]) -> Entry | None:
+        """Change the run's entry, if it is still ours."""
+
+        def if_ours(entry: Entry) -> Entry | None:
+            return decide(entry) if entry.token == self.entry.token else None
+
+        return self.attempt(lambda: entries.update(self.deployment, self.entry.id, if_ours, self.entry))
+
+    def owns_run(self) -> bool:
+        entry = self.attempt(lambda: self.deployment.coordinator.get([self.entry.id]))[0]
+        return entry is not None and entry.token == self.entry.token
