@@ -1,0 +1,120 @@
+"""Plugs Layby into Celery's worker, so that `celery worker` and `layby worker` are the same thing."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import signal
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from celery import Celery, bootsteps, signals
+from celery.concurrency import get_implementation
+
+from layby.checkpoints.names import unknown
+from layby.control.deployment import Deployment
+from layby.errors import BadInput, LaybyError
+from layby.workers import control_commands
+from layby.workers.consumer import LaneConsumer, register_wake_task
+from layby.workers.definition import Definition
+from layby.workers.service import Service
+
+DEFAULT_THREADS = 32
+
+log = logging.getLogger("layby")
+
+
+def install(
+    celery: Celery, deployment: Callable[[], Deployment], agents: Mapping[str, Definition[..., Any]], *, joined: bool
+) -> None:
+    def on_worker_init(sender: Any, **_: Any) -> None:
+        if sender.app is celery and not joined:
+            _apply_defaults(sender)
+
+    class LaybyWorker(WorkerStep):
+        def __init__(self, worker: Any, **options: Any) -> None:
+            super().__init__(worker, deployment, agents, joined)
+
+    signals.worker_init.connect(on_worker_init, weak=False)
+    celery.steps["worker"].add(LaybyWorker)
+    celery.steps["consumer"].add(LaneConsumer)
+    register_wake_task(celery)
+    control_commands.register()
+
+
+class WorkerStep(bootsteps.StartStopStep):  # type: ignore[misc]
+    requires = ("celery.worker.components:Pool",)
+
+    def __init__(
+        self,
+        worker: Any,
+        deployment: Callable[[], Deployment],
+        agents: Mapping[str, Definition[..., Any]],
+        joined: bool,
+    ) -> None:
+        super().__init__(worker)
+        try:
+            self._kind = _pool_kind(worker.pool_cls)
+            self._service = worker.layby = Service(deployment, agents, _select_lanes(worker, agents, joined))
+            self._service.prepare()
+        except LaybyError as problem:
+            print(problem, file=sys.stderr)
+            raise SystemExit(2 if isinstance(problem, BadInput) else 1) from None
+        signals.worker_shutting_down.connect(self._on_signal, weak=False)
+        signals.worker_shutdown.connect(lambda **_: self._service.finish(), weak=False)
+
+    def start(self, worker: Any) -> None:
+        self._service.start(worker.hostname, worker.pool, self._kind, worker.concurrency, bool(worker.use_eventloop))
+        signal.signal(signal.SIGINT, self._on_interrupt)
+
+    def close(self, worker: Any) -> None:
+        self._service.slots.stop()
+
+    def stop(self, worker: Any) -> None:
+        """The heartbeat goes on until the pool has stopped too, which `worker_shutdown` tells."""
+
+    def terminate(self, worker: Any) -> None:
+        self._service.slots.stop()
+
+    def _on_signal(self, **_: Any) -> None:
+        self._service.slots.stop()
+
+    def _on_interrupt(self, *_: Any) -> None:
+        if self._service.slots.is_stopping():
+            # Celery's cold shutdown would still wait for threads. The runs are recovered as after a crash.
+            os._exit(130)
+        os.write(2, b"\nStopping once the steps in flight have finished. Press Ctrl-C again to stop at once.\n")
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _apply_defaults(worker: Any) -> None:
+    # Celery's command line cannot tell `--pool prefork` from its own default, and lets our setting win.
+    if re.search(r" (-P ?|--pool[ =])(prefork|processes)\b", " ".join(sys.argv)):
+        worker.pool_cls = "prefork"
+    if get_implementation(worker.pool_cls) is get_implementation("threads") and not worker.options.get("concurrency"):
+        worker.concurrency = DEFAULT_THREADS
+
+
+def _pool_kind(pool: type) -> str:
+    for kind in ("threads", "prefork"):
+        if issubclass(pool, get_implementation(kind)):
+            return kind
+    raise BadInput(f"Layby runs on the pools threads and prefork, not on {pool.__module__.rpartition('.')[2]}.")
+
+
+def _select_lanes(worker: Any, agents: Mapping[str, Definition[..., Any]], joined: bool) -> list[str]:
+    """The lanes among the queues that `-Q` names, or all of them. Makes sure that their queues are consumed."""
+    queues, known = worker.app.amqp.queues, {agent.lane for agent in agents.values()}
+    if not known and not joined:
+        raise BadInput(
+            "This app has no agent. Define one with @app.agent(lane=...) in the module that the worker loads."
+        )
+    if queues._consume_from is not None:
+        chosen = set(queues.consume_from)
+        if not joined and (strangers := sorted(chosen - known)):
+            raise unknown("lane", strangers[0], known)
+        return sorted(chosen & known)
+    queues.select(sorted({*known, *(queues if joined else ())}))
+    return sorted(known)

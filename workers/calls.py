@@ -1,0 +1,152 @@
+"""Running a step: gate, call, checkpoint. A failed attempt is recorded too, and tried again after its backoff."""
+
+from __future__ import annotations
+
+import functools
+import json
+import logging
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from layby.checkpoints.codec import Codec, codec_for
+from layby.checkpoints.names import quoted
+from layby.checkpoints.records import Attempt, Failure, Intent
+from layby.control.durations import seconds
+from layby.errors import BadInput, Unstorable
+from layby.workers import annotations as declared
+from layby.workers import backoff
+from layby.workers.execution import Execution
+from layby.workers.halts import Unwind, is_unwind
+from layby.workers.identity import Call, canonical, is_data
+from layby.workers.leases import Leases
+from layby.workers.steps import Step, StepInfo, running_step
+from layby.workers.waiting_room import Expecting
+
+log = logging.getLogger("layby")
+
+
+class StepCall:
+    """One call of `ctx.step`. It is identified when made, so in the order and the scope that it was written in."""
+
+    def __init__(
+        self,
+        execution: Execution,
+        leases: Leases,
+        step: Step,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+    ) -> None:
+        if not callable(function):
+            raise BadInput(
+                f"Step {quoted(step.name)} needs a function, and got a {type(function).__name__}. "
+                "Pass the function and its arguments apart: ctx.step(name, function, argument)."
+            )
+        self._execution = execution
+        self._leases = leases
+        self._step = step
+        self._timeout = None if step.timeout is None else seconds(step.timeout, "A step's timeout")
+        self._function = functools.partial(function, *args, **kwargs)
+        self._returns = declared.result_type(function) if step.returns is None else step.returns
+        # partial() flattens a partial, so arguments that were bound earlier count too.
+        given = [self._function.args, self._function.keywords] if step.key is None else keyed(step.key)
+        self.call: Call = execution.identify("call", step.name, canonical(given))
+
+    async def result(self) -> Any:
+        try:
+            codec = codec_for(self._returns)
+        except Unstorable as problem:
+            raise self._unstorable(problem) from None
+        return await self._execution.outcome(self.call, codec, lambda: self._run(codec))
+
+    async def _run(self, codec: Codec) -> Any:
+        execution, call = self._execution, self.call
+        while True:
+            earlier = execution.history.attempts.get(call.id)
+            while earlier and (left := earlier.retry_at - execution.now()) > 0:
+                expecting = Expecting(f"Backing off before step {quoted(call.name)} is tried again.", earlier.retry_at)
+                await execution.room.until(call.id, lambda: False, expecting, left)
+            attempt = earlier.attempt + 1 if earlier else 1
+            result = await execution.work(functools.partial(self._attempt, codec, attempt))
+            if call.id in execution.history.checkpoints:
+                return result
+
+    async def _attempt(self, codec: Codec, attempt: int) -> Any:
+        execution, call, step = self._execution, self.call, self._step
+        await self._leases.verify_after_resume()
+        await execution.admit(call.id, call.name, self._timeout, step.once)
+        try:
+            if step.once:
+                await execution.store(self._intent(codec))
+            began = time.monotonic()
+            value, error = await self._invoke(attempt)
+            measured = {"attempts": attempt, "seconds": round(time.monotonic() - began, 3)}
+            if error is None:
+                return await execution.mode.io(self._keep_result, codec, value, measured)
+            await execution.mode.io(self._keep_failure, error, attempt, measured)
+            return None
+        finally:
+            execution.gate.landed(call.id)
+
+    async def _invoke(self, attempt: int) -> tuple[Any, BaseException | None]:
+        execution, call, entry = self._execution, self.call, self._execution.claim.entry
+        key = f"{entry.incarnation}-{call.id}"
+        token = running_step.set(StepInfo(entry.id, entry.lane, call.name, key, attempt, execution.should_stop))
+        began = time.monotonic()
+        try:
+            value = await execution.mode.call(self._function, self._timeout)
+        except BaseException as error:
+            if is_unwind(error):
+                raise Unwind from None
+            return None, error
+        finally:
+            running_step.reset(token)
+        took = time.monotonic() - began
+        # A `once` step that overran has had its effect, and calling it failed would invite a second.
+        if self._timeout and took > self._timeout and not self._step.once:
+            return None, TimeoutError(f"it took {took:.1f}s, and its timeout is {self._timeout:g}s")
+        return value, None
+
+    def _keep_result(self, codec: Codec, value: Any, measured: dict[str, Any]) -> Any:
+        execution = self._execution
+        try:
+            text, decoded = codec.encode(value)
+        except Unstorable as problem:
+            raise self._unstorable(problem) from None
+        execution.claim.append(execution.checkpoint(self.call, "call", value=execution.keyring.pack(text), **measured))
+        return decoded
+
+    def _keep_failure(self, error: BaseException, attempt: int, measured: dict[str, Any]) -> None:
+        execution, call = self._execution, self.call
+        failure, now = Failure.of(error, execution.keyring), execution.now()
+        delay = backoff.delay_after(error, attempt, self._step.retry, now)
+        # The type only: the message is users' data, which may be meant for the encrypted store alone.
+        log.warning(
+            "Step %s of run %s raised %s in attempt %d.",
+            quoted(call.name),
+            execution.run_id,
+            failure.type_name,
+            attempt,
+        )
+        if delay is None:
+            execution.claim.append(execution.checkpoint(call, "call", failure=failure, **measured))
+        else:
+            fields: dict[str, Any] = {"step": call.id, "name": call.name, "attempt": attempt, "failure": failure}
+            execution.claim.append(Attempt(type="attempt", at=now, retry_at=now + delay, **fields))
+
+    def _intent(self, codec: Codec) -> Intent:
+        call, schema = self.call, json.dumps(codec.json_schema())
+        now = self._execution.now()
+        return Intent(type="intent", at=now, step=call.id, name=call.name, position=call.position, result_schema=schema)
+
+    def _unstorable(self, problem: Unstorable) -> Unwind:
+        return self._execution.fail(
+            f"The result of step {quoted(self.call.name)} cannot be kept: {problem}.", "Unstorable"
+        )
+
+
+def keyed(key: Any) -> list[Any]:
+    if not is_data(key):
+        raise BadInput(f"A key must be data, such as text or a number, not a {type(key).__name__}.")
+    return ["key", key]

@@ -1,0 +1,110 @@
+"""Child runs: starting one exactly once, and waiting for its outcome."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from layby.checkpoints.codec import Codec, codec_for
+from layby.checkpoints.records import ENDED, Failure
+from layby.control import entries, run_actions, runs
+from layby.control.restore import entry_from_store
+from layby.control.starting import NewRun, start_runs
+from layby.errors import Damaged, RunCancelled, RunFailed, Unstorable
+from layby.workers import halts
+from layby.workers.definition import Definition
+from layby.workers.execution import Execution
+from layby.workers.identity import Call
+from layby.workers.waiting_room import Expecting
+from layby.workers.waits import open_wait
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Child(Generic[R]):
+    """A run that `ctx.spawn` started. `ctx.join` waits for it."""
+
+    id: str
+    agent: str
+    _codec: Codec = field(repr=False, compare=False)
+
+
+async def spawn(execution: Execution, call: Call, agent: Definition[..., Any], given: bytes) -> Child[Any]:
+    parent, deployment = execution.claim.entry.run, execution.host.deployment
+    # Derived, so that a crash between the start and the checkpoint finds the same child again.
+    child_id = f"{parent.id[:100]}.{hashlib.sha256(f'{parent.incarnation}-{call.id}'.encode()).hexdigest()[:12]}"
+
+    def start() -> None:
+        new = [NewRun(given, child_id)]
+        execution.claim.attempt(
+            lambda: start_runs(deployment, agent.info, new, parent=parent, same_input=agent.same_input)
+        )
+
+    async def live() -> str:
+        await execution.admit()
+        await execution.mode.io(start)
+        value = execution.keyring.pack(json.dumps(child_id).encode())
+        await execution.store(execution.checkpoint(call, "spawn", value=value))
+        return child_id
+
+    started = await execution.outcome(call, codec_for(str), lambda: execution.work(live))
+    return Child(started, agent.name, agent.result_codec)
+
+
+async def join(execution: Execution, call: Call, child: Child[Any]) -> Any:
+    claim = execution.claim
+    expecting = Expecting(f"Waiting for its child run {child.id}.", awaits=[entries.awaited("child", child.id)])
+
+    def heard_since(read: int) -> bool:
+        return any(mail.type == "child" and mail.name == child.id for mail in claim.mail[read:])
+
+    async def try_to_end() -> Any:
+        await execution.admit()
+        return await execution.mode.io(_keep_outcome, execution, call, child)
+
+    async def live() -> Any:
+        if execution.retry and call.id in execution.retry.forget and call.id not in execution.history.waits:
+            await execution.work(lambda: execution.mode.io(claim.attempt, lambda: _retry_too(execution, child)))
+        await open_wait(execution, call, "join", None)
+        while True:
+            read = len(claim.mail)
+            result = await execution.work(try_to_end)
+            if call.id in execution.history.checkpoints:
+                return result
+            await execution.room.until(call.id, functools.partial(heard_since, read), expecting)
+
+    return await execution.outcome(call, child._codec, live)
+
+
+def _retry_too(execution: Execution, child: Child[Any]) -> None:
+    """The parent failed because this child did, so carrying the parent on means carrying the child on."""
+    deployment = execution.host.deployment
+    entry = runs.require(deployment, child.id)
+    if entry.state == "failed":
+        run_actions.retry(deployment, entry, by=f"run {execution.run_id}")
+
+
+def _keep_outcome(execution: Execution, call: Call, child: Child[Any]) -> Any:
+    deployment, claim = execution.host.deployment, execution.claim
+    # From the store: a child tells its parent before it tells the coordinator.
+    entry = claim.attempt(lambda: entry_from_store(deployment.store, child.id))
+    if entry is None:
+        raise Damaged(f"The child run {child.id} is missing from the store. Restore it from a copy.")
+    if entry.state not in ENDED:
+        return None
+    waited = round(execution.now() - execution.history.waits[call.id].at, 3)
+    try:
+        text = claim.attempt(lambda: runs.result(deployment, entry))
+        result = child._codec.decode(text, f"the result of its child run {child.id}")
+    except (RunFailed, RunCancelled) as error:
+        failure = Failure.saying(type(error).__name__, str(error), execution.keyring)
+        claim.append(execution.checkpoint(call, "join", failure=failure, seconds=waited))
+        return None
+    except Unstorable as problem:
+        raise execution.stop(halts.blocked(execution.run_id, f"The run cannot go on: {problem}.")) from None
+    claim.append(execution.checkpoint(call, "join", value=execution.keyring.pack(text), seconds=waited))
+    return result

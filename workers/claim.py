@@ -1,0 +1,132 @@
+"""A worker's tenure of a run: taking it over, and sitting out outages with its results in hand."""
+
+from __future__ import annotations
+
+import logging
+import random
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from layby.broker_config.coordinator import Entry
+from layby.checkpoints.records import Checkpoint, Claimed, Mail, Record, Retried
+from layby.checkpoints.run_objects import inbox_of
+from layby.control import entries, rebuild
+from layby.control.tenure import Fenced, Tenure
+from layby.errors import Unavailable
+from layby.workers.host import Host
+
+T = TypeVar("T")
+
+_LONGEST_BACKOFF = 2.0
+
+log = logging.getLogger("layby")
+
+
+class Claim(Tenure):
+    def __init__(self, host: Host, entry: Entry) -> None:
+        super().__init__(host.deployment, entry)
+        self._host = host
+
+    def begin(self) -> bool:
+        """Read the journal and fence earlier owners. False if the journal says that there is nothing to do."""
+        look = bool(self.entry.pages)
+        while True:
+            self.load(look=look)
+            freeing = self._freeing_records()
+            rest = self.history.rest
+            over = rest and rest.state in ("completed", "cancelled")
+            stuck = rest and rest.state in ("failed", "blocked") and not freeing
+            if rest and (over or (stuck and (rest.state == "failed" or not self.cancelled))):
+                self.release(rest)
+                return False
+            # After the read: whoever takes the run from here on either reads our page or collides with it.
+            if look and not self.owns_run():
+                raise Fenced
+            with suppress(Fenced):
+                self.append(Claimed(type="claimed", at=self.deployment.now(), worker=self.entry.worker), *freeing)
+                return True
+            look = True
+
+    def attempt(self, request: Callable[[], T]) -> T:
+        return self._until_answered(request, give_up=self._host.stopping)
+
+    def persist(self, write: Callable[[], T]) -> T:
+        # Not even for a shutdown: a result that is dropped here would mean a repeated step.
+        return self._until_answered(write, give_up=lambda: False)
+
+    def owns_run(self) -> bool:
+        # An emptied coordinator knows no owner until it is rebuilt.
+        return super().owns_run() or (self.attempt(lambda: rebuild.ready(self.deployment)).ready and super().owns_run())
+
+    def look_for_mail(self) -> None:
+        """Read the inbox to its end, beyond what the coordinator has heard of."""
+        inbox = inbox_of(self.deployment.store, self.entry.run)
+        self.read_mail(self.attempt(inbox.last_number))
+
+    def note(self, **fields: object) -> None:
+        """Show something in `status`, if the coordinator is there to take it."""
+
+        def if_ours(entry: Entry) -> Entry | None:
+            return entries.changed(entry, **fields) if entry.token == self.entry.token else None
+
+        with suppress(Unavailable):
+            entries.update(self.deployment, self.entry.id, if_ours)
+
+    def _until_answered(self, request: Callable[[], T], give_up: Callable[[], bool]) -> T:
+        said, failures = "", 0
+        while True:
+            try:
+                answer = request()
+            except Unavailable as outage:
+                failures += 1
+                if failures > 2 and give_up():
+                    raise
+                if str(outage) != said:
+                    said = str(outage)
+                    log.warning("Run %s waits, and loses nothing. %s", self.entry.id, said)
+                    self.note(reason=said)
+                time.sleep(min(_LONGEST_BACKOFF, 0.05 * 2 ** min(failures, 10)) * random.uniform(0.5, 1))
+            else:
+                if said:
+                    self.note(reason="")
+                return answer
+
+    def _freeing_records(self) -> list[Record]:
+        """What operators' retries and resolutions, posted since the run stopped, add to its journal."""
+        rest = self.history.rest
+        if rest is None or rest.state not in ("failed", "blocked"):
+            return []
+        records: dict[str, Record] = {}
+        for number, mail in enumerate(self.mail[rest.mail :], rest.mail + 1):
+            if number in self.history.consumed:
+                continue
+            if mail.type == "retry":
+                records["retry"] = self._retried(number, self._failures_from(rest.failed_steps), mail)
+            elif mail.type == "resolve" and mail.name in self.history.intents:
+                records.setdefault(mail.name, self._resolved(number, mail))
+        return list(records.values())
+
+    def _failures_from(self, culprits: list[str]) -> list[str]:
+        """A failure that the agent handled before the fatal one stands, so the replay takes the same branch."""
+        failed = [step for step, checkpoint in self.history.checkpoints.items() if checkpoint.failure]
+        return failed[min((failed.index(step) for step in culprits if step in failed), default=len(failed)) :]
+
+    def _retried(self, number: int, forget: list[str], mail: Mail) -> Retried:
+        return Retried(type="retried", at=mail.at, mail=number, forget=forget, keep_checkpoints=mail.keep_checkpoints)
+
+    def _resolved(self, number: int, mail: Mail) -> Record:
+        if mail.value is None:
+            return self._retried(number, [mail.name], mail)
+        intent = self.history.intents[mail.name]
+        return Checkpoint(
+            type="step",
+            at=mail.at,
+            step=intent.step,
+            name=intent.name,
+            position=intent.position,
+            value=mail.value,
+            mail=number,
+            by=mail.by,
+        )

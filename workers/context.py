@@ -1,0 +1,219 @@
+"""What an agent is handed. The two classes have the same methods; those of `AsyncContext` are awaited."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextlib import AbstractContextManager
+from datetime import datetime
+from typing import Any, Literal, ParamSpec, TypeVar, overload
+from uuid import UUID
+
+from layby.control.durations import Duration
+from layby.workers.children import Child
+from layby.workers.definition import Definition
+from layby.workers.event_loop import drive
+from layby.workers.lease import Lease
+from layby.workers.operations import Operations
+from layby.workers.steps import Step
+
+P = ParamSpec("P")
+T = TypeVar("T")
+R = TypeVar("R")
+
+Later = Coroutine[Any, Any, T]
+Hook = Callable[[T], object] | None
+OnExpiry = Literal["block", "reacquire"]
+
+_MAP_CONCURRENCY = 8
+
+
+class _Common:
+    def __init__(self, operations: Operations) -> None:
+        self._do = operations
+
+    @property
+    def run_id(self) -> str:
+        return self._do.execution.run_id
+
+    def scope(self, key: object) -> AbstractContextManager[None]:
+        """`with ctx.scope(key):` tells the steps of this branch from those of branches that are otherwise alike."""
+        return self._do.scope(key)
+
+
+class Context(_Common):
+    """The first argument of a `def` agent."""
+
+    @overload
+    def step(self, step: str | Step, function: Callable[P, Later[R]], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    @overload
+    def step(self, step: str | Step, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    def step(self, step: str | Step, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call the function and checkpoint its result. A replay returns that result and calls nothing."""
+        return drive(self._do.step(step, function, args, kwargs))
+
+    @overload
+    def map(
+        self, step: str | Step, function: Callable[[T], Later[R]], items: Iterable[T], *, concurrency: int = ...
+    ) -> list[R]: ...
+    @overload
+    def map(
+        self, step: str | Step, function: Callable[[T], R], items: Iterable[T], *, concurrency: int = ...
+    ) -> list[R]: ...
+    def map(
+        self,
+        step: str | Step,
+        function: Callable[[Any], Any],
+        items: Iterable[Any],
+        *,
+        concurrency: int = _MAP_CONCURRENCY,
+    ) -> Any:
+        """One step for each item, in parallel. The results are in the items' order."""
+        return drive(self._do.map(step, function, items, concurrency))
+
+    def lease(
+        self,
+        name: str,
+        acquire: Callable[[], T],
+        *,
+        ttl: Duration,
+        check: Hook[T] = None,
+        renew: Hook[T] = None,
+        release: Hook[T] = None,
+        on_expiry: OnExpiry = "block",
+        secret: bool = False,
+    ) -> Lease[T]:
+        """Hold a resource that expires. It is checked after every resume, and released when the run ends."""
+        lease: Lease[T] = drive(
+            self._do.lease(name, acquire, ttl, on_expiry, secret, check=check, renew=renew, release=release)
+        )
+        return lease
+
+    def sleep(self, duration: Duration) -> None:
+        """Wait without holding a worker slot."""
+        drive(self._do.sleep(duration))
+
+    @overload
+    def wait_for(
+        self, name: str, *, returns: type[T], show: object = ..., timeout: Duration | None = ..., key: object = ...
+    ) -> T: ...
+    @overload
+    def wait_for(
+        self, name: str, *, returns: object = ..., show: object = ..., timeout: Duration | None = ..., key: object = ...
+    ) -> Any: ...
+    def wait_for(
+        self,
+        name: str,
+        *,
+        returns: object = Any,
+        show: object = None,
+        timeout: Duration | None = None,
+        key: object = None,
+    ) -> Any:
+        """Wait for a signal, or raise `WaitTimeout`. Whoever answers sees `show`."""
+        return drive(self._do.wait_for(name, returns, show, timeout, key))
+
+    def call(self, agent: Definition[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Start a child run on its own lane, and wait for its result."""
+        return self.join(self.spawn(agent, *args, **kwargs))
+
+    def spawn(self, agent: Definition[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Child[R]:
+        """Start a child run on its own lane."""
+        child: Child[R] = drive(self._do.spawn(agent, args, kwargs))
+        return child
+
+    def join(self, child: Child[R]) -> R:
+        """Wait for a child's result. Raises `StepFailed` if it failed or was cancelled."""
+        result: R = drive(self._do.join(child))
+        return result
+
+    def now(self) -> datetime:
+        """The time in UTC, the same on every replay."""
+        moment: datetime = drive(self._do.now())
+        return moment
+
+    def uuid(self) -> UUID:
+        """A random id, the same on every replay."""
+        made: UUID = drive(self._do.uuid())
+        return made
+
+
+class AsyncContext(_Common):
+    """The first argument of an `async def` agent. `Context` describes the methods."""
+
+    @overload
+    def step(
+        self, step: str | Step, function: Callable[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Later[R]: ...
+    @overload
+    def step(self, step: str | Step, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Later[R]: ...
+    def step(self, step: str | Step, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Later[Any]:
+        return self._do.step(step, function, args, kwargs)
+
+    @overload
+    def map(
+        self, step: str | Step, function: Callable[[T], Awaitable[R]], items: Iterable[T], *, concurrency: int = ...
+    ) -> Later[list[R]]: ...
+    @overload
+    def map(
+        self, step: str | Step, function: Callable[[T], R], items: Iterable[T], *, concurrency: int = ...
+    ) -> Later[list[R]]: ...
+    def map(
+        self,
+        step: str | Step,
+        function: Callable[[Any], Any],
+        items: Iterable[Any],
+        *,
+        concurrency: int = _MAP_CONCURRENCY,
+    ) -> Later[Any]:
+        return self._do.map(step, function, items, concurrency)
+
+    def lease(
+        self,
+        name: str,
+        acquire: Callable[[], Awaitable[T]] | Callable[[], T],
+        *,
+        ttl: Duration,
+        check: Hook[T] = None,
+        renew: Hook[T] = None,
+        release: Hook[T] = None,
+        on_expiry: OnExpiry = "block",
+        secret: bool = False,
+    ) -> Later[Lease[T]]:
+        return self._do.lease(name, acquire, ttl, on_expiry, secret, check=check, renew=renew, release=release)
+
+    def sleep(self, duration: Duration) -> Later[None]:
+        return self._do.sleep(duration)
+
+    @overload
+    def wait_for(
+        self, name: str, *, returns: type[T], show: object = ..., timeout: Duration | None = ..., key: object = ...
+    ) -> Later[T]: ...
+    @overload
+    def wait_for(
+        self, name: str, *, returns: object = ..., show: object = ..., timeout: Duration | None = ..., key: object = ...
+    ) -> Later[Any]: ...
+    def wait_for(
+        self,
+        name: str,
+        *,
+        returns: object = Any,
+        show: object = None,
+        timeout: Duration | None = None,
+        key: object = None,
+    ) -> Later[Any]:
+        return self._do.wait_for(name, returns, show, timeout, key)
+
+    def call(self, agent: Definition[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Later[R]:
+        return self._do.call(agent, args, kwargs)
+
+    def spawn(self, agent: Definition[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Later[Child[R]]:
+        return self._do.spawn(agent, args, kwargs)
+
+    def join(self, child: Child[R]) -> Later[R]:
+        return self._do.join(child)
+
+    def now(self) -> Later[datetime]:
+        return self._do.now()
+
+    def uuid(self) -> Later[UUID]:
+        return self._do.uuid()

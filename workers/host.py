@@ -1,0 +1,21 @@
+"""What a run needs from the process that it runs in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from layby.control.deployment import Deployment
+from layby.workers.definition import Definition
+
+
+@dataclass(frozen=True)
+class Host:
+    deployment: Deployment
+    agents: Mapping[str, Definition[..., Any]]
+    """By name and version."""
+    stopping: Callable[[], bool] = lambda: False
+    linger: float = 2.0
+    """A wait of up to this many seconds keeps its slot, which is cheaper than parking and replaying."""
+    on_progress: Callable[[str], None] = lambda run_id: None

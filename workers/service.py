@@ -1,0 +1,72 @@
+"""Everything that Layby adds to one Celery worker, from boot to shutdown."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from layby.control import catalog, rebuild
+from layby.control.control_log import CONTROL_LOG
+from layby.control.deployment import Deployment
+from layby.control.members import WorkerInfo
+from layby.control.store_check import require_create_only
+from layby.workers.definition import Definition
+from layby.workers.dispatcher import Dispatcher
+from layby.workers.feeds import Feed, ForkFeed, ThreadFeed
+from layby.workers.slots import Slots
+from layby.workers.upkeep import Upkeep
+
+log = logging.getLogger("layby")
+
+
+class Service:
+    feed: Feed
+    dispatcher: Dispatcher
+
+    def __init__(
+        self, deployment: Callable[[], Deployment], agents: Mapping[str, Definition[..., Any]], lanes: list[str]
+    ) -> None:
+        self.lanes = lanes
+        self.held: list[str] = []
+        self.slots = Slots(deployment, agents)
+        self.deployment = deployment()
+        self._agents = agents
+        self._holds_number = -1
+        self._upkeep: Upkeep | None = None
+
+    def prepare(self) -> None:
+        """Check the deployment and publish our agents. Raises a LaybyError if the worker must not start."""
+        deployment = self.deployment
+        agents = [agent.info for agent in self._agents.values()]
+        pulse = rebuild.ready(deployment)
+        require_create_only(deployment.store)
+        catalog.publish(deployment, pulse, agents, self.lanes, replace=True)
+        head = CONTROL_LOG.sync(deployment, pulse)
+        self.note_holds(head.number, head.state.held_lanes())
+
+    def start(self, name: str, pool: Any, kind: str, concurrency: int, needs_hub: bool) -> None:
+        timeout = self.deployment.settings.worker_timeout
+        agents = list(self._agents)
+        info = WorkerInfo(
+            name=name, lanes=self.lanes, agents=agents, pool=kind, concurrency=concurrency, timeout=timeout
+        )
+        self.feed = ForkFeed(pool, needs_hub) if kind == "prefork" else ThreadFeed(pool)
+        self.dispatcher = Dispatcher(self.deployment, info, self.feed, self.slots.is_stopping)
+        if not self.feed.isolated:
+            self.slots.on_progress = self.dispatcher.progressed
+        self._upkeep = Upkeep(self.deployment, self.dispatcher, self.note_holds)
+        self.dispatcher.start()
+        self._upkeep.start()
+        log.info("Worker %s serves the lanes %s, with %d slots (%s).", name, ", ".join(self.lanes), concurrency, kind)
+
+    def note_holds(self, number: int, held: list[str]) -> None:
+        """Only decides which queues are consumed. The gate does not rely on it."""
+        if number > self._holds_number:
+            self._holds_number, self.held = number, held
+
+    def finish(self) -> None:
+        if self._upkeep:
+            self._upkeep.stop()
+            self.dispatcher.retire()
+            self._upkeep = None

@@ -1,0 +1,106 @@
+"""The deployment's housekeeping. Every worker does it, so there is no further daemon."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from layby.broker_config.coordinator import Change, Pulse
+from layby.control import entries, rebuild, reminders
+from layby.control.control_log import CONTROL_LOG
+from layby.control.deployment import Deployment
+from layby.control.recovery import Lookout
+from layby.errors import LaybyError, Unavailable
+from layby.workers.dispatcher import Dispatcher
+
+_EVERY = 0.5
+_READ_CONTROL_EVERY = 2.0
+_NOTE_FINISHED_EVERY = 60.0
+_TIMERS_AT_ONCE = 1000
+
+log = logging.getLogger("layby")
+
+
+class Upkeep:
+    def __init__(
+        self, deployment: Deployment, dispatcher: Dispatcher, on_holds: Callable[[int, list[str]], None]
+    ) -> None:
+        self._deployment = deployment
+        self._dispatcher = dispatcher
+        self._on_holds = on_holds
+        self._lookout = Lookout(deployment)
+        self._control_read_at = 0.0
+        self._finished_noted_at = time.monotonic()
+        self._problems: dict[str, str] = {}
+        self._over = threading.Event()
+        self._thread = threading.Thread(target=self._keep_going, name="layby-upkeep", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._over.set()
+        self._thread.join(5)
+
+    def _keep_going(self) -> None:
+        chores = [self._read_control, self._sweep, self._fire_timers, self._follow_up, self._note_finished]
+        while not self._over.is_set():
+            if pulse := self._try("pulse", lambda: rebuild.ready(self._deployment)):
+                self._lookout.saw_coordinator()
+                # Each by itself: one that keeps failing must not hold up the others.
+                for chore in chores:
+                    self._try(chore.__name__, lambda: chore(pulse))  # noqa: B023
+            self._over.wait(_EVERY)
+
+    def _try(self, name: str, chore: Callable[[], Pulse | None]) -> Pulse | None:
+        try:
+            result = chore()
+        except LaybyError as problem:
+            if str(problem) not in self._problems.values():
+                log.log(
+                    logging.WARNING if isinstance(problem, Unavailable) else logging.ERROR, "Upkeep waits. %s", problem
+                )
+            self._problems[name] = str(problem)
+        except Exception:
+            log.exception("Upkeep failed, and goes on.")
+        else:
+            self._problems.pop(name, None)
+            return result
+        return None
+
+    def _read_control(self, pulse: Pulse) -> None:
+        head = CONTROL_LOG.cached(pulse)
+        if time.monotonic() - self._control_read_at >= _READ_CONTROL_EVERY:
+            # The writer of a pause or a resume may have died before it told the coordinator.
+            self._control_read_at = time.monotonic()
+            head = CONTROL_LOG.sync(self._deployment, pulse)
+        self._on_holds(head.number, head.state.held_lanes())
+
+    def _sweep(self, pulse: Pulse) -> None:
+        self._lookout.sweep()
+        runnable = self._deployment.coordinator.tally().runnable
+        lanes = {lane for lane, queues in runnable.items() if any(queue.endswith(entries.SUSPECT) for queue in queues)}
+        self._dispatcher.lanes_with_suspects = lanes
+        if lanes:
+            self._dispatcher.wake()
+
+    def _fire_timers(self, pulse: Pulse) -> None:
+        coordinator = self._deployment.coordinator
+        while due := coordinator.find("timer", limit=_TIMERS_AT_ONCE):
+            if not any(coordinator.swap([Change(entry.id, entry.revision, entries.runnable(entry)) for entry in due])):
+                return
+            self._dispatcher.wake()
+            self._deployment.hints.wake_all()
+
+    def _follow_up(self, pulse: Pulse) -> None:
+        reminders.follow_up(self._deployment, pulse.now)
+
+    def _note_finished(self, pulse: Pulse) -> None:
+        finished = self._dispatcher.finished
+        if finished and time.monotonic() - self._finished_noted_at >= _NOTE_FINISHED_EVERY:
+            run_ids = finished[:]
+            self._finished_noted_at = time.monotonic()
+            rebuild.note_finished(self._deployment, run_ids)
+            del finished[: len(run_ids)]
