@@ -1,0 +1,3 @@
+from layby.cli.main import main
+
+main()

@@ -1,0 +1,75 @@
+"""`Agent`: what `@app.agent` returns, and how runs are started from Python."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ParamSpec, Self, TypeVar
+
+from layby.checkpoints.names import check_name
+from layby.control import catalog, rebuild
+from layby.control.deployment import Deployment
+from layby.control.starting import NewRun, start_runs
+from layby.errors import BadInput
+from layby.run import Run
+from layby.workers.definition import Definition
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Agent(Definition[P, R]):
+    """A function made of steps, whose runs can be paused between any two."""
+
+    def __init__(
+        self, function: Callable[..., Any], name: str, lane: str, version: str, deployment: Callable[[], Deployment]
+    ) -> None:
+        super().__init__(function, name, lane, version)
+        functools.update_wrapper(self, function, updated=())
+        self._deployment = deployment
+        self._run_id: str | None = None
+        self._published: set[bool] = set()
+
+    def __call__(self, *args: object, **kwargs: object) -> None:
+        raise BadInput(
+            f"An agent is not called directly. Use {self.name}.start(...), or ctx.call({self.name}, ...) in an agent."
+        )
+
+    def __repr__(self) -> str:
+        return f"Agent({self.key!r}, lane={self.lane!r})"
+
+    def options(self, *, run_id: str | None = None) -> Self:
+        """Starting with the same id and input again gives the same run, so the call is safe to repeat."""
+        _ = self.info
+        chosen = copy.copy(self)
+        chosen._run_id = None if run_id is None else check_name("run id", run_id)
+        return chosen
+
+    def start(self, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
+        """Returns once the run is in the store."""
+        return self._start([NewRun(self.encode_call(args, kwargs), self._run_id)])[0]
+
+    def start_many(self, inputs: Iterable[Mapping[str, Any]]) -> list[Run[R]]:
+        """One run for each dict of arguments. If one does not fit, none starts.
+
+        After `options(run_id="ID")` the runs are called ID-1, ID-2 and so on.
+        """
+        new = []
+        for number, arguments in enumerate(inputs, 1):
+            try:
+                if not isinstance(arguments, Mapping):
+                    raise BadInput(f"It must be a dict of arguments, not a {type(arguments).__name__}.")
+                new.append(NewRun(self.encode_input(arguments), self._run_id and f"{self._run_id}-{number}"))
+            except BadInput as problem:
+                raise BadInput(f"Nothing was started, because of input {number}. {problem}") from None
+        return self._start(new)
+
+    def _start(self, new: Sequence[NewRun]) -> list[Run[R]]:
+        deployment, info = self._deployment(), self.info
+        if not self._published:
+            # So that an operator can pause the lane before any worker has booted.
+            catalog.publish(deployment, rebuild.ready(deployment), [info], replace=False)
+            self._published.add(True)
+        started = start_runs(deployment, info, new, same_input=self.same_input)
+        return [Run(run_id, self._deployment, self.result_codec) for run_id in started]

@@ -1,0 +1,38 @@
+"""Arguments that several commands take."""
+
+from __future__ import annotations
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+from layby.broker_config.settings import Settings
+from layby.control.deployment import Deployment
+from layby.control.durations import parse_duration
+from layby.errors import BadInput
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.", show_default=False)]
+Timeout = Annotated[
+    str | None, typer.Option(metavar="DURATION", help="Stop waiting after this long, with exit code 3: 90s, 5m, 1h30m.")
+]
+
+
+def connect() -> Deployment:
+    return Deployment(Settings.load())
+
+
+def duration(text: str | None) -> float | None:
+    return None if text is None else parse_duration(text)
+
+
+def json_value(text: str, what: str) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        hint = "" if text.lstrip()[:1] in ("{", "[", '"') else " Text needs double quotes, as in '\"yes\"'."
+        place = f"line {error.lineno}, column {error.colno}" if error.lineno > 1 else f"column {error.colno}"
+        raise BadInput(f"{what} is not valid JSON: {error.msg} at {place}.{hint}") from None
+    except (RecursionError, ValueError):
+        raise BadInput(f"{what} is nested too deeply, or holds too long a number.") from None

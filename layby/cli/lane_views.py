@@ -1,0 +1,77 @@
+"""Lanes and workers, for people."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from layby.checkpoints.names import quoted
+from layby.cli.output import safe, say, table, when
+from layby.control.durations import spoken
+from layby.control.status import LaneStatus, Status
+
+_STEPS_SHOWN = 20
+
+
+def show(report: Status, *, with_workers: bool = True) -> None:
+    if report.lanes:
+        _show_lanes(report.lanes)
+    else:
+        say("No lanes yet. They appear when a worker boots: layby worker MODULE")
+    if with_workers and report.workers:
+        say()
+        table(
+            ["worker", "state", "lanes", "slots", "pool"],
+            [(each.name, each.state, ",".join(each.lanes), each.concurrency, each.pool) for each in report.workers],
+        )
+    elif report.lanes and not report.workers:
+        say("\nNo worker is running.")
+    for note in report.notes:
+        say(f"\n{safe(note)}")
+
+
+def drain_progress(report: Status) -> str:
+    steps = [step for lane in report.lanes for step in lane.steps]
+    if not steps:
+        return "Draining: no step is in flight, and the last runs are parking."
+    oldest = max(steps, key=lambda step: step.age)
+    return f"Draining: {len(steps)} in flight. Oldest: {quoted(oldest.step)} of run {oldest.run}, {spoken(oldest.age)}."
+
+
+def _show_lanes(lanes: list[LaneStatus]) -> None:
+    usual = ("queued", "running", "paused", "completed")
+    states = [state for state in lanes[0].runs if state in usual or any(lane.runs[state] for lane in lanes)]
+    table(
+        ["lane", "state", "in flight", *states],
+        [(lane.name, lane.state, lane.in_flight, *(lane.runs[state] for state in states)) for lane in lanes],
+    )
+    if remarks := [f"{lane.name}: {safe(remark)}" for lane in lanes for remark in _remarks(lane)]:
+        say("\n" + "\n".join(remarks))
+    if steps := sorted(((lane, step) for lane in lanes for step in lane.steps), key=lambda pair: -pair[1].age):
+        say()
+        table(
+            ["run", "lane", "step in flight", "age", "worker"],
+            [
+                (step.run, lane.name, step.step, spoken(step.age) + " (overdue)" * step.overdue, step.worker)
+                for lane, step in steps[:_STEPS_SHOWN]
+            ],
+        )
+        if len(steps) > _STEPS_SHOWN:
+            say(f"And {len(steps) - _STEPS_SHOWN} younger ones. --json lists them all.")
+
+
+def _remarks(lane: LaneStatus) -> Iterator[str]:
+    for hold in lane.holds:
+        until = f" until {when(hold.until)}" if hold.until else ""
+        reason = f": {hold.reason}" if hold.reason else "."
+        yield f'Hold "{hold.name}" by {hold.by} since {when(hold.at)}{until}{reason}'
+    if (lease := lane.earliest_lease) and lane.earliest_lease_expiry:
+        whose, expiry = f"the lease {quoted(lease.name)} of run {lease.run}", when(lane.earliest_lease_expiry)
+        if lease.seconds_left > 0:
+            yield f"It can stay paused for {spoken(lease.seconds_left)}, until {whose} expires at {expiry}."
+        else:
+            yield f"Too late for {whose}: it expired at {expiry}."
+    for lost in lane.lost:
+        yield f"Step {quoted(lost.step)} of run {lost.run} was lost with the worker {lost.worker}, and will run again."
+    if lane.runs["blocked"]:
+        yield f"Blocked runs need a person: layby runs --lane {lane.name} --state blocked"
+    yield from lane.notes

@@ -1,0 +1,105 @@
+"""`layby runs` and `show`."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Annotated
+
+import typer
+
+from layby.cli.arguments import AsJson, RunId, connect
+from layby.cli.output import complain, emit, preview, safe, say, table, when
+from layby.control import runs as lookup
+from layby.control.durations import spoken
+from layby.control.runs import RunReport
+
+_DEFAULT_LIMIT = 50
+
+
+def runs(
+    lane: Annotated[str | None, typer.Option(help="Only this lane.")] = None,
+    state: Annotated[
+        str | None, typer.Option(help=f"Only these, with commas between: {', '.join(lookup.STATES)}.")
+    ] = None,
+    agent: Annotated[str | None, typer.Option(help="Only this agent.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="At most this many.")] = _DEFAULT_LIMIT,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, newest first."""
+    states = lookup.STATES if state is None else list(dict.fromkeys(each.strip().lower() for each in state.split(",")))
+    found = list(itertools.islice(lookup.matching(connect(), lane, states, agent), limit + 1))
+    listed, more = [lookup.brief(entry) for entry in found[:limit]], len(found) > limit
+    if as_json:
+        emit({"runs": listed, "more": more})
+    elif listed:
+        table(
+            ["run", "agent", "lane", "state", "created", "reason"],
+            [(run.id, run.agent, run.lane, run.state, when(run.created_at), run.reason) for run in listed],
+        )
+    else:
+        say("No run matches." if lane or state or agent else "No runs yet.")
+    if more and not as_json:
+        complain(f"These are the newest {limit}. --limit shows more.")
+
+
+def show(run: RunId, as_json: AsJson = False) -> None:
+    """Show one run: its state and why, each step's result, what it waits for, and its leases."""
+    deployment = connect()
+    report = lookup.report(deployment, lookup.require(deployment, run))
+    if as_json:
+        emit(report)
+    else:
+        _show(report)
+
+
+def _show(run: RunReport) -> None:
+    facts = {
+        "run": run.id,
+        "agent": f"{run.agent}, version {run.version}" if run.version else run.agent,
+        "lane": run.lane,
+        "state": run.state,
+        "reason": run.reason,
+        "worker": run.worker,
+        "parent": run.parent,
+        "created": when(run.created_at),
+        "input": preview(run.input, 500),
+        "result": preview(run.result, 500) if run.state == "completed" else None,
+    }
+    for name, fact in facts.items():
+        if fact:
+            say(f"{name:<8} {safe(fact)}")
+    steps: list[tuple[object, ...]] = [
+        (step.id, step.name, step.attempts, spoken(step.seconds), _outcome(step.error, step.result, step.by))
+        for step in run.steps
+    ]
+    steps += [
+        ("", step.step, "", spoken(step.age), "overdue" if step.overdue else "in flight") for step in run.in_flight
+    ]
+    if steps:
+        say()
+        table(["step", "name", "attempts", "took", "result"], steps)
+    if run.open_steps:
+        say()
+        table(
+            ["open step", "name", "kind", "until", "detail"],
+            [
+                (step.id, step.name, step.kind, step.until and when(step.until), step.error or _shown(step.show))
+                for step in run.open_steps
+            ],
+        )
+    if run.leases:
+        say()
+        table(
+            ["lease", "expires"],
+            [(lease.name, "released" if lease.released else when(lease.expires_at)) for lease in run.leases],
+        )
+    if run.traceback:
+        say(f"\n{run.traceback.rstrip()}")
+
+
+def _outcome(error: str | None, result: object, by: str | None) -> str:
+    return f"failed: {error[:200]}" if error else preview(result) + (f" from {by}" if by else "")
+
+
+def _shown(value: object) -> str:
+    return "" if value is None else preview(value, 500)

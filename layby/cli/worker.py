@@ -1,0 +1,52 @@
+"""`layby worker`."""
+
+from __future__ import annotations
+
+import os
+import socket
+import sys
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from layby.checkpoints.names import check_name, quoted
+from layby.errors import BadInput
+
+
+class Pool(StrEnum):
+    threads = "threads"
+    prefork = "prefork"
+
+
+def worker(
+    module: Annotated[str, typer.Argument(metavar="MODULE[:APP]", help="The module or file with your agents.")],
+    lanes: Annotated[str | None, typer.Option(metavar="A,B", help="Serve only these lanes.")] = None,
+    concurrency: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Runs at once. Default: 32 threads, or a process for each core."),
+    ] = None,
+    pool: Annotated[Pool, typer.Option(help="prefork gives each run a process of its own.")] = Pool.threads,
+    name: Annotated[str | None, typer.Option(help="The name that `layby status` shows.")] = None,
+) -> None:
+    """Run agents. On SIGTERM or Ctrl-C, steps in flight finish and runs move to other workers."""
+    from layby.loading import load_app
+
+    if name is not None and not (name and name.isprintable() and "%" not in name):
+        raise BadInput(f"{quoted(name)} is not a valid worker name. Use printable characters other than %.")
+    chosen = None if lanes is None else [check_name("lane name", lane.strip()) for lane in lanes.split(",")]
+    celery = load_app(module).celery
+    running = celery.Worker(
+        hostname=name if name and "@" in name else f"{name or f'layby-{os.getpid()}'}@{socket.gethostname()}",
+        queues=chosen,
+        concurrency=concurrency,
+        pool_cls=pool.value,
+        loglevel="INFO",
+        quiet=True,
+        # These only tell Celery workers of each other, and slow the boot.
+        without_mingle=True,
+        without_gossip=True,
+        without_heartbeat=True,
+    )
+    running.start()
+    sys.exit(running.exitcode)

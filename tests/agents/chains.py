@@ -1,0 +1,34 @@
+"""Chains of plain steps on two lanes. A test can stop any step at the barrier that has its label."""
+
+import time
+
+from layby import Context, Layby
+from tests.support.ledger import Ledger
+
+app = Layby()
+celery = app.celery
+
+
+def work(label: str, carried: int, seconds: float = 0) -> int:
+    ledger = Ledger()
+    with ledger.step(label):
+        ledger.barrier(label)
+        time.sleep(seconds)
+    return carried + 1
+
+
+def chain(ctx, prefix, steps, seconds):
+    total = 0
+    for number in range(steps):
+        total = ctx.step(f"{prefix}{number}", work, f"{prefix}{number}", total, seconds)
+    return total
+
+
+@app.agent(lane="review")
+def review(ctx: Context, steps: int = 3, seconds: float = 0) -> int:
+    return chain(ctx, "review", steps, seconds)
+
+
+@app.agent(lane="ingest")
+def ingest(ctx: Context, steps: int = 3, seconds: float = 0) -> int:
+    return chain(ctx, "ingest", steps, seconds)

@@ -1,0 +1,67 @@
+import os
+import secrets
+
+import pytest
+
+from tests.support import ledger
+from tests.support.fleet import ROOT, Fleet
+from tests.support.servers import BUCKET, DUMMY_AWS, RedisServer, S3Server
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test sees the developer's settings or credentials, or can reach a real deployment."""
+    for name in list(os.environ):
+        if name.startswith(("LAYBY_", "AWS_", "CELERY_")):
+            monkeypatch.delenv(name)
+    settings = {
+        **DUMMY_AWS,
+        "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
+        "LAYBY_HOME": tmp_path / "home",
+        "PYTHONPATH": os.pathsep.join([str(ROOT), str(tmp_path)]),
+        ledger.VARIABLE: tmp_path / "ledger",
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.syspath_prepend(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with S3Server(tmp_path_factory.mktemp("s3")) as server:
+        server.client().create_bucket(Bucket=BUCKET)
+        yield server
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    with RedisServer(tmp_path / "redis") as server:
+        yield server
+
+
+@pytest.fixture
+def embedded(tmp_path):
+    fleet = Fleet(tmp_path)
+    yield fleet
+    fleet.close()
+
+
+@pytest.fixture
+def networked(tmp_path, monkeypatch, redis_server, s3):
+    monkeypatch.setenv("LAYBY_BROKER_URL", redis_server.url)
+    monkeypatch.setenv("LAYBY_STORE_URL", f"s3://{BUCKET}/{secrets.token_hex(6)}")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3.endpoint)
+    fleet = Fleet(tmp_path, redis_server, s3)
+    yield fleet
+    fleet.close()
+
+
+@pytest.fixture(params=["embedded", "networked"])
+def fleet(request):
+    """Both columns: no servers, and Redis with S3."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["threads", "prefork"])
+def pool(request):
+    return request.param

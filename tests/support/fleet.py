@@ -1,0 +1,143 @@
+"""A deployment for one test: its settings, its real worker processes, and the commands an operator would run."""
+
+import importlib.util
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from layby.broker_config.settings import Settings
+from layby.control import members
+from layby.control.deployment import Deployment
+from tests.support.ledger import Ledger
+from tests.support.waiting import PATIENCE, until
+
+ROOT = Path(__file__).parents[2]
+LAYBY = (sys.executable, "-m", "layby")
+CELERY = (sys.executable, "-m", "celery")
+
+_numbers = itertools.count(1)
+
+
+class Worker:
+    """A process group, which stands for a host."""
+
+    def __init__(self, name, command, folder, env):
+        self.name = name
+        self._log = folder / f"{name}.log"
+        with self._log.open("ab") as output:
+            self.process = subprocess.Popen(
+                command, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0
+            )
+        self.pid = self.process.pid
+
+    def log(self):
+        return self._log.read_text(errors="replace")
+
+    def signal_group(self, number):
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, number)
+
+    def kill(self):
+        if self.process.returncode is None:
+            self.signal_group(signal.SIGKILL)
+            self.process.wait()
+
+    def stop(self):
+        """A graceful shutdown. Returns the exit code."""
+        self.process.terminate()
+        return self.process.wait(PATIENCE)
+
+
+class Fleet:
+    """It reads its settings from this process's environment, which the `fleet` fixture has prepared."""
+
+    def __init__(self, folder, redis=None, s3=None):
+        self.folder = folder
+        self.redis = redis
+        self.s3 = s3
+        self.ledger = Ledger()
+        self.workers = []
+        self.module = None
+
+    def load(self, module):
+        """Import a module of agents afresh, so that its `Layby()` sees this test's settings. Workers then run it."""
+        self.module = module
+        spec = importlib.util.find_spec(module)
+        sys.modules[module] = loaded = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(loaded)
+        return loaded
+
+    def deployment(self):
+        return Deployment(Settings.load())
+
+    def start_worker(self, *options, module=None, pool="threads", command=None, env=None, wait=True):
+        name = f"worker{next(_numbers)}"
+        slots = ["--concurrency", "4"] if pool == "prefork" and "--concurrency" not in options else []
+        usual = [*LAYBY, "worker", module or self.module, "--name", name, "--pool", pool, *slots, *options]
+        command = [*command, "--hostname", f"{name}@test"] if command else usual
+        worker = Worker(name, command, self.folder, {**os.environ, **(env or {})})
+        self.workers.append(worker)
+        if wait:
+            self.wait_for(worker)
+        return worker
+
+    def start_workers(self, count, *options, **choices):
+        started = [self.start_worker(*options, wait=False, **choices) for _ in range(count)]
+        for worker in started:
+            self.wait_for(worker)
+        return started
+
+    def wait_for(self, worker):
+        deployment = self.deployment()
+
+        def is_present():
+            assert worker.process.poll() is None, worker.log()
+            return any(
+                each.info and each.info.name.startswith(f"{worker.name}@") for each in members.presences(deployment)
+            )
+
+        until(is_present, f"{worker.name} to boot")
+
+    def run(self, *command, exit_code=0, env=None, stdin=None):
+        done = subprocess.run(
+            [str(part) for part in command],
+            cwd=self.folder,
+            env={**os.environ, **(env or {})},
+            input=stdin or "",
+            capture_output=True,
+            text=True,
+            timeout=2 * PATIENCE,
+        )
+        assert exit_code in (None, done.returncode), f"exit code {done.returncode}\n{done.stdout}\n{done.stderr}"
+        return done
+
+    def cli(self, *arguments, **choices):
+        done = self.run(*LAYBY, *arguments, **choices)
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    def json(self, *arguments, **choices):
+        return json.loads(self.cli(*arguments, "--json", **choices).stdout)
+
+    def close(self):
+        for worker in self.workers:
+            worker.kill()
+            # pytest shows this only for a test that failed.
+            print(f"----- {worker.name} -----\n{worker.log()[-6000:]}")
+
+
+def reaches(run, state):
+    """Wait until a run is in a state, and give its status."""
+    seen = []
+
+    def arrived():
+        seen[:] = [run.status()]
+        assert seen[0].state == state or seen[0].state not in ("completed", "cancelled"), seen[0]
+        return seen[0] if seen[0].state == state else None
+
+    return until(arrived, seen)
