@@ -21,22 +21,16 @@ cli = typer.Typer(
     epilog="Exit codes: 0 done, 1 failed, 2 bad usage or input, 3 not yet. Settings come from LAYBY_* variables.",
 )
 
-_PANELS: dict[str, list[Callable[..., None]]] = {
-    "Lanes": [lanes.status, lanes.pause, lanes.resume],
-    "Runs": [
-        starting.start,
-        runs.runs,
-        runs.show,
-        run_actions.signal,
-        run_actions.cancel,
-        run_actions.retry,
-        run_actions.resolve,
-    ],
-    "Deployment": [worker.worker],
-}
-for panel, commands in _PANELS.items():
-    for handler in commands:
-        cli.command(rich_help_panel=panel)(handler)
+
+def _add(panel: str, *commands: Callable[..., None]) -> None:
+    for command in commands:
+        cli.command(rich_help_panel=panel)(command)
+
+
+_add("Lanes", lanes.status, lanes.pause, lanes.resume)
+_add("Runs", starting.start, runs.runs, runs.show)
+_add("Runs", run_actions.signal, run_actions.cancel, run_actions.retry, run_actions.resolve)
+_add("Deployment", worker.worker)
 
 
 def _show_version(asked: bool) -> None:
