@@ -99,7 +99,9 @@ class StepCall:
         except BaseException as error:
             if is_unwind(error):
                 raise Unwind from None
-            return None, error
+            # Python turns a StopIteration into this on its way through our coroutines.
+            disguised = isinstance(error.__cause__, StopIteration) and error.args == ("coroutine raised StopIteration",)
+            return None, error.__cause__ if disguised else error
         finally:
             running_step.reset(token)
         took = time.monotonic() - began

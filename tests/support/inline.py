@@ -1,0 +1,24 @@
+"""The real runner on the test's own thread, for tests of its decisions that need no worker process."""
+
+import secrets
+
+from layby.broker_config.coordinator import Change
+from layby.control import entries, rebuild
+from layby.workers.host import Host
+from layby.workers.runner import Runner
+
+
+def claim(app, owner="inline"):
+    """The next runnable run of the app, now owned, or None."""
+    deployment = app._deployment()
+    rebuild.ready(deployment)
+    coordinator = deployment.coordinator
+    coordinator.swap([Change(due.id, due.revision, entries.runnable(due)) for due in coordinator.find("timer")])
+    queues = [(agent.lane, agent.key + mark) for agent in app._agents.values() for mark in ("", entries.SUSPECT)]
+    return next(iter(coordinator.claim(owner, owner, f"{owner}.{secrets.token_hex(4)}", queues, 1)), None)
+
+
+def work(app, **host):
+    """Run whatever can run, until nothing can."""
+    while entry := claim(app):
+        Runner(Host(app._deployment(), app._agents, **host), entry).run()
