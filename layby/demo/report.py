@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from layby.cli.output import say, table
+from layby.cli.output import say
 from layby.demo.checks import CHECKS
 from layby.demo.ledger import Verdict
 
@@ -38,18 +38,17 @@ def show_findings(index: Index, findings: Sequence[Finding]) -> None:
 
 def show_verdict(verdict: Verdict, problem: str = "") -> bool:
     """True if every guarantee held."""
-    say()
-    table(
-        ["from the ledger that the steps wrote", "count"],
-        [
-            ("steps run", verdict.run),
-            ("steps lost", len(verdict.lost)),
-            ("steps repeated", len(verdict.repeated)),
-            ("review steps during the pause", len(verdict.during_pause)),
-            ("ingest steps during the pause", verdict.ingested_during_pause),
-            ("reviews carried on by a new worker", verdict.carried_over),
-        ],
-    )
+    counts = {
+        "steps run": verdict.run,
+        "steps lost": len(verdict.lost),
+        "steps repeated": len(verdict.repeated),
+        "review steps during the pause": len(verdict.during_pause),
+        "ingest steps during the pause": verdict.ingested_during_pause,
+        "reviews carried on by a new worker": verdict.carried_over,
+    }
+    say("\nCounted from the ledger that the steps wrote themselves:")
+    for label, count in counts.items():
+        say(f"   {label:<36}{count:>5}")
     faults = [problem, *verdict.faults()] if problem else verdict.faults()
     say()
     for fault in faults[:_FAULTS_SHOWN]:
