@@ -54,10 +54,13 @@ class Keyring:
     def unpack(self, payload: Payload) -> bytes:
         if not payload.key and not payload.zlib:
             return payload.data.encode()
-        data = base64.b64decode(payload.data)
-        if payload.key:
-            data = self._decrypt(payload.key, data)
-        return zlib.decompress(data) if payload.zlib else data
+        try:
+            data = base64.b64decode(payload.data, validate=True)
+            if payload.key:
+                data = self._decrypt(payload.key, data)
+            return zlib.decompress(data) if payload.zlib else data
+        except (ValueError, zlib.error):
+            raise Damaged("Compressed or encrypted data has been altered. Restore it from a copy.") from None
 
     def _decrypt(self, key: str, data: bytes) -> bytes:
         from cryptography.exceptions import InvalidTag

@@ -22,7 +22,8 @@ _MAX_ERROR_CHARACTERS = 20_000
 
 class Model(BaseModel):
     # Commands that read no journal should not pay to build its validators.
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    # An endless time would by default be written as null, which could never be read back.
+    model_config = ConfigDict(frozen=True, defer_build=True, ser_json_inf_nan="strings")
 
 
 class RunRef(Model):

@@ -32,8 +32,13 @@ class S3Store:
     def __init__(self, bucket: str, prefix: str = "") -> None:
         try:
             self._client = boto3.session.Session().client("s3", config=_CONFIG)
-        except (BotoCoreError, ValueError) as error:
+            if "@" in _without_password(self._client.meta.endpoint_url):
+                raise ValueError("a password ends the host early")
+        except BotoCoreError as error:
             raise BadInput(f"The AWS settings are not usable: {_without_password(error)}") from None
+        except ValueError:
+            # Its message repeats the URL, and in one that does not parse the password could be anywhere.
+            raise BadInput("The AWS settings are not usable. Check that AWS_ENDPOINT_URL is a valid URL.") from None
         self._bucket = bucket
         self._prefix = f"{prefix.strip('/')}/" if prefix.strip("/") else ""
         self.location = f"s3://{bucket}/{self._prefix} on {_without_password(self._client.meta.endpoint_url)}"
