@@ -134,12 +134,14 @@ class Coordinator(Protocol):
     def claim(self, owner: str, worker: str, token: str, queues: Sequence[tuple[str, str]], limit: int) -> list[Entry]:
         """Own up to `limit` of the lowest-ranked runs in these (lane, queue) pairs.
 
-        Each gets `token`, a dot and its id as token. A held lane yields only ranks below 0.
+        Each gets `token`, a dot and its id as token. A held lane yields only ranks below 0. They are
+        returned oldest first. `token` must be new for each call.
         """
 
     def gate(self, run_id: str, token: str, mail: int, flights: str, if_open: str) -> tuple[Verdict, int]:
-        """Check readiness, ownership, unread mail and holds, in that order; also give the entry's `mail`.
+        """Check readiness, ownership, unread mail and holds, in that order.
 
+        The number is the entry's `mail` with "mail" and "held", the caller's own with "open", and else 0.
         The owner's steps in flight become `if_open` if the verdict is "open", else `flights`.
         """
 

@@ -22,6 +22,15 @@ CREATE INDEX IF NOT EXISTS by_due ON reminders (due);
 CREATE VIEW IF NOT EXISTS clock AS SELECT (julianday('now') - 2440587.5) * 86400 AS now;
 CREATE VIEW IF NOT EXISTS held AS SELECT value AS lane FROM facts, json_each(facts.held);
 
+-- Only the latest list of held lanes counts, whichever fact it came with.
+CREATE TRIGGER IF NOT EXISTS held_added AFTER INSERT ON facts WHEN new.held IS NOT NULL BEGIN
+    UPDATE facts SET held = NULL WHERE name != new.name AND held IS NOT NULL;
+END;
+
+CREATE TRIGGER IF NOT EXISTS held_changed AFTER UPDATE ON facts WHEN new.held IS NOT NULL BEGIN
+    UPDATE facts SET held = NULL WHERE name != new.name AND held IS NOT NULL;
+END;
+
 -- A power cut can undo the last commits, so state from before a reboot is dropped and rebuilt.
 CREATE TRIGGER IF NOT EXISTS new_generation AFTER UPDATE ON stamp BEGIN
     DELETE FROM facts;

@@ -9,7 +9,7 @@ SELECT now, generation, (SELECT json_group_object(name, fact) FROM facts) FROM c
 
 -- name: publish
 INSERT INTO facts SELECT :name, :number, :fact, :held FROM stamp WHERE generation = :generation
-ON CONFLICT DO UPDATE SET number = excluded.number, fact = excluded.fact, held = excluded.held
+ON CONFLICT DO UPDATE SET number = excluded.number, fact = excluded.fact, held = coalesce(excluded.held, held)
 WHERE excluded.number > number
 
 -- name: lock
@@ -30,17 +30,20 @@ WHERE id = :id AND revision = :expected AND :generation IN ('', (SELECT generati
 -- name: delete
 DELETE FROM runs WHERE id = :id AND revision = :expected AND :generation IN ('', (SELECT generation FROM stamp))
 
+-- name: absent
+SELECT 1 FROM stamp WHERE :generation IN ('', generation) AND NOT EXISTS (SELECT 1 FROM runs WHERE id = :id)
+
 -- name: find_owner
-SELECT * FROM runs WHERE owner = :key AND owner != '' ORDER BY created LIMIT :limit
+SELECT * FROM runs WHERE owner = :key AND owner != '' ORDER BY created, id LIMIT :limit
 
 -- name: find_timer
-SELECT * FROM runs WHERE wake_at != 0 AND wake_at <= (SELECT now FROM clock) ORDER BY wake_at LIMIT :limit
+SELECT * FROM runs WHERE wake_at != 0 AND wake_at <= (SELECT now FROM clock) ORDER BY wake_at, id LIMIT :limit
 
 -- name: find_lease
-SELECT * FROM runs WHERE lane = :key AND lease_at != 0 ORDER BY lease_at LIMIT :limit
+SELECT * FROM runs WHERE lane = :key AND lease_at != 0 ORDER BY lease_at, id LIMIT :limit
 
 -- name: find_lost
-SELECT * FROM runs WHERE lane = :key AND lost != '' ORDER BY created LIMIT :limit
+SELECT * FROM runs WHERE lane = :key AND lost != '' ORDER BY created, id LIMIT :limit
 
 -- name: page
 SELECT runs.* FROM json_each(:lanes) AS lanes, json_each(:states) AS states CROSS JOIN runs
@@ -70,17 +73,18 @@ UPDATE runs SET state = 'running', owner = :owner, worker = :worker, token = :to
 WHERE id IN ({claimable})
 
 -- name: claimed
-SELECT * FROM runs WHERE owner = :owner AND owner != '' AND token = :token || '.' || id ORDER BY created
+SELECT * FROM runs WHERE owner = :owner AND owner != '' AND token = :token || '.' || id ORDER BY created, id
 
 -- name: admit
 UPDATE runs SET flights = :if_open
-WHERE id = :id AND token = :token AND mail <= :mail AND EXISTS (SELECT 1 FROM facts WHERE name = 'ready')
+WHERE id = :id AND token = :token AND token != '' AND mail <= :mail
+AND EXISTS (SELECT 1 FROM facts WHERE name = 'ready')
 AND NOT EXISTS (SELECT 1 FROM held WHERE held.lane IN (runs.lane, '*'))
 
 -- name: verdict
 SELECT CASE
     WHEN NOT EXISTS (SELECT 1 FROM facts WHERE name = 'ready') THEN 'rebuilding'
-    WHEN token IS NOT :token THEN 'not_owner'
+    WHEN token IS NOT :token OR token = '' THEN 'not_owner'
     WHEN mail > :mail THEN 'mail'
     WHEN EXISTS (SELECT 1 FROM held WHERE held.lane IN (runs.lane, '*')) THEN 'held'
     ELSE 'open'
@@ -97,7 +101,7 @@ ON CONFLICT DO UPDATE SET seen = excluded.seen, info = excluded.info
 SELECT json_group_object(id, token) FROM runs WHERE owner = :member AND owner != ''
 
 -- name: members
-SELECT * FROM members ORDER BY seen
+SELECT * FROM members ORDER BY seen, id
 
 -- name: retire
 DELETE FROM members WHERE id = :member AND NOT EXISTS (SELECT 1 FROM runs WHERE owner = :member AND owner != '')
@@ -109,4 +113,4 @@ INSERT OR REPLACE INTO reminders SELECT value, now + :delay FROM json_each(:text
 DELETE FROM reminders WHERE text IN (SELECT value FROM json_each(:texts))
 
 -- name: reminders
-SELECT text FROM reminders WHERE due <= (SELECT now FROM clock) ORDER BY due LIMIT :limit
+SELECT text FROM reminders WHERE due <= (SELECT now FROM clock) ORDER BY due, text LIMIT :limit

@@ -46,7 +46,9 @@ class RedisCoordinator:
         except (TypeError, ValueError, redis.RedisError) as error:
             raise BadInput(f"The Redis URL {self.location} has an option that is not valid: {error}") from None
         folder = resources.files(__package__) / "lua"
-        sources = {file.name.removesuffix(".lua"): file.read_text() for file in folder.iterdir()}
+        sources = {
+            file.name.removesuffix(".lua"): file.read_text() for file in folder.iterdir() if file.name.endswith(".lua")
+        }
         self._stamp = sources.pop("stamp")
         prelude = sources.pop("prelude")
         self._scripts = {name: self._redis.register_script(prelude + source) for name, source in sources.items()}
@@ -74,7 +76,7 @@ class RedisCoordinator:
         return _ENTRIES.validate_json(self._run("find", view, key, limit))
 
     def page(self, lanes: Sequence[str], states: Sequence[str], before: float, limit: int) -> list[Entry]:
-        sets = (f"{lane}/{state}" for lane in lanes for state in states)
+        sets = {f"{lane}/{state}" for lane in lanes for state in states}
         return _ENTRIES.validate_json(self._run("page", before, limit, *sets))
 
     def tally(self) -> Tally:
@@ -86,7 +88,8 @@ class RedisCoordinator:
         return tally
 
     def claim(self, owner: str, worker: str, token: str, queues: Sequence[tuple[str, str]], limit: int) -> list[Entry]:
-        return _ENTRIES.validate_json(self._run("claim", owner, worker, token, limit, json.dumps(queues)))
+        claimed = _ENTRIES.validate_json(self._run("claim", owner, worker, token, limit, json.dumps(queues)))
+        return sorted(claimed, key=lambda entry: (entry.created, entry.id))
 
     def gate(self, run_id: str, token: str, mail: int, flights: str, if_open: str) -> tuple[Verdict, int]:
         verdict, posted = self._run("gate", run_id, token, mail, flights, if_open)

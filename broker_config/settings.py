@@ -15,6 +15,7 @@ from layby.checkpoints.names import check_name
 from layby.errors import BadInput
 
 _REDIS = ("redis", "rediss")
+_ODD_PATH = re.compile(r"//.|/\.\.?(/|$)")
 _BROKERS = (*_REDIS, "amqp", "amqps", "pyamqp")
 
 
@@ -38,14 +39,19 @@ class Settings(BaseSettings):
             problem = error.errors()[0]
             raise BadInput(f"LAYBY_{str(problem['loc'][0]).upper()} is not valid: {problem['msg']}.") from None
         # An agent may change the working directory.
-        settings.home = settings.home.expanduser().absolute()
-        settings.broker_url = settings.broker_url or joined_broker_url
+        settings.home = _folder("LAYBY_HOME", settings.home)
+        # A value that was read from a file often ends in a newline.
+        settings.broker_url = settings.broker_url.strip() or joined_broker_url
+        settings.coordinator_url = settings.coordinator_url.strip()
+        settings.store_url = settings.store_url.strip()
         settings._check()
         return settings
 
     def keys(self) -> list[bytes]:
-        texts = [text.strip() for text in self.encryption_keys.get_secret_value().split(",") if text.strip()]
-        for place, text in enumerate(texts, 1):
+        given = self.encryption_keys.get_secret_value()
+        texts = [text.strip() for text in given.split(",") if text.strip()]
+        # Commas alone come from keys that failed to expand, and must not turn encryption off.
+        for place, text in enumerate(texts or given.split(), 1):
             if not re.fullmatch(r"[A-Za-z0-9+/_-]{43}=?", text):
                 raise BadInput(
                     f"Key {place} of LAYBY_ENCRYPTION_KEYS is not 32 bytes in base64. "
@@ -70,13 +76,15 @@ class Settings(BaseSettings):
                     "Set LAYBY_STORE_URL to s3://BUCKET/PREFIX or to a folder."
                 )
         if self.store_url.startswith("s3://"):
-            if not re.fullmatch(r"s3://[A-Za-z0-9._-]{3,255}(/[^?#]*)?", self.store_url):
+            if not re.fullmatch(r"s3://[A-Za-z0-9._-]{3,255}(/[^?#]*)?", self.store_url) or _ODD_PATH.search(
+                self.store_url[5:]
+            ):
                 raise BadInput("LAYBY_STORE_URL is not valid. Write it as s3://BUCKET/PREFIX, with no credentials.")
             return
         folder = self.store_url.removeprefix("file://")
         if re.match(r"[A-Za-z0-9+]+:/|s3:", folder):
             raise BadInput(f"LAYBY_STORE_URL must be s3://BUCKET/PREFIX or a folder, not {folder.split(':')[0]}:.")
-        self.store_url = str(Path(folder).expanduser().absolute() if folder else self.home / "store")
+        self.store_url = str(_folder("LAYBY_STORE_URL", Path(folder)) if folder else self.home / "store")
 
 
 def without_secrets(url: str) -> str:
@@ -84,14 +92,23 @@ def without_secrets(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
+def _folder(variable: str, path: Path) -> Path:
+    try:
+        return path.expanduser().absolute()
+    except RuntimeError:
+        raise BadInput(f"{variable} starts with ~, but no such home folder is known. Give the full path.") from None
+
+
 def _check_url(variable: str, url: str, schemes: tuple[str, ...]) -> str:
     # The URL is never echoed here: in one that does not parse, the password could be anywhere.
     try:
         parts = urlsplit(url)
-        valid = parts.scheme in schemes and parts.port != 0 and bool(parts.hostname)
+        valid = url.partition("://")[0] in schemes and parts.port != 0 and bool(parts.hostname)
+        # A bare / ? or # in a password ends the host early, and would make the password part of the address.
+        valid = valid and "@" not in parts.path + parts.query and not re.search(r"[#\s]", url)
     except ValueError:
         valid = False
-    if not valid or "@" in parts.path or (parts.scheme in _REDIS and not re.fullmatch(r"/?\d*", parts.path)):
+    if not valid or (parts.scheme in _REDIS and not re.fullmatch(r"/?\d*", parts.path)):
         starts = ", ".join(f"{scheme}://" for scheme in schemes)
         raise BadInput(
             f"{variable} is not a valid URL. It starts with one of {starts} and looks like "

@@ -32,7 +32,7 @@ class SqliteCoordinator:
         return Pulse(now, generation, json.loads(facts))
 
     def publish(self, generation: str, name: str, number: int, fact: str, held: Sequence[str] | None = None) -> bool:
-        lanes = json.dumps(held or [])
+        lanes = None if held is None else json.dumps(held)
         self._write("publish", generation=generation, name=name, number=number, fact=fact, held=lanes)
         return self.pulse().generation == generation
 
@@ -50,7 +50,7 @@ class SqliteCoordinator:
         return self._entries(f"find_{view}", key=key, limit=limit)
 
     def page(self, lanes: Sequence[str], states: Sequence[str], before: float, limit: int) -> list[Entry]:
-        return self._entries("page", lanes=json.dumps(lanes), states=json.dumps(states), before=before, limit=limit)
+        return self._entries("page", lanes=_distinct(lanes), states=_distinct(states), before=before, limit=limit)
 
     def tally(self) -> Tally:
         tally = Tally()
@@ -59,7 +59,7 @@ class SqliteCoordinator:
         return tally
 
     def claim(self, owner: str, worker: str, token: str, queues: Sequence[tuple[str, str]], limit: int) -> list[Entry]:
-        if self._write("claim", owner=owner, worker=worker, token=token, queues=json.dumps(queues), limit=limit):
+        if self._write("claim", owner=owner, worker=worker, token=token, queues=_distinct(queues), limit=limit):
             return self._entries("claimed", owner=owner, token=token)
         return []
 
@@ -95,6 +95,8 @@ class SqliteCoordinator:
 
     def _swap(self, change: Change, generation: str) -> bool:
         condition = {"expected": change.expected, "generation": generation}
+        if change.entry is None and not change.expected:
+            return bool(self._read("absent", id=change.id, generation=generation))
         if change.entry is None:
             return self._write("delete", id=change.id, **condition)
         return self._write("update" if change.expected else "insert", **dict(change.entry), **condition)
@@ -110,6 +112,10 @@ class SqliteCoordinator:
 
     def _entries(self, statement: str, /, **parameters: Any) -> list[Entry]:
         return [Entry(**dict(zip(_FIELDS, row, strict=True))) for row in self._read(statement, **parameters)]
+
+
+def _distinct(items: Sequence[object]) -> str:
+    return json.dumps(list(dict.fromkeys(items)))
 
 
 def _statements() -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sqlite3
 import threading
@@ -60,8 +61,12 @@ class SqliteFile:
                 yield self._connection
             except (sqlite3.DatabaseError, OSError) as error:
                 self.failures += 1
-                if "full" in str(error) or "No space" in str(error) or self._no_room():
+                code = getattr(error, "sqlite_errorname", None) or getattr(error, "errno", None)
+                if code in ("SQLITE_FULL", errno.ENOSPC, errno.EDQUOT) or self._no_room():
                     raise Unavailable(f"The disk that holds {self.path} is full.") from error
+                if code in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
+                    way_out = "Stop the workers and delete it: what it held comes back from the store."
+                    raise Unavailable(f"{self.path} is damaged. {way_out}") from error
                 raise Unavailable(f"Cannot use {self.path}: {error}.") from error
 
     def _open(self) -> sqlite3.Connection:
@@ -91,7 +96,10 @@ class SqliteFile:
             return 0
 
     def _no_room(self) -> bool:
-        return self.path.parent.is_dir() and os.statvfs(self.path.parent).f_bavail == 0
+        try:
+            return os.statvfs(self.path.parent).f_bavail == 0
+        except OSError:
+            return False
 
 
 def _close_before_fork() -> None:

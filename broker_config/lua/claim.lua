@@ -7,7 +7,10 @@ while is_ready() and #claimed < limit do
     local highest = is_held(pair[1]) and '(0' or '+inf'
     local head = redis.call('ZRANGEBYSCORE', prefix .. 'queue:' .. pair[1] .. '/' .. pair[2], '-inf', highest,
       'WITHSCORES', 'LIMIT', 0, 1)
-    if head[1] and (not best or tonumber(head[2]) < best_rank) then best, best_rank = head[1], tonumber(head[2]) end
+    local id, rank = head[1], tonumber(head[2])
+    if id and (not best or rank < best_rank or rank == best_rank and sorts_before(id, best)) then
+      best, best_rank = id, rank
+    end
   end
   if not best then break end
   local entry = read_entry(best)

@@ -5,4 +5,4 @@ if run[1] ~= token then return {'not_owner', 0} end
 local posted = tonumber(run[2] or 0)
 local verdict = posted > tonumber(mail) and 'mail' or is_held(run[3]) and 'held' or 'open'
 redis.call('HSET', run_key(id), 'flights', verdict == 'open' and if_open or flights)
-return {verdict, posted}
+return {verdict, verdict == 'open' and tonumber(mail) or posted}

@@ -8,7 +8,7 @@ for i = 3, #ARGV do
   end
 end
 table.sort(ids, function(a, b)
-  if created[a] == created[b] then return a > b end
+  if created[a] == created[b] then return sorts_before(b, a) end
   return created[a] > created[b]
 end)
 for i = #ids, limit + 1, -1 do ids[i] = nil end

@@ -21,6 +21,14 @@ local function is_held(lane)
   return held[1] + held[2] > 0
 end
 
+-- In the order of a sorted set. Lua's own < follows the server's locale.
+local function sorts_before(a, b)
+  for i = 1, math.min(#a, #b) do
+    if a:byte(i) ~= b:byte(i) then return a:byte(i) < b:byte(i) end
+  end
+  return #a < #b
+end
+
 local function run_key(id)
   return prefix .. 'run:' .. id
 end
@@ -42,7 +50,7 @@ end
 -- The sorted sets that list an entry, with its score in each. Absent fields are at their default.
 local function indexes(entry)
   local sets = {['state:' .. entry.lane .. '/' .. entry.state] = entry.created}
-  if entry.rank then sets['queue:' .. entry.lane .. '/' .. entry.queue] = entry.rank end
+  if entry.rank then sets['queue:' .. entry.lane .. '/' .. (entry.queue or '')] = entry.rank end
   if entry.owner then sets['owner:' .. entry.owner] = entry.created end
   if entry.wake_at then sets['timer:'] = entry.wake_at end
   if entry.lease_at then sets['lease:' .. entry.lane] = entry.lease_at end
@@ -64,7 +72,7 @@ local function write(entry)
   redis.call('HSET', run_key(entry.id), unpack(flat))
   for set, score in pairs(indexes(entry)) do redis.call('ZADD', prefix .. set, score, entry.id) end
   redis.call('SADD', prefix .. 'counted', 'state:' .. entry.lane .. '/' .. entry.state)
-  if entry.rank then redis.call('SADD', prefix .. 'counted', 'queue:' .. entry.lane .. '/' .. entry.queue) end
+  if entry.rank then redis.call('SADD', prefix .. 'counted', 'queue:' .. entry.lane .. '/' .. (entry.queue or '')) end
   if entry.owner then redis.call('ZADD', prefix .. 'members', 'NX', now_text, entry.owner) end
 end
 

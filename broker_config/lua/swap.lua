@@ -3,7 +3,7 @@ local swapped = {}
 for i, change in ipairs(cjson.decode(ARGV[2])) do
   local old, new = read_entry(change[1]), change[3]
   swapped[i] = 0
-  if current and (old and old.revision or '') == change[2] then
+  if current and (old and old.revision == change[2] or not old and change[2] == '') then
     swapped[i] = 1
     if old then erase(old) end
     if new ~= cjson.null then

@@ -1,0 +1,75 @@
+"""Both coordinators answer any sequence of calls alike."""
+
+import math
+import secrets
+
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from layby.broker_config.coordinator import Change, Entry
+from layby.broker_config.redis_coordinator import RedisCoordinator
+from layby.broker_config.sqlite_coordinator import SqliteCoordinator
+from tests.broker_config.shorthand import entry
+
+IDS = ["a", "B", "a.1", "10"]
+LANES = ["x", "y:z"]
+OWNERS = ["v", "w"]
+STATES = ["queued", "running", "paused"]
+QUEUES = [(lane, queue) for lane in LANES for queue in ["p", "q@1"]]
+NEVER = 4e9
+
+
+def some(random, choices):
+    return random.choices(choices, k=random.randint(0, 4))
+
+
+def any_entry(random, run_id):
+    pick, (lane, queue), owner = random.choice, random.choice(QUEUES), random.choice(["", "", *OWNERS])
+    times = {"created": pick([0, 1, 2.5]), "wake_at": pick([0, 1, 2, NEVER]), "lease_at": pick([0, 1, math.inf])}
+    ownership = {"owner": owner, "token": owner and "t", "lost": pick(["", "[]"]), "flights": pick(["", "given"])}
+    place = {"lane": lane, "queue": queue, "rank": pick([0, -1, 1, 1, 2]), "state": pick(STATES)}
+    return entry(run_id, revision=pick(["r1", "r2"]), mail=pick([0, 0, 1]), **times, **ownership, **place)
+
+
+def any_call(random, number, known: dict[str, Entry]):
+    """A function of a coordinator and its generation. Most calls use the right revision or token."""
+    pick = random.choice
+    run_id, owner, limit, lanes = pick(IDS), pick(OWNERS), pick([0, 1, 2, 9]), some(random, LANES)
+    current = known.get(run_id) or entry(run_id, revision="")
+    change = Change(run_id, pick([current.revision] * 4 + ["", "r1"]), pick([None, *[any_entry(random, run_id)] * 5]))
+    stale, token, mail = random.random() < 0.15, pick([current.token] * 3 + ["t"]), pick([0, 1, 2])
+    fact = pick(["ready", "ready", "control"]), number // 3, f"fact {number}", pick([None, [], lanes, ["*"]])
+    view = pick([("owner", owner), ("timer", ""), ("lease", pick(LANES)), ("lost", pick(LANES))])
+    page = lanes, some(random, STATES), pick([1, math.inf]), limit
+    queues, reminders = some(random, QUEUES) * 2, (some(random, IDS), some(random, IDS), pick([0, 600]))
+    return pick(
+        [
+            *[lambda c, generation: c.swap([change], "over" if stale else generation)] * 4,
+            *[lambda c, generation: c.publish("over" if stale else generation, *fact)] * 2,
+            *[lambda c, _: c.claim(owner, "host", f"t{number}", queues, limit)] * 2,
+            *[lambda c, _: c.gate(run_id, token, mail, "closed", f"open {number}")] * 3,
+            lambda c, _: c.find(*view, limit),
+            lambda c, _: c.page(*page),
+            lambda c, _: c.lock(run_id, owner, 600),
+            lambda c, _: c.beat(owner, f"info {number}"),
+            lambda c, _: c.retire(owner),
+            lambda c, _: c.remind(*reminders),
+        ]
+    )
+
+
+def state_of(coordinator):
+    members = sorted((member.id, member.info) for member in coordinator.members())
+    return coordinator.get(IDS), coordinator.tally(), coordinator.pulse().facts, members, set(coordinator.reminders(9))
+
+
+@settings(max_examples=25, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+@given(random=st.randoms(use_true_random=True))
+def test_both_coordinators_answer_the_same_calls_alike(shared_redis, tmp_path, random):
+    name = secrets.token_hex(6)
+    sqlite, redis = SqliteCoordinator(tmp_path / name), RedisCoordinator(shared_redis.url, name)
+    generations = sqlite.pulse().generation, redis.pulse().generation
+    for number in range(80):
+        call = any_call(random, number, dict(zip(IDS, sqlite.get(IDS), strict=True)))
+        assert call(sqlite, generations[0]) == call(redis, generations[1]), f"call {number}"
+        assert state_of(sqlite) == state_of(redis), f"after call {number}"
