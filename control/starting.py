@@ -81,8 +81,13 @@ def start_runs(
             with reminder(deployment, [start.run.id for start in starts]):
                 created = in_parallel(write, list(zip(starts, batch, strict=True)))
                 _enter(deployment, starts, created)
-        except Unavailable:
+        except Unavailable as outage:
             # Once stored, the runs are accepted: the reminder or a rebuild finds them.
+            if not created and len(runs) > 1:
+                raise Unavailable(
+                    f"{outage} The first {len(ids)} of {len(runs)} runs were started, and perhaps some more. "
+                    "Runs that are given an id are never started twice."
+                ) from None
             if not created:
                 raise
         if any(created) and not held:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 
+from layby.checkpoints.names import quoted
 from layby.control import holds, status
 from layby.control.deployment import Deployment
 from layby.control.durations import Duration, seconds
 from layby.control.status import LaneStatus
-from layby.errors import DrainTimeout
+from layby.errors import BadInput, DrainTimeout
 
 
 class Lane:
@@ -27,12 +28,14 @@ class Lane:
     ) -> LaneStatus:
         """Once this returns, no step is admitted on the lane. With `wait`, none is in flight either.
 
-        A wait that runs out raises `DrainTimeout` and leaves the hold in place.
+        A `timeout` implies `wait`. A wait that runs out raises `DrainTimeout` and leaves the hold in place.
         """
+        if not isinstance(reason, str):
+            raise BadInput(f"The reason must be text, not {quoted(reason)}.")
         limit = None if timeout is None else seconds(timeout, "The timeout")
         deployment = self._deployment()
         holds.pause(deployment, [self.name], reason=reason, create=create or self.name in self._own_lanes())
-        if not wait:
+        if not wait and limit is None:
             return self.status()
         [lane] = status.wait_until_drained(deployment, [self.name], limit).lanes
         if lane.state != "paused":

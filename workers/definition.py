@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Generic, NotRequired, ParamSpec, TypeVar
 
@@ -13,9 +14,12 @@ from typing_extensions import TypedDict
 from layby.checkpoints.codec import Codec, codec_for, explain
 from layby.checkpoints.names import check_name
 from layby.control.catalog import AgentInfo, agent_key
+from layby.control.inputs import SchemaCheck
+from layby.control.same_input import same_by_schema
 from layby.control.starting import same_json
 from layby.errors import BadInput, Unstorable
 from layby.workers import annotations as declared
+from layby.workers.input_schema import input_schema
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -44,11 +48,12 @@ class Definition(Generic[P, R]):
     def info(self) -> AgentInfo:
         """Raises BadInput if the agent's types cannot be stored."""
         try:
-            _ = self.result_codec
-            schema = self._input_codec.json_schema()
+            _ = self.result_codec, self._input_codec
         except Unstorable as problem:
             raise BadInput(f'The agent "{self.name}" cannot run: {problem}.') from None
-        return AgentInfo(name=self.name, version=self.version, lane=self.lane, input_schema=schema)
+        return AgentInfo(
+            name=self.name, version=self.version, lane=self.lane, input_schema=input_schema(self._input_type)
+        )
 
     @cached_property
     def result_codec(self) -> Codec:
@@ -70,29 +75,41 @@ class Definition(Generic[P, R]):
 
     def decode_input(self, text: bytes) -> inspect.BoundArguments:
         bound = self._signature.bind_partial()
-        # By alias too: input from the command line follows the published schema, which uses aliases.
-        try:
-            bound.arguments.update(self._input_codec.decode(text, "its input"))
-        except Unstorable:
-            bound.arguments.update(self._input_codec.decode(text, "its input", by_alias=True))
+        bound.arguments.update(self._read(text))
         bound.apply_defaults()
         return bound
 
     def same_input(self, one: bytes, other: bytes) -> bool:
         """Also true where one spells a default out, or the two write a value in different ways."""
         try:
-            return same_json(one, other) or same_json(self._in_full(one), self._in_full(other))
+            # The schema knows which lists are sets, whose order differs from one process to the next.
+            return same_json(one, other) or same_by_schema(
+                SchemaCheck(self.info.input_schema), self._in_full(one), self._in_full(other)
+            )
         except Unstorable:
             return False
+
+    def _read(self, text: bytes) -> Any:
+        """Python stores a model's fields by name. The command line follows the schema, which uses their aliases."""
+        with suppress(Unstorable):
+            by_name = self._input_codec.decode(text)
+            # Reading by name passes over an alias in silence, so it counts only if nothing was lost.
+            if same_json(self._input_codec.encode(by_name)[0], text):
+                return by_name
+        return self._input_codec.decode(text, "its input", by_alias=True)
 
     def _in_full(self, text: bytes) -> bytes:
         return self._input_codec.encode(dict(self.decode_input(text).arguments))[0]
 
     @cached_property
     def _input_codec(self) -> Codec:
+        return Codec(self._input_type)
+
+    @cached_property
+    def _input_type(self) -> Any:
         fields = {}
         for name, parameter in self._signature.parameters.items():
             kind = declared.resolved(self.function, parameter.annotation)
             fields[name] = kind if parameter.default is _Parameter.empty else NotRequired[kind]
         make: Any = TypedDict
-        return Codec(with_config(ConfigDict(extra="forbid"))(make(f"{self.name} input", fields)))
+        return with_config(ConfigDict(extra="forbid"))(make(f"{self.name} input", fields))
