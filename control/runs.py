@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, get_args
 
@@ -14,6 +15,7 @@ from layby.checkpoints.names import check_name, quoted, unknown
 from layby.checkpoints.payloads import Keyring
 from layby.checkpoints.records import ENDED, Failure, Model, Rested, RunState
 from layby.checkpoints.run_objects import journal_of, read_start
+from layby.checkpoints.store import in_parallel
 from layby.control import entries, rebuild
 from layby.control.catalog import CATALOG
 from layby.control.control_log import CONTROL_LOG
@@ -147,6 +149,18 @@ def status_of(deployment: Deployment, entry: Entry) -> RunStatus:
     failure = ending(deployment, entry).failure if entry.state == "failed" else None
     status = brief(entry)
     return status.model_copy(update={"reason": _described(failure, deployment.keyring)}) if failure else status
+
+
+def statuses_of(deployment: Deployment, listed: Sequence[Entry]) -> list[RunStatus]:
+    """One run whose journal cannot be read does not spoil the list."""
+
+    def read(entry: Entry) -> RunStatus:
+        with suppress(Damaged):
+            return status_of(deployment, entry)
+        return brief(entry)
+
+    failed = {status.id: status for status in in_parallel(read, [each for each in listed if each.state == "failed"])}
+    return [failed.get(entry.id) or brief(entry) for entry in listed]
 
 
 def report(deployment: Deployment, entry: Entry) -> RunReport:

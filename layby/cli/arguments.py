@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from typing import Annotated, Any
 
 import typer
 
 from layby.broker_config.settings import Settings
+from layby.checkpoints.names import quoted
 from layby.control.deployment import Deployment
 from layby.control.durations import parse_duration
 from layby.errors import BadInput
@@ -27,12 +29,22 @@ def duration(text: str | None) -> float | None:
     return None if text is None else parse_duration(text)
 
 
-def json_value(text: str, what: str) -> Any:
+def json_value(text: str, what: str, example: str = '{"name": "value"}') -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=lambda pairs: _without_repeats(pairs, what))
+    except BadInput:
+        raise
     except json.JSONDecodeError as error:
-        hint = "" if text.lstrip()[:1] in ("{", "[", '"') else " Text needs double quotes, as in '\"yes\"'."
+        hint = "" if text.lstrip()[:1] in ("{", "[", '"') else f" Write it like {example}."
         place = f"line {error.lineno}, column {error.colno}" if error.lineno > 1 else f"column {error.colno}"
-        raise BadInput(f"{what} is not valid JSON: {error.msg} at {place}.{hint}") from None
+        raise BadInput(f"{what} is not valid JSON: {error.msg.removesuffix(' at')} at {place}.{hint}") from None
     except (RecursionError, ValueError):
         raise BadInput(f"{what} is nested too deeply, or holds too long a number.") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]], what: str) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
+        raise BadInput(f"{what} gives {quoted(name)} more than once. Keep one.")
+    return found

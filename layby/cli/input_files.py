@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import codecs
-import json
 import re
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,16 +27,15 @@ def read_inputs(name: str) -> list[tuple[str, Any]]:
         text = _decoded(sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes())
     except OSError as error:
         raise BadInput(f"Cannot read {quoted(name)}: {error.strerror}.") from None
-    if text.lstrip().startswith("["):
-        return [(f"Item {number}", item) for number, item in enumerate(json_value(text, "The file"), 1)]
     # Not splitlines(), which also splits at characters that JSON allows inside text.
     lines = [(number, line.lstrip("\ufeff")) for number, line in enumerate(re.split(r"\r\n?|\n", text), 1)]
     lines = [(number, line) for number, line in lines if line.strip()]
-    if not lines:
+    if not lines or re.fullmatch(r"\s*\[\s*]\s*", text):
         raise BadInput(f"{quoted(name)} holds no input. Write one JSON object on each line.")
+    if lines[0][1].lstrip().startswith("["):
+        return [(f"Item {number}", item) for number, item in enumerate(json_value(text, "The file"), 1)]
     if lines[0][1].strip() == "{":
-        with suppress(ValueError, RecursionError):
-            return [("The object", json.loads(text))]
+        return [("The object", json_value(text, "The file"))]
     return [(f"Line {number}", json_value(line, f"Line {number}")) for number, line in lines]
 
 

@@ -49,9 +49,9 @@ def _show_lanes(lanes: list[LaneStatus]) -> None:
     if steps := sorted(((lane, step) for lane in lanes for step in lane.steps), key=lambda pair: -pair[1].age):
         say()
         table(
-            ["run", "lane", "step in flight", "age", "worker"],
+            ["run", "step in flight", "age", "lane", "worker"],
             [
-                (step.run, lane.name, step.step, spoken(step.age) + " (overdue)" * step.overdue, step.worker)
+                (step.run, step.step, spoken(step.age) + " (overdue)" * step.overdue, lane.name, step.worker)
                 for lane, step in steps[:_STEPS_SHOWN]
             ],
         )

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from typing import Annotated
 
 import typer
 
+from layby.checkpoints.names import check_name
 from layby.cli import lane_views
 from layby.cli.arguments import AsJson, Timeout, connect, duration
 from layby.cli.output import NOT_YET, complain, console, emit, progress, say
@@ -15,20 +17,25 @@ from layby.control import status as statuses
 from layby.control.status import Status
 from layby.errors import BadInput, PauseUnconfirmed, Unavailable
 
-Lanes = Annotated[list[str], typer.Argument(metavar="LANE...", help="One or more lanes.", show_default=False)]
+Lanes = Annotated[list[str], typer.Argument(metavar="LANE", help="One or more lanes.", show_default=False)]
 
 
 def status(
-    lane: Annotated[str | None, typer.Argument(metavar="[LANE]", help="Only this lane.", show_default=False)] = None,
+    lane: Annotated[str | None, typer.Argument(metavar="LANE", help="Only this lane.", show_default=False)] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Refresh every second, until Ctrl-C.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show lanes, holds, steps in flight, leases and workers."""
     if watch and as_json:
         raise BadInput("--json prints one document, so it does not go with --watch.")
-    deployment, lanes = connect(), [lane] if lane is not None else []
-    _print(statuses.status(deployment, lanes), as_json)
+    deployment, lanes = connect(), _named([] if lane is None else [lane])
+    report = statuses.status(deployment, lanes)
+    if not report.lanes:
+        # Most often the settings are missing, or the command ran in another folder.
+        report = report.model_copy(update={"notes": [*report.notes, f"The store is {deployment.store.location}"]})
+    _print(report, as_json)
     while watch:
+        sys.stdout.flush()
         time.sleep(1)
         try:
             report = statuses.status(deployment, lanes)
@@ -49,7 +56,7 @@ def pause(
     as_json: AsJson = False,
 ) -> None:
     """Stop lanes. Steps in flight finish and are checkpointed, no other starts, and other lanes keep going."""
-    deployment, limit, lanes = connect(), duration(timeout), list(dict.fromkeys(lanes))
+    deployment, limit, lanes = connect(), duration(timeout), _named(lanes)
     waiting = wait or limit is not None
     try:
         holds.pause(deployment, lanes, reason=reason, create=create)
@@ -60,6 +67,9 @@ def pause(
                 )
         except Unavailable as outage:
             raise PauseUnconfirmed(f"The hold is in place, but the drain could not be followed. {outage}") from None
+        except KeyboardInterrupt:
+            complain(f"Stopped waiting. The hold stays in place until: layby resume {' '.join(lanes)}")
+            raise
     except PauseUnconfirmed as problem:
         if as_json:
             emit({"lanes": [], "workers": [], "notes": [str(problem)]})
@@ -74,7 +84,7 @@ def pause(
 
 def resume(lanes: Lanes, as_json: AsJson = False) -> None:
     """Let lanes run again. Each parked run carries on from its last checkpoint, on any worker."""
-    deployment, lanes = connect(), list(dict.fromkeys(lanes))
+    deployment, lanes = connect(), _named(lanes)
     holds.resume(deployment, lanes)
     report = statuses.status(deployment, lanes)
     _print(report, as_json, with_workers=False)
@@ -83,6 +93,10 @@ def resume(lanes: Lanes, as_json: AsJson = False) -> None:
         complain(f'Lane "{lane.name}" stays paused, held by: {", ".join(hold.name for hold in lane.holds)}.')
     if still_held:
         raise typer.Exit(NOT_YET)
+
+
+def _named(lanes: list[str]) -> list[str]:
+    return [check_name("lane name", lane) for lane in dict.fromkeys(lanes)]
 
 
 def _print(report: Status, as_json: bool, with_workers: bool = True) -> None:

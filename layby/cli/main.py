@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from layby.cli import lanes, run_actions, runs, starting, worker
-from layby.cli.output import BAD_INPUT, FAILED, NOT_YET, complain
+from layby.cli import demo, lanes, run_actions, runs, starting, worker
+from layby.cli.output import BAD_INPUT, FAILED, NOT_YET, complain, flush
 from layby.errors import BadInput, DrainTimeout, LaybyError, PauseUnconfirmed
+
+_HELP = ["-h", "--help"]
 
 cli = typer.Typer(
     name="layby",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": _HELP},
     epilog="Exit codes: 0 done, 1 failed, 2 bad usage or input, 3 not yet. Settings come from LAYBY_* variables.",
 )
 
@@ -30,7 +32,7 @@ def _add(panel: str, *commands: Callable[..., None]) -> None:
 _add("Lanes", lanes.status, lanes.pause, lanes.resume)
 _add("Runs", starting.start, runs.runs, runs.show)
 _add("Runs", run_actions.signal, run_actions.cancel, run_actions.retry, run_actions.resolve)
-_add("Deployment", worker.worker)
+_add("Deployment", worker.worker, demo.demo)
 
 
 def _show_version(asked: bool) -> None:
@@ -49,9 +51,17 @@ def _root(
 
 
 def main() -> None:
+    group: Any = typer.main.get_command(cli)
+    for command in (group, *group.commands.values()):
+        for parameter in command.get_params(typer.Context(command, help_option_names=_HELP)):
+            if getattr(parameter, "is_flag", False):
+                # Or the help shows "--wait <bool>", as if it took a value.
+                parameter.metavar = ""
     try:
-        cli(prog_name="layby")
+        group(prog_name="layby")
     except LaybyError as problem:
         complain(str(problem))
         not_yet = isinstance(problem, PauseUnconfirmed | DrainTimeout)
         sys.exit(BAD_INPUT if isinstance(problem, BadInput) else NOT_YET if not_yet else FAILED)
+    finally:
+        flush()

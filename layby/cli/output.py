@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
+import typer
 from pydantic_core import to_jsonable_python
 
 if TYPE_CHECKING:
     from rich.console import Console
-    from rich.text import Text
 
-FAILED, BAD_INPUT, NOT_YET = 1, 2, 3
+FAILED, BAD_INPUT, NOT_YET, INTERRUPTED = 1, 2, 3, 130
 
 _COLOURS = {
-    "green": ("running", "completed", "working"),
-    "yellow": ("draining", "paused", "stopping"),
-    "red": ("blocked", "failed", "silent"),
+    **dict.fromkeys(("running", "completed", "working"), "green"),
+    **dict.fromkeys(("draining", "paused", "stopping"), "yellow"),
+    **dict.fromkeys(("blocked", "failed", "silent"), "red"),
 }
-_WIDTH_IN_A_PIPE = 10_000
+_GAP = "  "
+_WORTH_SHOWING = 24
 _LOG_PROGRESS_EVERY = 5.0
 
 
@@ -44,35 +47,62 @@ def complain(text: str) -> None:
     print(safe(text, lines=True), file=sys.stderr)
 
 
+def flush() -> None:
+    """A reader that has left, such as `head`, is no error."""
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def when(moment: datetime) -> str:
     return f"{moment:%Y-%m-%dT%H:%M:%SZ}"
 
 
 def preview(value: object, width: int = 60) -> str:
-    text = json.dumps(value, ensure_ascii=False)
+    return shortened(json.dumps(value, ensure_ascii=False), width)
+
+
+def shortened(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
 def console(*, stderr: bool = False) -> Console:
     from rich.console import Console
 
-    # In a pipe nothing is wrapped, so that grep finds whole ids.
-    width = None if (sys.stderr if stderr else sys.stdout).isatty() else _WIDTH_IN_A_PIPE
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    from rich.table import Table
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, shorten_last: bool = False) -> None:
+    """Values are never folded, so that an id can be copied. Columns too wide for a terminal go below their row."""
+    from rich.cells import cell_len
 
-    drawn = Table(box=None, pad_edge=False, header_style="bold")
-    for place, header in enumerate(headers):
-        drawn.add_column(header.upper(), overflow="fold", no_wrap=place == 0)
-    for row in rows:
-        drawn.add_row(*(_cell(header, value) for header, value in zip(headers, row, strict=True)))
-    screen = console()
-    with screen.capture() as captured:
-        screen.print(drawn)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    cells = [[_encodable(safe("" if value is None else value)) for value in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(headers, *cells, strict=True)]
+    fitting, coloured = len(headers), False
+    if sys.stdout.isatty():
+        screen = console()
+        room = screen.width - sum(width + len(_GAP) for width in widths[:-1])
+        if shorten_last and _WORTH_SHOWING <= room < widths[-1]:
+            cells, widths[-1] = [[*row[:-1], shortened(row[-1], room)] for row in cells], room
+        ends = accumulate(width + len(_GAP) for width in widths)
+        fitting = max(1, sum(end - len(_GAP) <= screen.width for end in ends))
+        coloured = bool(screen.color_system) and not screen.no_color
+
+    def line(row: Sequence[str]) -> str:
+        parts = []
+        for header, text, width in zip(headers[:fitting], row, widths, strict=False):
+            colour = _COLOURS.get(text) if coloured and header == "state" else None
+            parts.append((typer.style(text, fg=colour) if colour else text) + " " * (width - cell_len(text)))
+        return _GAP.join(parts).rstrip()
+
+    top = line([header.upper() for header in headers])
+    print(typer.style(top, bold=True) if coloured else top)
+    for row in cells:
+        print(line(row))
+        for header, text in zip(headers[fitting:], row[fitting:], strict=True):
+            if text:
+                print(f"{_GAP}{header}: {text}")
 
 
 @contextmanager
@@ -93,13 +123,6 @@ def progress() -> Iterator[Callable[[str], None]]:
             complain(safe(text))
 
     yield log
-
-
-def _cell(header: str, value: object) -> Text:
-    from rich.text import Text
-
-    colour = next((name for name, states in _COLOURS.items() if header == "state" and value in states), "")
-    return Text(_encodable(safe("" if value is None else value)), style=colour)
 
 
 def _encodable(text: str) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -16,11 +15,13 @@ from layby.control.deployment import Deployment
 from layby.control.inputs import SchemaCheck
 from layby.errors import BadInput
 
+_CANCEL_PATIENCE = 1.0
+
 
 def signal(
     run: RunId,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The wait's name, or its id from `layby show`.")],
-    value: Annotated[str, typer.Argument(metavar="[JSON]", help="The answer.")] = "null",
+    value: Annotated[str, typer.Argument(metavar="JSON", help="The answer.")] = "null",
     as_json: AsJson = False,
 ) -> None:
     """Answer a run that waits in ctx.wait_for. An early signal is kept, and none wakes a paused lane."""
@@ -34,6 +35,9 @@ def cancel(run: RunId, as_json: AsJson = False) -> None:
     deployment = connect()
     before = runs.require(deployment, run)
     run_actions.cancel(deployment, before)
+    if not before.owner:
+        # A worker may have picked the run up only to end it, which takes a moment.
+        runs.wait_for_runs(deployment, [run], _CANCEL_PATIENCE)
     if before.state in ENDED:
         message = f"Run {run} had already ended as {before.state}. Nothing was changed."
     elif runs.require(deployment, run).state == "cancelled":
@@ -44,8 +48,10 @@ def cancel(run: RunId, as_json: AsJson = False) -> None:
 
 
 def retry(
-    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="The run's id.", show_default=False)] = None,
-    lane: Annotated[str | None, typer.Option(help="Every failed or blocked run of this lane.")] = None,
+    run: Annotated[str | None, typer.Argument(metavar="RUN", help="The run's id.", show_default=False)] = None,
+    lane: Annotated[
+        str | None, typer.Option("--lane", metavar="LANE", help="Every failed or blocked run of this lane.")
+    ] = None,
     keep_checkpoints: Annotated[
         bool, typer.Option("--keep-checkpoints", help="Accept stored results for steps whose arguments changed.")
     ] = False,
@@ -61,9 +67,12 @@ def retry(
         return
     retried = []
     for entry in list(runs.matching(deployment, lane, ["failed", "blocked"])):
-        # One that only `resolve` frees stays as it is.
-        with suppress(BadInput):
+        try:
             run_actions.retry(deployment, entry, keep_checkpoints=keep_checkpoints)
+        except BadInput as refusal:
+            # One that only `resolve` frees stays as it is.
+            complain(str(refusal))
+        else:
             retried.append(entry.id)
     _report(deployment, retried, as_json, f"Runs that will carry on from their last checkpoint: {len(retried)}.")
 
@@ -90,7 +99,7 @@ def resolve(
 
 
 def _encoded(text: str, what: str) -> bytes:
-    return SchemaCheck({}).encode(json_value(text, what), f"{what} cannot be stored")
+    return SchemaCheck({}).encode(json_value(text, what, "true, 42 or '\"some text\"'"), f"{what} cannot be stored")
 
 
 def _report(deployment: Deployment, run_ids: list[str], as_json: bool, message: str) -> None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import sys
+import textwrap
 from typing import Annotated
 
 import typer
 
 from layby.cli.arguments import AsJson, RunId, connect
-from layby.cli.output import complain, emit, preview, safe, say, table, when
+from layby.cli.output import complain, emit, preview, safe, say, shortened, table, when
 from layby.control import runs as lookup
 from layby.control.durations import spoken
 from layby.control.runs import RunReport
@@ -17,24 +19,29 @@ _DEFAULT_LIMIT = 50
 
 
 def runs(
-    lane: Annotated[str | None, typer.Option(help="Only this lane.")] = None,
+    lane: Annotated[str | None, typer.Option("--lane", metavar="LANE", help="Only this lane.")] = None,
     state: Annotated[
-        str | None, typer.Option(help=f"Only these, with commas between: {', '.join(lookup.STATES)}.")
+        str | None,
+        typer.Option("--state", metavar="STATE", help=f"Only these, with commas between: {', '.join(lookup.STATES)}."),
     ] = None,
-    agent: Annotated[str | None, typer.Option(help="Only this agent.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="At most this many.")] = _DEFAULT_LIMIT,
+    agent: Annotated[str | None, typer.Option("--agent", metavar="AGENT", help="Only this agent.")] = None,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="At most this many.")] = _DEFAULT_LIMIT,
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""
     states = lookup.STATES if state is None else list(dict.fromkeys(each.strip().lower() for each in state.split(",")))
-    found = list(itertools.islice(lookup.matching(connect(), lane, states, agent), limit + 1))
-    listed, more = [lookup.brief(entry) for entry in found[:limit]], len(found) > limit
+    deployment = connect()
+    found = list(itertools.islice(lookup.matching(deployment, lane, states, agent), min(limit + 1, sys.maxsize)))
+    listed, more = lookup.statuses_of(deployment, found[:limit]), len(found) > limit
     if as_json:
         emit({"runs": listed, "more": more})
     elif listed:
         table(
-            ["run", "agent", "lane", "state", "created", "reason"],
-            [(run.id, run.agent, run.lane, run.state, when(run.created_at), run.reason) for run in listed],
+            ["run", "state", "agent", "lane", "created", "reason"],
+            [
+                (run.id, run.state, run.agent, run.lane, when(run.created_at), shortened(run.reason or "", 300))
+                for run in listed
+            ],
         )
     else:
         say("No run matches." if lane or state or agent else "No runs yet.")
@@ -77,7 +84,7 @@ def _show(run: RunReport) -> None:
     ]
     if steps:
         say()
-        table(["step", "name", "attempts", "took", "result"], steps)
+        table(["step", "name", "attempts", "took", "result"], steps, shorten_last=True)
     if run.open_steps:
         say()
         table(
@@ -94,11 +101,12 @@ def _show(run: RunReport) -> None:
             [(lease.name, "released" if lease.released else when(lease.expires_at)) for lease in run.leases],
         )
     if run.traceback:
-        say(f"\n{run.traceback.rstrip()}")
+        # Indented, so that a line of an error's message cannot pass for one of ours.
+        say("\n" + textwrap.indent(safe(run.traceback.rstrip(), lines=True), "  "))
 
 
 def _outcome(error: str | None, result: object, by: str | None) -> str:
-    return f"failed: {error[:200]}" if error else preview(result) + (f" from {by}" if by else "")
+    return f"failed: {shortened(error, 200)}" if error else preview(result) + (f" from {by}" if by else "")
 
 
 def _shown(value: object) -> str:

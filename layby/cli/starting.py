@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -10,20 +12,22 @@ from layby.checkpoints.codec import plain
 from layby.checkpoints.names import check_name, unknown
 from layby.cli.arguments import AsJson, Timeout, connect, duration, json_value
 from layby.cli.input_files import read_inputs
-from layby.cli.output import FAILED, NOT_YET, complain, emit, preview, progress, say, table
+from layby.cli.output import FAILED, INTERRUPTED, NOT_YET, complain, emit, preview, progress, say, table
 from layby.control import rebuild, runs
 from layby.control.catalog import CATALOG, AgentInfo
 from layby.control.control_log import CONTROL_LOG
 from layby.control.deployment import Deployment
 from layby.control.inputs import SchemaCheck
+from layby.control.members import presences
+from layby.control.same_input import same_by_schema
 from layby.control.starting import NewRun, start_runs
-from layby.errors import BadInput
+from layby.errors import BadInput, Unavailable
 
 
 def start(
     agent: Annotated[str, typer.Argument(metavar="AGENT", help="Its name, or NAME@VERSION.", show_default=False)],
     given: Annotated[
-        str | None, typer.Option("--input", metavar="JSON", help="Its arguments, as a JSON object.")
+        str | None, typer.Option("--input", metavar="JSON", help="Its arguments, as a JSON object. Bytes go in base64.")
     ] = None,
     from_file: Annotated[
         str | None, typer.Option(metavar="FILE", help="One run for each input: JSON Lines or an array. - reads stdin.")
@@ -57,10 +61,13 @@ def start(
             new.append(NewRun(check.encode(value, f'{place} does not fit "{info.name}"'), each_id))
             update(f"Checked {len(new)} of {len(inputs)} inputs.")
         started = start_runs(
-            deployment, info, new, on_progress=lambda count: update(f"Started {count} of {len(new)} runs.")
+            deployment,
+            info,
+            new,
+            same_input=partial(same_by_schema, check),
+            on_progress=lambda count: update(f"Started {count} of {len(new)} runs."),
         )
-    if CONTROL_LOG.cached(deployment.pulse()).state.holds_on(info.lane):
-        complain(f'Lane "{info.lane}" is paused. It keeps its runs until: layby resume {info.lane}')
+    _warn_of_delay(deployment, info)
     if wait or limit is not None:
         _wait(deployment, started, limit, as_json)
     elif as_json:
@@ -79,11 +86,25 @@ def _find_agent(deployment: Deployment, name: str) -> AgentInfo:
     )
 
 
+def _warn_of_delay(deployment: Deployment, agent: AgentInfo) -> None:
+    # The runs are stored, so an outage now must not keep their ids from the caller.
+    with suppress(Unavailable):
+        workers = [each.info for each in presences(deployment) if each.info and not each.overdue]
+        if CONTROL_LOG.cached(deployment.pulse()).state.holds_on(agent.lane):
+            complain(f'Lane "{agent.lane}" is paused. It keeps its runs until: layby resume {agent.lane}')
+        elif not any(agent.lane in worker.lanes and agent.key in worker.agents for worker in workers):
+            complain(f'No worker is running "{agent.key}". Its runs are kept until one boots: layby worker MODULE')
+
+
 def _wait(deployment: Deployment, run_ids: list[str], limit: float | None, as_json: bool) -> None:
-    with progress() as update:
-        settled = runs.wait_for_runs(
-            deployment, run_ids, limit, lambda done: update(f"{done} of {len(run_ids)} runs are over.")
-        )
+    interrupted, alone = False, f"Waiting for run {run_ids[0]}." if len(run_ids) == 1 else None
+    try:
+        with progress() as update:
+            settled = runs.wait_for_runs(
+                deployment, run_ids, limit, lambda done: update(alone or f"{done} of {len(run_ids)} runs are over.")
+            )
+    except KeyboardInterrupt:
+        interrupted, settled = True, runs.wait_for_runs(deployment, run_ids, 0)
     outcomes: list[dict[str, Any]] = []
     for run_id in run_ids:
         entry = settled.get(run_id) or runs.require(deployment, run_id)
@@ -93,10 +114,13 @@ def _wait(deployment: Deployment, run_ids: list[str], limit: float | None, as_js
         emit({"runs": outcomes})
     else:
         width = 2000 if len(outcomes) == 1 else 80
-        rows = [(each["id"], each["state"], each["reason"] or preview(each["result"], width)) for each in outcomes]
+        rows = [(each["id"], each["state"], _outcome(each, width)) for each in outcomes]
         table(["run", "state", "result"], rows)
-    if any(entry.state != "completed" for entry in settled.values()):
-        raise typer.Exit(FAILED)
     if unsettled := len(set(run_ids) - settled.keys()):
-        complain(f"The wait ran out. Runs that carry on: {unsettled}.")
-        raise typer.Exit(NOT_YET)
+        complain(f"{'Stopped waiting' if interrupted else 'The wait ran out'}. Runs that carry on: {unsettled}.")
+    failed = any(entry.state != "completed" for entry in settled.values())
+    raise typer.Exit(INTERRUPTED if interrupted else FAILED if failed else NOT_YET if unsettled else 0)
+
+
+def _outcome(run: dict[str, Any], width: int) -> str | None:
+    return preview(run["result"], width) if run["state"] == "completed" else run["reason"]

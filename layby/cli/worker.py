@@ -27,7 +27,9 @@ def worker(
         typer.Option(min=1, metavar="N", help="Runs at once. Default: 32 threads, or a process for each core."),
     ] = None,
     pool: Annotated[Pool, typer.Option(help="prefork gives each run a process of its own.")] = Pool.threads,
-    name: Annotated[str | None, typer.Option(help="The name that `layby status` shows.")] = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="The name that `layby status` shows.")
+    ] = None,
 ) -> None:
     """Run agents. On SIGTERM or Ctrl-C, steps in flight finish and runs move to other workers."""
     from layby.loading import load_app
