@@ -11,7 +11,7 @@ from layby.control.deployment import Deployment
 from layby.errors import Damaged
 
 UNKNOWN = "_unknown"
-"""The lane and agent of a run whose first object cannot be read."""
+"""The incarnation, lane and agent of a run whose first object cannot be read."""
 
 
 def owner_of(token: str) -> str:
@@ -19,7 +19,7 @@ def owner_of(token: str) -> str:
 
 
 def entry_from_store(store: Store, run_id: str, *, may_have_mail: bool = True) -> Entry | None:
-    entry = Entry(id=run_id, incarnation="", lane=UNKNOWN, agent=UNKNOWN, created=0)
+    entry = Entry(id=run_id, incarnation=UNKNOWN, lane=UNKNOWN, agent=UNKNOWN, created=0)
     try:
         start = find_start(store, run_id)
         if start is None:

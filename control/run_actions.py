@@ -14,7 +14,7 @@ from layby.control import entries, mail, runs
 from layby.control.deployment import Deployment
 from layby.control.inputs import SchemaCheck
 from layby.control.recovery import recover_orphans
-from layby.control.restore import entry_from_store, entry_of
+from layby.control.restore import UNKNOWN, entry_from_store, entry_of
 from layby.control.tenure import Fenced, Tenure
 from layby.errors import BadInput, Damaged
 
@@ -115,6 +115,8 @@ def _read_again(deployment: Deployment, entry: Entry) -> None:
         fresh = entry_from_store(deployment.store, blocked.id) if blocked.awaits == entries.REPAIR else None
         if fresh is None:
             return None
+        if fresh.lane == UNKNOWN:
+            return entries.changed(blocked, reason=fresh.reason)
         # Keep the known length, or a journal that lost its end would pass for whole.
         fresh = entries.changed(fresh, pages=max(fresh.pages, blocked.pages))
         return entries.orphaned(fresh) if fresh.owner else fresh

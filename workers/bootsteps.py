@@ -90,6 +90,8 @@ class WorkerStep(bootsteps.StartStopStep):  # type: ignore[misc]
 
 
 def _apply_defaults(worker: Any) -> None:
+    # At Celery's debug level it would log every request, with users' data in it.
+    logging.getLogger("botocore").setLevel(logging.WARNING)
     # Celery's command line cannot tell `--pool prefork` from its own default, and lets our setting win.
     if re.search(r" (-P ?|--pool[ =])(prefork|processes)\b", " ".join(sys.argv)):
         worker.pool_cls = "prefork"

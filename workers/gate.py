@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 import threading
 import time
+from contextlib import suppress
 from typing import Any
 
 from layby.broker_config.coordinator import Verdict
 from layby.control import rebuild
 from layby.control.holds import catch_up_after_outage
+from layby.errors import Unavailable
 from layby.workers import halts
 from layby.workers.claim import Claim
 from layby.workers.halts import Halt
@@ -33,7 +35,7 @@ class Gate:
             if claim.cancelled:
                 return halts.CANCELLED
             if self._host.stopping():
-                return halts.STOPPING
+                return self._why_we_stop()
             self.landed(step)
             verdict, posted = claim.attempt(lambda: self._ask_afresh(step, name, timeout, once))
             if verdict == "rebuilding":
@@ -54,6 +56,12 @@ class Gate:
         if verdict == "mail":
             self._claim.read_mail(posted)
         return verdict
+
+    def _why_we_stop(self) -> Halt:
+        with suppress(Unavailable):
+            if self.look() == "held":
+                return halts.HELD
+        return halts.CANCELLED if self._claim.cancelled else halts.STOPPING
 
     def _ask_afresh(self, step: str, name: str, timeout: float | None, once: bool) -> tuple[Verdict, int]:
         deployment = self._host.deployment

@@ -1,6 +1,6 @@
 """A deployment for one test: its settings, its real worker processes, and the commands an operator would run."""
 
-import importlib.util
+import importlib
 import itertools
 import json
 import os
@@ -67,10 +67,10 @@ class Fleet:
     def load(self, module):
         """Import a module of agents afresh, so that its `Layby()` sees this test's settings. Workers then run it."""
         self.module = module
-        spec = importlib.util.find_spec(module)
-        sys.modules[module] = loaded = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(loaded)
-        return loaded
+        for name in [name for name in sys.modules if name == module or name.startswith("tests.agents.")]:
+            del sys.modules[name]
+        importlib.invalidate_caches()
+        return importlib.import_module(module)
 
     def deployment(self):
         return Deployment(Settings.load())
@@ -102,6 +102,13 @@ class Fleet:
             )
 
         until(is_present, f"{worker.name} to boot")
+
+    def outlast_worker_timeout(self, worker, times=1.5):
+        """Return once the worker has sent heartbeats for that many timeouts: long enough for a takeover."""
+        deployment = self.deployment()
+        enough = deployment.pulse().now + times * deployment.settings.worker_timeout
+        beats = deployment.coordinator.members
+        until(lambda: any(f'"{worker.name}@' in each.info and each.seen > enough for each in beats()))
 
     def run(self, *command, exit_code=0, env=None, stdin=None):
         done = subprocess.run(

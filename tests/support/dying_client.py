@@ -1,0 +1,46 @@
+"""Runs client calls in forked children, each of which dies just before or just after its nth write."""
+
+import itertools
+import multiprocessing
+import os
+
+from layby.broker_config.hints import Hints
+from layby.broker_config.redis_coordinator import RedisCoordinator
+from layby.broker_config.sqlite_coordinator import SqliteCoordinator
+from layby.checkpoints.directory_store import DirectoryStore
+from layby.checkpoints.s3_store import S3Store
+
+_DIED = 137
+_WRITES = [
+    *((store, "create") for store in (DirectoryStore, S3Store)),
+    *itertools.product((RedisCoordinator, SqliteCoordinator), ("publish", "swap", "remind")),
+    (Hints, "_send"),
+]
+
+
+def dies_at(point, call):
+    """False if the call has fewer points than that, and so ran to its end."""
+    child = multiprocessing.get_context("fork").Process(target=_call_until, args=(point, call))
+    child.start()
+    child.join()
+    assert child.exitcode in (0, _DIED)
+    return child.exitcode == _DIED
+
+
+def _call_until(point, call):
+    passed = itertools.count(1)
+
+    def mortal(write):
+        def wrapped(*args, **kwargs):
+            if next(passed) == point:
+                os._exit(_DIED)
+            result = write(*args, **kwargs)
+            if next(passed) == point:
+                os._exit(_DIED)
+            return result
+
+        return wrapped
+
+    for owner, name in _WRITES:
+        setattr(owner, name, mortal(getattr(owner, name)))
+    call()
