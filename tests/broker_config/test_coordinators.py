@@ -130,6 +130,11 @@ def test_a_claim_takes_the_lowest_ranks_of_its_own_queues(coordinator):
     assert claim(coordinator, token="v", queues=queues) == []
 
 
+def test_among_equal_ranks_the_lowest_id_is_claimed_whatever_its_queue(coordinator):
+    add(coordinator, entry("a", rank=1), entry("B", rank=1, lane="b"))
+    assert ids(claim(coordinator, 1, queues=[("a", "q"), ("b", "q")])) == ["B"]
+
+
 @pytest.mark.parametrize(("held", "claimed"), [("a", ["beside", "urgent"]), (ALL_LANES, ["urgent"])])
 def test_a_held_lane_yields_only_ranks_below_zero(coordinator, held, claimed):
     add(coordinator, entry("kept", rank=1), entry("urgent", rank=-1), entry("beside", lane="b", rank=2))
