@@ -15,12 +15,12 @@ find_python() {
 # Debian's Python cannot put pip into an environment without python3-venv, but a pip outside can install there.
 install() {
     if [ -x "$venv/bin/pip" ]; then
-        "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@"
+        "$venv/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check "$@"
     else
         find_python
         "$python" -m pip --version >/dev/null 2>&1 ||
             fail "This Python has neither ensurepip nor pip. On Debian and Ubuntu: apt-get install python3-venv"
-        "$python" -m pip --python "$venv/bin/python" install --quiet --disable-pip-version-check "$@"
+        "$python" -m pip --python "$venv/bin/python" install --quiet --no-compile --disable-pip-version-check "$@"
     fi
 }
 

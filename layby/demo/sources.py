@@ -11,9 +11,9 @@ from pathlib import Path
 from layby.checkpoints.names import quoted
 from layby.errors import BadInput
 
-MAX_FILES = 150
+MAX_FILES = 120
 MAX_FILE_BYTES = 300_000
-MAX_BYTES = 4_000_000
+MAX_BYTES = 3_000_000
 _MAX_ENTRIES = 100_000
 _NOT_ITS_OWN_CODE = ("__pycache__", "node_modules", "site-packages", "dist-packages")
 

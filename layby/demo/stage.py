@@ -7,10 +7,12 @@ import secrets
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Self
 
 from layby.broker_config.settings import Settings, without_secrets
+from layby.cli.output import progress
 from layby.demo.janitor import PREFIX
 from layby.errors import LaybyError
 
@@ -52,7 +54,10 @@ class Stage:
     def __exit__(self, *_: object) -> None:
         self.kill_workers()
         os.close(self._presence)
-        self._janitor.wait()
+        with progress() as show:
+            while self._janitor.poll() is None:
+                show("Removing the demo's state")
+                time.sleep(0.05)
 
     def start_worker(self, name: str) -> None:
         with (self.folder / f"{name}.log").open("wb") as log:
