@@ -17,7 +17,7 @@ from layby.errors import BadInput
 def demo(
     folder: Annotated[
         str | None,
-        typer.Argument(metavar="[FOLDER]", help="Python code to review. Default: this Python's standard library."),
+        typer.Argument(metavar="FOLDER", help="Python code to review. Default: this Python's standard library."),
     ] = None,
 ) -> None:
     """Watch a code review get paused, lose every worker, and carry on with no step lost or repeated.

@@ -7,7 +7,6 @@ import secrets
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Self
 
@@ -55,9 +54,9 @@ class Stage:
         self.kill_workers()
         os.close(self._presence)
         with progress() as show:
-            while self._janitor.poll() is None:
+            if sys.stderr.isatty():
                 show("Removing the demo's state")
-                time.sleep(0.05)
+            self._janitor.wait()
 
     def start_worker(self, name: str) -> None:
         with (self.folder / f"{name}.log").open("wb") as log:
