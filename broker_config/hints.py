@@ -25,6 +25,7 @@ class Hints:
         self._lock = threading.Lock()
         self._producer: Any = None
         self._quiet_until = 0.0
+        self._refusal = ""
 
     def wake_one(self, lane: str) -> None:
         """Put a message on the lane's queue, for whichever worker takes it."""
@@ -47,6 +48,11 @@ class Hints:
 
         self._send(send)
 
+    def probe(self) -> str:
+        """Why the broker takes no message, or "" if it does."""
+        self.wake_all()
+        return self._refusal
+
     def _send(self, send: Callable[[Celery], None]) -> None:
         with self._lock:
             while time.monotonic() >= self._quiet_until:
@@ -58,9 +64,12 @@ class Hints:
                         connection = celery.connection_for_write(transport_options=options, connect_timeout=2)
                         self._producer = connection.Producer()
                     send(celery)
+                    self._refusal = ""
                     return
                 except Exception as error:
-                    log.debug("Could not send a hint to the broker: %s", type(error).__name__)
+                    # The type only: the message may hold the URL.
+                    self._refusal = type(error.__cause__ or error).__name__
+                    log.debug("Could not send a hint to the broker: %s", self._refusal)
                     self._producer = None
                     # An old connection fails once after a restart, so that case gets a second try.
                     if not reused:

@@ -110,6 +110,13 @@ class RedisCoordinator:
     def reminders(self, limit: int) -> list[str]:
         return list(self._run("reminders", limit))
 
+    def eviction_policy(self) -> str:
+        try:
+            memory: Any = self._redis.info("memory")
+        except redis.RedisError:
+            return "unknown"
+        return str(memory.get("maxmemory_policy", "unknown"))
+
     def _run(self, script: str, *arguments: str | float) -> Any:
         try:
             return self._scripts[script](keys=[self._root], args=arguments)

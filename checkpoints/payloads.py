@@ -38,6 +38,11 @@ class Keyring:
 
             self._ciphers = {_key_id(key): aead.AESGCM(key) for key in keys}
 
+    @property
+    def key_ids(self) -> list[str]:
+        """Short digests that tell keys apart and give nothing away."""
+        return list(self._ciphers)
+
     def pack(self, text: bytes) -> Payload:
         data, compressed = text, False
         if len(text) >= _COMPRESS_FROM:

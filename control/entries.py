@@ -18,6 +18,8 @@ REPAIR = '["repair"]'
 """What a run awaits when it is blocked by a damaged object. Nothing may be written to its journal."""
 RESOLUTION = '["resolve"]'
 """What a run awaits when a crash has left the outcome of a `once` step unknown."""
+REMOVAL = '["removal"]'
+"""What a run awaits once `gc` has begun to remove it."""
 SUSPECT = "!"
 """Ends the queue name of runs that may be what kills their workers."""
 
@@ -81,7 +83,7 @@ def at_rest(entry: Entry, rest: Rested, pages: int, unread: Sequence[Mail]) -> E
 def with_mail(entry: Entry, read: int, unread: Sequence[Mail]) -> Entry:
     """Note the inbox entries after number `read`, and wake the run if one of them is what it needs."""
     for mail in unread:
-        if not entry.owner and entry.awaits != REPAIR and _wakes(entry, mail):
+        if not entry.owner and entry.awaits not in (REPAIR, REMOVAL) and _wakes(entry, mail):
             entry = runnable(entry, urgent=mail.type == "cancel" or entry.rank < 0)
     return changed(entry, mail=max(entry.mail, read + len(unread)))
 

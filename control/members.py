@@ -17,7 +17,10 @@ class WorkerInfo(BaseModel, frozen=True):
     pool: str
     concurrency: int
     timeout: float
+    key_ids: list[str] = []
     stopping: bool = False
+    trouble: str = ""
+    """Why it takes no runs, where a person must step in."""
 
 
 @dataclass(frozen=True)

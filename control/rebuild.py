@@ -44,8 +44,10 @@ def ready(deployment: Deployment, *, with_finished: bool = False) -> Pulse:
         if ("complete" if with_finished else "ready") in pulse.facts:
             return pulse
         if deployment.coordinator.lock("rebuild", me, _LOCK_SECONDS):
-            _rebuild(deployment, pulse, me)
-            deployment.coordinator.lock("rebuild", me, 0)
+            try:
+                _rebuild(deployment, pulse, me)
+            finally:
+                deployment.coordinator.lock("rebuild", me, 0)
         else:
             time.sleep(0.05)
 

@@ -51,6 +51,8 @@ def retry(deployment: Deployment, entry: Entry, *, keep_checkpoints: bool = Fals
         raise BadInput(f"Run {quoted(entry.id)} is {entry.state}. Only a failed or blocked run can be retried.")
     if entry.awaits == entries.REPAIR:
         _read_again(deployment, entry)
+    elif entry.awaits == entries.REMOVAL:
+        raise BadInput(f"Run {quoted(entry.id)} is being removed by `layby gc`. Start it again once that is done.")
     elif entry.awaits == entries.RESOLUTION:
         raise BadInput(f"A retry cannot free run {quoted(entry.id)}. {entry.reason}")
     else:

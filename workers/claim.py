@@ -34,6 +34,8 @@ class Claim(Tenure):
         look = bool(self.entry.pages)
         while True:
             self.load(look=look)
+            # With the wrong key, the run is blocked before anything is written.
+            self.deployment.keyring.unpack(self.start.salt)
             freeing = self._freeing_records()
             rest = self.history.rest
             over = rest and rest.state in ("completed", "cancelled")

@@ -9,6 +9,7 @@ from typing import Any
 from celery.worker import control
 
 from layby.broker_config.hints import LOOK_COMMAND
+from layby.checkpoints.names import check_name
 from layby.control import holds, status
 from layby.errors import LaybyError
 from layby.workers.service import Service
@@ -38,6 +39,7 @@ def pause_lane(state: Any, lane: str, reason: str = "", **_: Any) -> Reply:
     """Pause a lane durably, as `layby pause` does."""
 
     def pause(service: Service) -> Reply:
+        check_name("lane name", lane)
         holds.pause(service.deployment, [lane], reason=str(reason or ""), by="celery control", ticket=state.ticket)
         return {"ok": f"lane {lane} is held"}
 
@@ -48,6 +50,7 @@ def resume_lane(state: Any, lane: str, **_: Any) -> Reply:
     """Resume a lane, as `layby resume` does."""
 
     def resume(service: Service) -> Reply:
+        check_name("lane name", lane)
         holds.resume(service.deployment, [lane], by="celery control", ticket=state.ticket)
         if left := status.status(service.deployment, [lane]).lanes[0].holds:
             return {"error": f"lane {lane} is still held by: {', '.join(hold.name for hold in left)}"}

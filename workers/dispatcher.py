@@ -36,6 +36,7 @@ class Dispatcher:
         self.info = info
         self.finished: list[str] = []
         self.lanes_with_suspects: set[str] = set()
+        self.trouble = ""
         self._deployment = deployment
         self._feed = feed
         self._stopping = stopping
@@ -100,7 +101,7 @@ class Dispatcher:
         self._feed.drop_dead_jobs()
         # Read before the beat: a job that ends in between has given its run up by itself.
         live = set(self._jobs)
-        info = self.info.model_copy(update={"stopping": self._stopping()})
+        info = self.info.model_copy(update={"stopping": self._stopping(), "trouble": self.trouble})
         owned = coordinator.beat(self.id, info.model_dump_json())
         # A child of the pool died, or the reply to a claim was lost.
         if dropped := {run_id: token for run_id, token in owned.items() if token not in live}:
@@ -143,7 +144,8 @@ class Dispatcher:
         )
 
     def _free_slots(self) -> int:
-        return 0 if self._stopping() or not self._feed.open else max(0, self.info.concurrency - len(self._jobs))
+        closed = self._stopping() or self.trouble or not self._feed.open
+        return 0 if closed else max(0, self.info.concurrency - len(self._jobs))
 
     def _ended(self, entry: Entry, finished: bool) -> None:
         if self._jobs.pop(entry.token, None) and finished:

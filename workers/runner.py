@@ -88,7 +88,7 @@ class Runner:
             claim.rest(state, *released, **self._rest_fields(halt))
             self.state = state
             level = logging.WARNING if state in ("failed", "blocked") else logging.DEBUG
-            log.log(level, "Run %s is %s. `layby show %s` has the details.", claim.entry.id, state, claim.entry.id)
+            log.log(level, "Run %s: %s. `layby show %s` has the details.", claim.entry.id, state, claim.entry.id)
 
     def _execute(self) -> None:
         claim = self.claim
@@ -105,7 +105,7 @@ class Runner:
             given = self._agent.decode_input(execution.keyring.unpack(claim.start.input))
         except Unstorable as problem:
             unfit = f"The run does not fit the agent's signature: {problem}."
-            execution.stop(halts.blocked(execution.run_id, unfit, "Mend the agent, then run:"))
+            execution.stop(halts.blocked(execution.run_id, unfit, "Cancel the run, or mend the agent and run:"))
             return
         operations = Operations(execution, self.leases)
         try:

@@ -49,7 +49,13 @@ class Service:
         timeout = self.deployment.settings.worker_timeout
         agents = list(self._agents)
         info = WorkerInfo(
-            name=name, lanes=self.lanes, agents=agents, pool=kind, concurrency=concurrency, timeout=timeout
+            name=name,
+            lanes=self.lanes,
+            agents=agents,
+            pool=kind,
+            concurrency=concurrency,
+            timeout=timeout,
+            key_ids=self.deployment.keyring.key_ids,
         )
         self.feed = ForkFeed(pool, needs_hub) if kind == "prefork" else ThreadFeed(pool)
         self.dispatcher = Dispatcher(self.deployment, info, self.feed, self.slots.is_stopping)

@@ -6,14 +6,16 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 
 from layby.broker_config.coordinator import Change, Pulse
 from layby.control import entries, rebuild, reminders
 from layby.control.control_log import CONTROL_LOG
 from layby.control.deployment import Deployment
 from layby.control.recovery import Lookout
-from layby.errors import LaybyError, Unavailable
+from layby.errors import BadInput, LaybyError, Unavailable
 from layby.workers.dispatcher import Dispatcher
+from layby.workers.event_loop import threads
 
 _EVERY = 0.5
 _READ_CONTROL_EVERY = 2.0
@@ -33,6 +35,8 @@ class Upkeep:
         self._lookout = Lookout(deployment)
         self._control_read_at = 0.0
         self._finished_noted_at = time.monotonic()
+        self._completing: Future[Pulse] | None = None
+        """The finished runs come back last, and nothing else waits for them."""
         self._problems: dict[str, str] = {}
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._keep_going, name="layby-upkeep", daemon=True)
@@ -47,7 +51,7 @@ class Upkeep:
     def _keep_going(self) -> None:
         chores = [self._read_control, self._sweep, self._fire_timers, self._follow_up, self._note_finished]
         while not self._over.is_set():
-            if pulse := self._try("pulse", lambda: rebuild.ready(self._deployment)):
+            if pulse := self._try("pulse", self._pulse):
                 self._lookout.saw_coordinator()
                 # Each by itself: one that keeps failing must not hold up the others.
                 for chore in chores:
@@ -69,6 +73,18 @@ class Upkeep:
             self._problems.pop(name, None)
             return result
         return None
+
+    def _pulse(self) -> Pulse:
+        try:
+            pulse = rebuild.ready(self._deployment)
+        except BadInput as wrong_store:
+            # The coordinator was rebuilt from another store, whose runs we could only find missing.
+            self._dispatcher.trouble = str(wrong_store)
+            raise
+        self._dispatcher.trouble = ""
+        if "complete" not in pulse.facts and (self._completing is None or self._completing.done()):
+            self._completing = threads().submit(rebuild.ready, self._deployment, with_finished=True)
+        return pulse
 
     def _read_control(self, pulse: Pulse) -> None:
         head = CONTROL_LOG.cached(pulse)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
-from layby.cli import demo, lanes, run_actions, runs, starting, worker
+from layby.cli import demo, lanes, maintenance, run_actions, runs, starting, worker
 from layby.cli.output import BAD_INPUT, FAILED, NOT_YET, complain, flush
 from layby.errors import BadInput, DrainTimeout, LaybyError, PauseUnconfirmed
 
@@ -32,7 +34,7 @@ def _add(panel: str, *commands: Callable[..., None]) -> None:
 _add("Lanes", lanes.status, lanes.pause, lanes.resume)
 _add("Runs", starting.start, runs.runs, runs.show)
 _add("Runs", run_actions.signal, run_actions.cancel, run_actions.retry, run_actions.resolve)
-_add("Deployment", worker.worker, demo.demo)
+_add("Deployment", worker.worker, maintenance.doctor, maintenance.gc, demo.demo)
 
 
 def _show_version(asked: bool) -> None:
@@ -51,6 +53,8 @@ def _root(
 
 
 def main() -> None:
+    # Collecting garbage on the way out would add 200 ms to a command whose answer is already known.
+    atexit.register(gc.freeze)
     group: Any = typer.main.get_command(cli)
     for command in (group, *group.commands.values()):
         for parameter in command.get_params(typer.Context(command, help_option_names=_HELP)):

@@ -1,6 +1,8 @@
 """A TCP proxy that the test owns, to cut or stall the link between one process and a server."""
 
+import selectors
 import socket
+import ssl
 import threading
 from contextlib import suppress
 
@@ -8,7 +10,12 @@ from tests.support.servers import free_port
 
 
 class Proxy:
-    def __init__(self, server_port):
+    def __init__(self, server_port, certificate=None):
+        """With the files of a certificate and its key, clients must speak TLS."""
+        self._tls = None
+        if certificate:
+            self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            self._tls.load_cert_chain(*certificate)
         self.port = free_port()
         self._server_port = server_port
         self._listener = socket.create_server(("127.0.0.1", self.port), backlog=512)
@@ -24,6 +31,7 @@ class Proxy:
     def __exit__(self, *_):
         self.cut()
         _hang_up(self._listener)
+        self._listener.close()
 
     def cut(self):
         """Drop every connection, and each new one."""
@@ -48,25 +56,28 @@ class Proxy:
 
     def _serve(self, client):
         with client, suppress(OSError), socket.create_connection(("127.0.0.1", self._server_port)) as server:
-            self._links |= {client, server}
-            if not self._is_cut:
-                back = threading.Thread(target=self._pump, args=(server, client), daemon=True)
-                back.start()
-                self._pump(client, server)
-                back.join()
-            self._links -= {client, server}
+            near = self._tls.wrap_socket(client, server_side=True) if self._tls else client
+            self._links |= {near, server}
+            try:
+                if not self._is_cut:
+                    self._pump(near, server)
+            finally:
+                self._links -= {near, server}
+                near.close()
 
-    def _pump(self, source, sink):
-        with suppress(OSError):
-            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while data := source.recv(65536):
-                self._flowing.wait()
-                sink.sendall(data)
-        with suppress(OSError):
-            sink.shutdown(socket.SHUT_RDWR)
+    def _pump(self, near, far):
+        with selectors.DefaultSelector() as selector:
+            for source, sink in ((near, far), (far, near)):
+                source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                selector.register(source, selectors.EVENT_READ, sink)
+            while True:
+                for ready, _ in selector.select():
+                    if not (data := ready.fileobj.recv(65536)):
+                        return
+                    self._flowing.wait()
+                    ready.data.sendall(data)
 
 
 def _hang_up(link):
     with suppress(OSError):
         link.shutdown(socket.SHUT_RDWR)
-    link.close()
