@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from datetime import datetime
 from typing import Any, Literal, ParamSpec, TypeVar, overload
 from uuid import UUID
@@ -25,6 +26,10 @@ Hook = Callable[[T], object] | None
 OnExpiry = Literal["block", "reacquire"]
 
 _MAP_CONCURRENCY = 8
+
+
+running_context: ContextVar[Context | AsyncContext | None] = ContextVar("layby_context", default=None)
+"""The context of the agent that is running, for adapters that sit deep inside a framework."""
 
 
 class _Common:

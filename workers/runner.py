@@ -17,7 +17,7 @@ from layby.control.tenure import Fenced
 from layby.errors import Damaged, StepFailed, Unavailable, Unstorable
 from layby.workers import halts
 from layby.workers.claim import Claim
-from layby.workers.context import AsyncContext, Context
+from layby.workers.context import AsyncContext, Context, running_context
 from layby.workers.event_loop import branches, run_on_loop
 from layby.workers.execution import Execution
 from layby.workers.halts import Halt
@@ -107,13 +107,14 @@ class Runner:
             unfit = f"The run does not fit the agent's signature: {problem}."
             execution.stop(halts.blocked(execution.run_id, unfit, "Cancel the run, or mend the agent and run:"))
             return
-        operations = Operations(execution, self.leases)
+        context = (AsyncContext if isinstance(mode, Async) else Context)(Operations(execution, self.leases))
+        running_context.set(context)
         try:
             if isinstance(mode, Async):
                 branches.set(mode.tasks)
-                result = run_on_loop(self._agent.function(AsyncContext(operations), *given.args, **given.kwargs))
+                result = run_on_loop(self._agent.function(context, *given.args, **given.kwargs))
             else:
-                result = self._agent.function(Context(operations), *given.args, **given.kwargs)
+                result = self._agent.function(context, *given.args, **given.kwargs)
         except BaseException as error:
             self._raised(error)
         else:
