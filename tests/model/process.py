@@ -1,0 +1,119 @@
+"""A process, played by a thread, that can die or freeze before or after any write, or inside a step."""
+
+import json
+import threading
+from typing import NamedTuple
+from unittest.mock import Mock
+
+from layby.control.deployment import Deployment
+from tests.support.waiting import PATIENCE
+
+WRITES = {"create", "delete", "publish", "swap", "claim", "gate", "remind"}
+
+
+class Fault(NamedTuple):
+    kind: str  # "crash" or "freeze"
+    point: int
+
+
+class Death(BaseException):
+    """Raised by everything that a dead process tries, so whatever catches it can have no effect."""
+
+
+class Process(Deployment):
+    def __init__(self, world, name, fault):
+        super().__init__(world.settings)
+        self.name, self.judge = name, world.judge
+        self.store, self.coordinator = _Link(self, world.store), _Link(self, world.coordinator)
+        # Every broker message is lost, which must change no outcome.
+        self.hints = Mock()
+        self.state = "running"
+        self.points = []
+        self.struck = False
+        self.result = self.error = None
+        self._fault = fault
+        self._turn = world.turn
+
+    def __repr__(self):
+        return self.name
+
+    def run(self, job):
+        """Returns when the process has ended, died or frozen."""
+
+        def main():
+            try:
+                self.pulse()
+                self.result = job(self)
+            except Death:
+                pass
+            except BaseException as error:
+                self.error = error
+            with self._turn:
+                self.state = "dead" if self.state == "dead" else "ended"
+                self._turn.notify_all()
+
+        threading.Thread(target=main, daemon=True).start()
+        self._wait()
+
+    def wake(self, state="running"):
+        with self._turn:
+            self.state = state
+            self._turn.notify_all()
+        self._wait()
+
+    def act(self, effect, point=None):
+        """Do something that the world can see, atomically. With a name, it has a fault point on either side."""
+        with self._turn:
+            self._reach(point and f"before {point}")
+            result = effect()
+            self._reach(point and f"after {point}")
+            return result
+
+    def _reach(self, point):
+        self._stay_if_stopped()
+        if point:
+            self.points.append(point)
+            if self._fault and self._fault.point == len(self.points) - 1:
+                self.struck = True
+                self.state = "dead" if self._fault.kind == "crash" else "frozen"
+                self._turn.notify_all()
+                self._stay_if_stopped()
+
+    def _stay_if_stopped(self):
+        self._turn.wait_for(lambda: self.state != "frozen")
+        if self.state == "dead":
+            raise Death
+
+    def _wait(self):
+        with self._turn:
+            assert self._turn.wait_for(lambda: self.state != "running", PATIENCE), f"{self} hangs: {self.points}"
+        if self.error:
+            raise self.error
+
+
+class _Link:
+    """A process's connection to the store or the coordinator."""
+
+    def __init__(self, process, server):
+        self._process, self._server = process, server
+
+    def lock(self, *_):
+        # Nothing may rely on a lock for safety, so everyone gets it.
+        return True
+
+    def __getattr__(self, name):
+        process, member = self._process, getattr(self._server, name)
+
+        def request(*args, **kwargs):
+            answer = member(*args, **kwargs)
+            if name == "gate" and answer[0] == "open":
+                before, after = ({flight["step"] for flight in json.loads(text)} for text in args[3:])
+                process.judge.admitted(process, after - before)
+            if name == "create" and answer and args[0].startswith("journals/"):
+                process.judge.wrote(process, *args)
+            return answer
+
+        def call(*args, **kwargs):
+            return process.act(lambda: request(*args, **kwargs), name if name in WRITES else None)
+
+        return call if callable(member) else member
