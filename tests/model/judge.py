@@ -16,6 +16,8 @@ class Judge:
         self.writers = set()
         self.in_flight = set()
         self.reruns = Counter()
+        self.retries = Counter()
+        self.mended = set()
         self.seen = {}
         """By run and label, the result that the agent was handed."""
         self.calls = defaultdict(list)
@@ -56,7 +58,9 @@ class Judge:
 
         self.calls[name].append((process.name, step.attempt))
         unexcused = [who for who, attempt in self.calls[name] if attempt == step.attempt and who not in self.suspected]
-        self.require(len(unexcused) <= 1 + self.reruns[name], f"3: {name} repeated, though no owner was lost")
+        # A slow retry frees whichever failure it finds.
+        asked_for = self.retries[run] if kind == "fatal" else self.reruns[name]
+        self.require(len(unexcused) <= 1 + asked_for, f"3: {name} repeated, though no owner was lost")
         if kind == "once":
             self.require(len(self.calls[name]) <= 1 + self.reruns[name], f"once: {name} ran twice unasked")
         self.in_flight.add((process.name, name))

@@ -2,8 +2,8 @@
 
 import json
 import threading
+from types import SimpleNamespace
 from typing import NamedTuple
-from unittest.mock import Mock
 
 from layby.control.deployment import Deployment
 from tests.support.waiting import PATIENCE
@@ -26,7 +26,7 @@ class Process(Deployment):
         self.name, self.judge = name, world.judge
         self.store, self.coordinator = _Link(self, world.store), _Link(self, world.coordinator)
         # Every broker message is lost, which must change no outcome.
-        self.hints = Mock()
+        self.hints = SimpleNamespace(wake_one=lambda *_: None, wake_all=lambda *_: None)
         self.state = "running"
         self.points = []
         self.struck = False

@@ -72,7 +72,7 @@ class _Actor:
         process.act(lambda: judge.began(process, step, label, kind, self._leases), "step")
         process.act(lambda: judge.ended(process, self._run, label))
         value = f"{self._run} {label} {process}"
-        mended = judge.reruns[self._run, label]
+        mended = (self._run, label) in judge.mended
         if kind == "caught" or (kind == "flaky" and step.attempt == 1) or (kind == "fatal" and not mended):
             raise ValueError(value)
         return value

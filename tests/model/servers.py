@@ -25,6 +25,7 @@ class MemoryStore:
 class SteeredCoordinator(SqliteCoordinator):
     def __init__(self, path):
         super().__init__(path)
+        self._file.write("PRAGMA synchronous = OFF")
         self._file.write("CREATE TABLE skipped AS SELECT 0 AS seconds")
         self._file.write("DROP VIEW clock")
         self._file.write("CREATE VIEW clock AS SELECT julianday('now') * 86400 - 2.1e11 + seconds AS now FROM skipped")

@@ -27,13 +27,14 @@ programs = st.lists(st.lists(st.sampled_from(KINDS), min_size=1, max_size=5), mi
 MOVES = {
     "start": (1, doing("start", a_run)),
     "work": (3, st.just(("work", (), None))),
-    "stricken work": (7, st.tuples(st.just("work"), st.just(()), faults(28))),
+    "stricken work": (5, st.tuples(st.just("work"), st.just(()), faults(28))),
+    "takeover": (4, st.tuples(st.just("take_over"), st.just(()), st.none() | faults(20))),
     "pause": (1, doing("pause", points=4)),
     "resume": (2, doing("resume", points=4)),
     "cancel": (1, doing("cancel", a_run, points=14)),
     "signal": (2, doing("signal", a_run)),
     "free": (2, doing("free", a_run, st.booleans())),
-    "recover": (5, doing("recover", st.sampled_from([True, True, False]), points=6)),
+    "recover": (3, doing("recover", st.sampled_from([True, True, False]), points=6)),
     "upkeep": (2, doing("upkeep")),
     "wake": (3, st.tuples(st.just("wake"), st.tuples(st.integers(0, 3)), st.none())),
     "wipe": (2, st.just(("wipe", (), None))),
@@ -60,6 +61,9 @@ def search(coordinator, examples, seed_value, phases=(Phase.generate, Phase.shri
             for operation, arguments, fault in history:
                 if operation in ("wake", "wipe", "revoke_leases"):
                     getattr(world, operation)(*arguments)
+                elif operation == "take_over":
+                    world.do("recover", True)
+                    world.do("work", fault=fault)
                 else:
                     world.do(operation, *arguments, fault=fault)
             world.settle()

@@ -149,9 +149,10 @@ class World:
             if entry.state == "failed":
                 fatal = [label for label in due if label.endswith("fatal")]
                 assert fatal, f"{run} failed by itself: {runs.status_of(process, entry).reason}"
-                self.judge.reruns[run, fatal[0]] += 1
+                self.judge.mended.add((run, fatal[0]))
             else:
                 assert "Its worker died" in entry.reason, f"4: {run} is blocked for no cause: {entry.reason}"
+            self.judge.retries[run] += 1
             run_actions.retry(process, entry, by="test")
 
     def _recover(self, process, zombies):
