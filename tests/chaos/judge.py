@@ -1,0 +1,201 @@
+"""Decides from the ledger alone whether the guarantees held. It imports nothing of Layby's and asks it nothing.
+
+The ledger does not show when a step was admitted or checkpointed, only bounds: a step is admitted after the values
+that it was handed were made, and it is checkpointed before any other step sees its value.
+"""
+
+from collections import Counter, defaultdict
+from math import inf
+
+CRASH_LIMIT = 3
+# Workers read the coordinator's clock through a network, so they know it only roughly.
+_CLOCK_SLACK = 0.5
+
+
+class Judge:
+    def __init__(self, events, worker_timeout):
+        self._all = defaultdict(list)
+        for event in events:
+            self._all[event["event"]].append(event)
+        self._timeout = worker_timeout
+        self._results = {each["run"]: each["values"] for each in self._all["result"]}
+        self._final = {name: value for values in self._results.values() for name, value in values.items()}
+        self._made_at = {each["value"]: each["t"] for each in self._all["end"] + self._all["offered"]}
+        self._spared = {each["strike"]: each["t"] for each in self._all["spared"]}
+        self._calls = defaultdict(list)
+        for call in self._all["begin"]:
+            self._calls[call["name"]].append(call)
+
+    def violations(self):
+        """Each as (rule, what happened)."""
+        rules = [self.completion, self.one_writer, self.repeats, self.keys, self.once, self.pauses, self.drains]
+        rules += [self.signals, self.sleeps, self.leases, self.crash_limit, self.exits, self.trouble]
+        return [(rule.__name__, what) for rule in rules for what in rule()]
+
+    def figures(self):
+        attempts = Counter((call["name"], call["attempt"]) for call in self._all["begin"])
+        accepted = {each["run"] for each in self._all["accepted"]}
+        repeated = sum(attempts.values()) - len(attempts)
+        return {
+            "runs accepted": len(accepted),
+            "runs lost": len(accepted - set(self._results)),
+            "steps run": len(self._all["begin"]),
+            "steps lost": sum(name not in self._final for name in self._calls),
+            "steps repeated as allowed": repeated - len(list(self.repeats())),
+            "once steps resolved": len({each["name"] for each in self._all["resolving"]}),
+            "runs retried at the crash limit": len({each["run"] for each in self._all["crash_limit"]}),
+            "signals sent": len(self._all["signalled"]),
+            "pauses": len(self._all["paused"]),
+            "drains": len(self._all["drained"]),
+        }
+
+    def completion(self):
+        """Every accepted run returns all of its values, each made by the step whose name it bears."""
+        why = {each["run"]: each["why"] for each in self._all["unfinished"]}
+        made = {(each["name"], each["value"]) for each in self._all["begin"] + self._all["offered"]}
+        made -= {(each["name"], each["value"]) for each in self._all["begin"] if each.get("fails")}
+        for accepted in self._all["accepted"]:
+            run, values = accepted["run"], self._results.get(accepted["run"])
+            if values is None:
+                yield f"{run} did not complete: {why.get(run)}"
+            elif len(values) != accepted["values"]:
+                yield f"{run} returned {len(values)} values, not {accepted['values']}: {sorted(values)}"
+            elif strays := [
+                name for name in values if (name, values[name]) not in made or not self._ended(values[name])
+            ]:
+                yield f"{run} returned values that were never made: {strays}"
+        if not why:
+            yield from (f"{name} ran, and is in no result" for name in self._calls if name not in self._final)
+
+    def one_writer(self):
+        """A value that a step has seen was checkpointed, so it is the one that the result holds."""
+        for call in self._all["begin"]:
+            for name, value in call["saw"].items():
+                if self._final.get(name, value) != value:
+                    yield f"{_told(call)} saw a value of {name} that the result does not hold"
+
+    def repeats(self):
+        """Of the calls of one attempt, one counts. Each other was on a worker struck before that one began."""
+        for name, calls in self._calls.items():
+            for attempt in {call["attempt"] for call in calls}:
+                rivals = [call for call in calls if call["attempt"] == attempt]
+                counted = [call for call in rivals if call["value"] == self._final.get(name)]
+                # A person may resolve a `once` step with the value of any of its calls.
+                by = inf if rivals[0].get("once") else (counted or rivals)[-1]["t"]
+                unexcused = [call for call in rivals if call not in counted and not self._was_struck(call, by)]
+                for call in unexcused if counted else unexcused[:-1]:
+                    yield f"{_told(call)} was repeated, though its worker was not killed, frozen or cut off"
+
+    def keys(self):
+        owners = {}
+        for name, calls in self._calls.items():
+            if len({call["key"] for call in calls}) > 1:
+                yield f"{name} ran with several idempotency keys"
+            if (other := owners.setdefault(calls[0]["key"], name)) != name:
+                yield f"{name} and {other} share an idempotency key"
+
+    def once(self):
+        asked = [each for each in self._all["resolving"] if each["rerun"]]
+        for name, calls in self._calls.items():
+            for earlier, call in enumerate(calls if calls[0].get("once") else []):
+                if earlier > sum(each["name"] == name and each["t"] < call["t"] for each in asked):
+                    yield f"{_told(call)} may run only once, and ran again unasked"
+
+    def pauses(self):
+        """A step may begin on a paused lane only if it could have been admitted before the pause."""
+        for lane, since, until in self._windows("paused"):
+            for call in self._all["begin"]:
+                if call["lane"] == lane and call["t"] < until and self._earliest_admission(call) > since:
+                    yield f"{_told(call)} was admitted during the pause of {lane} at {since:.2f}"
+
+    def drains(self):
+        """On a drained lane nothing runs, but for what a worker that was taken for lost had been admitted to."""
+        for lane, since, until in self._windows("drained"):
+            for call in self._all["begin"]:
+                runs = call["t"] < until and self._made_at.get(call["value"], call["t"]) > since
+                if call["lane"] == lane and runs and not self._was_struck(call, since):
+                    yield f"{_told(call)} ran after {lane} was reported drained at {since:.2f}"
+
+    def signals(self):
+        """None is passed over. One that was consumed twice leaves the result a value short."""
+        offered = {each["name"]: each["t"] for each in self._all["offered"]}
+        for sent in self._all["signalled"]:
+            values = self._results.get(sent["run"], {})
+            if sent["name"] not in values and any(offered.get(name, 0) > sent["t"] for name in values):
+                yield f"{sent['name']} was accepted, and a later signal was consumed in its place"
+
+    def sleeps(self):
+        for call in self._all["begin"]:
+            if "slept" in call and call["t"] - self._inputs_made(call) < call["slept"] - _CLOCK_SLACK:
+                yield f"{_told(call)} began before the sleep was over"
+
+    def leases(self):
+        """A run keeps one sandbox, each process checks it before use, and it is released after the last use."""
+        boxes = {}
+        for call in self._all["begin"]:
+            if "box" not in call or call["value"] != self._final.get(call["name"]):
+                continue
+            box = call["box"]
+            vouching = [each for each in self._all["acquire"] + self._all["check"] if each["box"] == box]
+            released = [each["t"] for each in self._all["release"] if each["box"] == box]
+            if boxes.setdefault(call["run"], box) != box:
+                yield f"{_told(call)} was given another sandbox"
+            if not any(each["pid"] == call["pid"] and each["t"] < call["t"] for each in vouching):
+                yield f"{_told(call)} used a sandbox that its process had not checked"
+            if min(released, default=0) < call["t"]:
+                yield f"{_told(call)} used a sandbox that was released too early, or never"
+
+    def crash_limit(self):
+        crashes = Counter(each["run"] for each in self._all["crash"])
+        yield from (f"{run} killed {count} processes" for run, count in crashes.items() if count > CRASH_LIMIT)
+        blows = self._all["struck"] + self._all["crash"] + self._all["stopping"]
+        for blocked in self._all["crash_limit"]:
+            if sum(each["t"] < blocked["t"] for each in blows) < CRASH_LIMIT:
+                yield f"{blocked['run']} was blocked for crashes that did not happen"
+
+    def exits(self):
+        """A worker that has booted ends when it is killed, or with code 0 when it is asked to."""
+        killed = {each["worker"] for each in self._all["struck"] if each.get("fatal")}
+        killed |= {each["pid"] for each in self._all["crash"]}
+        booted = {each["group"] for each in self._all["ready"]}
+        asked = {each["worker"] for each in self._all["stopping"]}
+        for ended in self._all["exited"]:
+            if ended["worker"] in booted - killed and (ended["code"] or ended["worker"] not in asked):
+                yield f"The worker of {ended['log']} exited with code {ended['code']} at {ended['t']:.2f}"
+
+    def trouble(self):
+        """What the driver could not do, such as drain a lane or stop a worker."""
+        return (each["what"] for each in self._all["trouble"])
+
+    def _ended(self, value):
+        return value in self._made_at
+
+    def _windows(self, event):
+        for opened in self._all[event]:
+            ends = [each["t"] for each in self._all["resuming"] if each["lane"] == opened["lane"]]
+            yield opened["lane"], opened["t"], min((end for end in ends if end > opened["t"]), default=inf)
+
+    def _inputs_made(self, call):
+        return max(self._made_at.get(value, 0) for value in call["saw"].values())
+
+    def _earliest_admission(self, call):
+        """After its inputs were made, its worker was started, and the attempt before it had failed."""
+        before = [each for each in self._calls[call["name"]] if each["attempt"] == call["attempt"] - 1]
+        failed = min((self._made_at.get(each["value"], inf) for each in before), default=0)
+        boots = [each["t"] for each in self._all["booted"] if each["worker"] == call["group"] and each["t"] < call["t"]]
+        return max(self._inputs_made(call), failed, *boots)
+
+    def _was_struck(self, call, by):
+        """Whether the call's process was killed, frozen or cut off between the call's admission and `by`."""
+        admitted = self._earliest_admission(call)
+        for strike in self._all["struck"]:
+            # A worker that is back can still be declared lost, until its next heartbeat has been heard.
+            heard_again = self._spared.get(strike["strike"], inf) + self._timeout
+            hit = strike.get("worker") == call["group"] or strike.get("host") == call["host"]
+            if hit and strike["t"] < by and admitted < heard_again:
+                return True
+        return any(each["pid"] == call["pid"] and call["t"] < each["t"] < by for each in self._all["crash"])
+
+
+def _told(call):
+    return f"{call['name']} (worker {call['group']} on {call['host']}, at {call['t']:.2f})"
