@@ -1,0 +1,33 @@
+"""Test agents with no server and no worker: `run` one on a fake clock, or `check` it at every boundary."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from layby.testing.checking import CheckFailed, check
+    from layby.testing.script import Signal
+    from layby.testing.simulation import Stuck, run
+
+__all__ = ["CheckFailed", "Signal", "Stuck", "check", "run"]
+
+# Imported on first use, since pytest loads the plugin for every project that has Layby installed.
+_HOMES = {
+    "CheckFailed": "checking",
+    "Signal": "script",
+    "Stuck": "simulation",
+    "check": "checking",
+    "run": "simulation",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'layby.testing' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"layby.testing.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

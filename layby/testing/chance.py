@@ -1,0 +1,43 @@
+"""What Layby itself leaves to chance, fixed for all the runs of one check so that their outcomes can be compared."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import secrets
+import time
+import uuid
+
+from layby.broker_config.coordinator import Change, Entry
+from layby.checkpoints.records import Attempt, RunRef
+from layby.checkpoints.run_objects import read_start, start_key, write_start
+from layby.control import entries
+from layby.control.deployment import Deployment
+
+
+class Chance:
+    def __init__(self) -> None:
+        self.run_id = secrets.token_hex(8)
+        self.began = float(int(time.time()))
+        self._backoffs: dict[tuple[str, str, int], float] = {}
+
+    def uuid(self, run_id: str, step: str) -> uuid.UUID:
+        return uuid.UUID(self._digest("uuid", run_id, step)[:32], version=4)
+
+    def with_same_jitter(self, run_id: str, failed: Attempt) -> Attempt:
+        delay = self._backoffs.setdefault((run_id, failed.step, failed.attempt), failed.retry_at - failed.at)
+        return failed.model_copy(update={"retry_at": failed.at + delay})
+
+    def reissue(self, deployment: Deployment, entry: Entry) -> None:
+        """Fix the incarnation and the salt of a run that has not begun, and so its keys and its children's ids."""
+        run = RunRef(id=entry.id, incarnation=self._digest("incarnation", entry.id)[:16])
+        if run == entry.run or entry.pages or entry.mail:
+            return
+        salt = deployment.keyring.pack(json.dumps(self._digest("salt", entry.id)[:32]).encode())
+        start = read_start(deployment.store, entry.id).model_copy(update={"run": run, "salt": salt})
+        deployment.store.delete([start_key(entry.id)])
+        write_start(deployment.store, start)
+        deployment.coordinator.swap([Change(entry.id, entry.revision, entries.new_entry(start))])
+
+    def _digest(self, *parts: str) -> str:
+        return hashlib.sha256(json.dumps([self.run_id, *parts]).encode()).hexdigest()

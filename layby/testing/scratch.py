@@ -1,0 +1,70 @@
+"""A throwaway deployment: a store in memory, a coordinator in a temporary folder, no broker, and a fake clock."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from layby.broker_config.coordinator import Pulse
+from layby.broker_config.hints import Hints
+from layby.broker_config.settings import Settings
+from layby.broker_config.sqlite_coordinator import SqliteCoordinator
+from layby.control.deployment import Deployment
+
+
+class MemoryStore:
+    location = "memory"
+
+    def __init__(self) -> None:
+        self._objects: dict[str, tuple[bytes]] = {}
+
+    def create(self, key: str, data: bytes) -> bool:
+        # Boxed, so that of two writers of the same bytes only one finds its own.
+        mine = (data,)
+        return self._objects.setdefault(key, mine) is mine
+
+    def read(self, key: str) -> bytes | None:
+        return self._objects.get(key, (None,))[0]
+
+    def keys(self, folder: str) -> Iterator[str]:
+        return (key for key in list(self._objects) if key.startswith(folder))
+
+    def delete(self, keys: Sequence[str]) -> None:
+        for key in keys:
+            self._objects.pop(key, None)
+
+
+class _Coordinator(SqliteCoordinator):
+    def __init__(self, path: Path, now: Callable[[], float]) -> None:
+        super().__init__(path)
+        self._fake_now = now
+
+    def pulse(self) -> Pulse:
+        return dataclasses.replace(super().pulse(), now=self._fake_now())
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class _NoHints(Hints):
+    def _send(self, send: Callable[[Any], None]) -> None:
+        """No worker is there to wake."""
+
+
+class Scratch(Deployment):
+    def __init__(self, folder: Path, time: float) -> None:
+        # Unlike the constructor, this reads no environment variable.
+        super().__init__(Settings.model_construct(home=folder, store_url=str(folder)))
+        self.time = time
+        """It stands still until it is set."""
+        self.store = MemoryStore()
+        self.coordinator = self._coordinator = _Coordinator(folder / "coordinator.db", self.now)
+        self.hints = _NoHints(lambda: None)
+
+    def now(self) -> float:
+        return self.time
+
+    def close(self) -> None:
+        self._coordinator.close()

@@ -1,0 +1,79 @@
+"""The signals that a test scripts, and which wait gets which."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from layby.checkpoints.names import check_label
+from layby.control.durations import Duration, seconds
+from layby.errors import BadInput
+
+
+@dataclass(frozen=True)
+class Signal:
+    """An answer to one `ctx.wait_for`, sent `after` that long on the fake clock from the start of the run."""
+
+    name: str
+    value: Any = None
+    _: KW_ONLY
+    after: Duration = 0
+
+    def __post_init__(self) -> None:
+        check_label("signal name", self.name)
+        _delay(self)
+
+
+Signals = Mapping[str, Any] | Iterable[Signal]
+
+
+def as_list(signals: Signals) -> list[Signal]:
+    if isinstance(signals, Mapping):
+        return [Signal(name, value) for name, value in signals.items()]
+    listed = list(signals) if isinstance(signals, Iterable) else [signals]
+    if not all(isinstance(each, Signal) for each in listed):
+        raise BadInput('Give signals as a dict, such as {"approval": True}, or as a list of Signal(name, value).')
+    return sorted(listed, key=_delay)
+
+
+class Script:
+    """Waits are served in the order that the agent asked for them, so parallel ones get the same answers each time."""
+
+    def __init__(self, signals: list[Signal], began: float) -> None:
+        self.unused = list(signals)
+        self._began = began
+        self._names: dict[tuple[str, str], str] = {}
+        self._answers: dict[tuple[str, str], Signal] = {}
+        self._lock = threading.RLock()
+
+    def asked(self, run_id: str, step: str, name: str, now: float) -> None:
+        with self._lock:
+            if (run_id, step) not in self._names:
+                self._names[run_id, step] = name
+                self.reserve(run_id, step, now)
+
+    def waits(self) -> list[tuple[str, str]]:
+        return list(self._names)
+
+    def reserve(self, run_id: str, step: str, now: float) -> None:
+        """Set the first signal that is due aside for this wait."""
+        with self._lock:
+            for place, signal in enumerate(self.unused):
+                if signal.name == self._names[run_id, step] and self._time_of(signal) <= now:
+                    self._answers[run_id, step] = self.unused.pop(place)
+                    return
+
+    def take(self, run_id: str, step: str) -> Signal | None:
+        return self._answers.pop((run_id, step), None)
+
+    def times_after(self, now: float) -> list[float]:
+        return [time for time in map(self._time_of, self.unused) if time > now]
+
+    def _time_of(self, signal: Signal) -> float:
+        return self._began + _delay(signal)
+
+
+def _delay(signal: Signal) -> float:
+    return seconds(signal.after, "A signal's after")

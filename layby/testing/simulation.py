@@ -1,0 +1,196 @@
+"""Carries one run and its children to their end, doing the work of the workers, the clock and the operator."""
+
+from __future__ import annotations
+
+import json
+import os
+import secrets
+import tempfile
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, TypeVar
+from unittest import mock
+
+from layby.agent import Agent
+from layby.broker_config.coordinator import ALL_LANES, Change, Entry
+from layby.checkpoints.names import quoted
+from layby.checkpoints.records import ENDED, Checkpoint
+from layby.checkpoints.run_objects import stored_run_ids
+from layby.control import entries, holds, recovery, run_actions, runs
+from layby.control.starting import NewRun, start_runs
+from layby.errors import BadInput, LaybyError, RunBlocked, RunFailed
+from layby.run import Run
+from layby.testing.boundaries import Boundaries, Upset
+from layby.testing.chance import Chance
+from layby.testing.probe import ProbedRunner, probed
+from layby.testing.scratch import Scratch
+from layby.testing.script import Script, Signal, Signals, as_list
+from layby.workers.claim import Claim
+from layby.workers.definition import Definition
+from layby.workers.event_loop import on_loop_thread, threads
+from layby.workers.host import Host
+
+R = TypeVar("R")
+
+MOST_JUMPS = 500
+_ME = "layby.testing"
+# An app leads to one deployment at a time.
+_one_at_a_time = threading.RLock()
+
+
+class Stuck(LaybyError):
+    """The run would never end: it waits for a signal that is not scripted, or keeps on sleeping."""
+
+
+def run(agent: Agent[..., R], /, *args: Any, signals: Signals = (), **kwargs: Any) -> R:
+    """Run an agent and its children here and now, and give its result. Further arguments are the agent's input.
+
+    Whenever every run is waiting, a fake clock jumps to the next timer or scripted signal.
+    Raises `RunFailed`, `RunBlocked` or `Stuck`.
+    """
+    given = input_for(agent, args, kwargs)
+    return Simulation(as_list(signals), Chance()).result(agent, given)
+
+
+def input_for(agent: Agent[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+    if not isinstance(agent, Agent):
+        raise BadInput(f"The first argument must be a function with @app.agent, not a {type(agent).__name__}.")
+    _ = agent.info
+    return agent.encode_call(args, kwargs)
+
+
+class Simulation:
+    deployment: Scratch
+
+    def __init__(self, signals: list[Signal], chance: Chance, upset: Upset | None = None) -> None:
+        self.chance = chance
+        self.script = Script(signals, chance.began)
+        self.boundaries = Boundaries(upset)
+        self.lost: dict[tuple[str, str], Checkpoint] = {}
+        """By run and step: the checkpoints that a crash kept from the store."""
+        self.error: BaseException | None = None
+        """Meant for the test, and so not raised through the agent."""
+        self._agents: dict[str, Definition[..., Any]] = {}
+        self._claims: dict[str, Claim] = {}
+        self._paused = False
+        self._jumps = 0
+        self._cleanup = ExitStack()
+
+    def result(self, agent: Agent[..., R], given: bytes) -> R:
+        if on_loop_thread():
+            # An async test's own loop must not be taken for the one that agents run on.
+            return threads().submit(self.result, agent, given).result()
+        with _one_at_a_time, self._cleanup as cleanup:
+            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="layby-testing-"))
+            self.deployment = Scratch(Path(folder), self.chance.began)
+            cleanup.callback(self.deployment.close)
+            self.serve(agent)
+            start_runs(self.deployment, agent.info, [NewRun(given, self.chance.run_id)])
+            while self._work() or self._resume() or self._resolve() or self._send_signals() or self._pass_time():
+                if self.error:
+                    raise self.error
+            result: R = agent.result_codec.decode(self._outcome())
+            return result
+
+    def serve(self, agent: Definition[..., Any]) -> None:
+        if agent.key not in self._agents:
+            self._agents[agent.key] = probed(self, agent)
+            # A step that starts or signals a run through the app must not reach the configured deployment.
+            made = getattr(getattr(agent, "_deployment", None), "_made", {})
+            self._cleanup.enter_context(mock.patch.dict(made, {os.getpid(): self.deployment}))
+
+    def pause(self) -> None:
+        holds.pause(self.deployment, [ALL_LANES], by=_ME)
+        self._paused = True
+
+    def answer(self, run_id: str, step: str) -> bool:
+        """Send an open wait the signal that was set aside for it, if there is one."""
+        signal = self.script.take(run_id, step)
+        if signal:
+            try:
+                Run(run_id, lambda: self.deployment, None).signal(step, signal.value)
+            except BadInput as problem:
+                self.error = BadInput(str(problem).replace(step, signal.name))
+        return signal is not None
+
+    def _work(self) -> bool:
+        deployment, coordinator = self.deployment, self.deployment.coordinator
+        for entry in self._entries():
+            self.chance.reissue(deployment, entry)
+        queues = [(agent.lane, agent.key) for agent in self._agents.values()]
+        for entry in coordinator.claim(_ME, _ME, f"{_ME}.{secrets.token_hex(4)}", queues, 1):
+            runner = ProbedRunner(self, Host(deployment, self._agents, linger=0), entry, self._claims.get(entry.id))
+            runner.run()
+            self._claims[entry.id] = runner.claim
+            if runner.claim.crashed:
+                recovery.orphan(deployment, coordinator.find("owner", _ME))
+                recovery.recover_orphans(deployment)
+            return True
+        return False
+
+    def _resume(self) -> bool:
+        paused, self._paused = self._paused, False
+        if paused:
+            holds.resume(self.deployment, [ALL_LANES], by=_ME)
+        return paused
+
+    def _resolve(self) -> bool:
+        """Settle a `once` step as an operator would who had found out what happened."""
+        for entry in (entry for entry in self._entries() if entry.awaits == entries.RESOLUTION):
+            step = next(iter(self._claims[entry.id].history.intents))
+            lost = self.lost.get((entry.id, step))
+            result = self.deployment.keyring.unpack(lost.value) if lost and lost.value else None
+            run_actions.resolve(self.deployment, entry, step, result, by=_ME)
+            return True
+        return False
+
+    def _send_signals(self) -> bool:
+        awaits = {entry.id: json.loads(entry.awaits or "[]") for entry in self._entries()}
+        open_waits = [wait for wait in self.script.waits() if entries.awaited("signal", wait[1]) in awaits[wait[0]]]
+        for run_id, step in open_waits:
+            self.script.reserve(run_id, step, self.deployment.time)
+            if self.answer(run_id, step):
+                return True
+        return False
+
+    def _pass_time(self) -> bool:
+        deployment = self.deployment
+        timers = [entry for entry in self._entries() if entry.wake_at]
+        if due := [entry for entry in timers if entry.wake_at <= deployment.time]:
+            deployment.coordinator.swap([Change(entry.id, entry.revision, entries.runnable(entry)) for entry in due])
+            return True
+        coming = [entry.wake_at for entry in timers] + self.script.times_after(deployment.time)
+        if not coming or self._jumps >= MOST_JUMPS:
+            return False
+        self._jumps += 1
+        deployment.time = min(coming)
+        return True
+
+    def _entries(self) -> list[Entry]:
+        found = self.deployment.coordinator.get(sorted(stored_run_ids(self.deployment.store)))
+        return [entry for entry in found if entry]
+
+    def _outcome(self) -> bytes:
+        main = runs.require(self.deployment, self.chance.run_id)
+        if main.state not in (*ENDED, "blocked"):
+            raise self._why_unfinished()
+        try:
+            return runs.result(self.deployment, main)
+        except RunFailed as failed:
+            failed.add_note(runs.report(self.deployment, main).traceback or "")
+            raise
+
+    def _why_unfinished(self) -> LaybyError:
+        unfinished = [entry for entry in self._entries() if entry.state not in ENDED]
+        for entry in unfinished:
+            if entry.state == "blocked":
+                return RunBlocked(entry.id, entry.reason)
+        waits = " ".join(dict.fromkeys(f"{quoted(entry.agent)}: {entry.reason}" for entry in unfinished))
+        if self._jumps >= MOST_JUMPS:
+            return Stuck(f"The run has not ended after {MOST_JUMPS} jumps of the clock. {waits} Give its loop an end.")
+        unused = ", ".join(dict.fromkeys(quoted(signal.name) for signal in self.script.unused))
+        return Stuck(
+            f"The run waits for a signal that is not scripted. {waits} Add it to signals=, once for each wait."
+            + (f" Nothing waited for {unused}." if unused else "")
+        )
