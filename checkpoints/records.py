@@ -5,6 +5,7 @@ Fields at their default are left out of the JSON, so a default may never change.
 
 from __future__ import annotations
 
+import hashlib
 import json
 import traceback
 from typing import Annotated, Literal
@@ -31,6 +32,10 @@ class RunRef(Model):
 
     id: str
     incarnation: str
+
+    def child_id(self, step: str) -> str:
+        """Derived, so that a step which is repeated after a crash finds the same child again."""
+        return f"{self.id[:100]}.{hashlib.sha256(f'{self.incarnation}-{step}'.encode()).hexdigest()[:12]}"
 
 
 class Start(Model):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import secrets
 from contextlib import suppress
@@ -9,7 +10,7 @@ from contextlib import suppress
 from layby.broker_config.coordinator import Entry
 from layby.checkpoints.codec import plain
 from layby.checkpoints.names import check_label, quoted
-from layby.checkpoints.records import ENDED
+from layby.checkpoints.records import ENDED, Checkpoint, WaitOpened
 from layby.control import entries, mail, runs
 from layby.control.deployment import Deployment
 from layby.control.inputs import SchemaCheck
@@ -30,16 +31,16 @@ def cancel(deployment: Deployment, entry: Entry, by: str = "") -> None:
 
 def cancel_children(tenure: Tenure) -> None:
     deployment = tenure.deployment
-    for step in list(tenure.history.checkpoints.values()):
-        if step.kind == "spawn" and step.value:
-            child_id = plain(deployment.keyring.unpack(step.value))
 
-            def cancel_child(child_id: str = child_id) -> None:
-                if child := entry_of(deployment, child_id):
-                    cancel(deployment, child, by=f"run {tenure.entry.id}")
+    def cancel_child(child_id: str) -> None:
+        if child := entry_of(deployment, child_id):
+            cancel(deployment, child, by=f"run {tenure.entry.id}")
 
+    steps: list[Checkpoint | WaitOpened] = [*tenure.history.checkpoints.values(), *tenure.history.waits.values()]
+    for step in steps:
+        if step.kind == "spawn":
             with suppress(Damaged):
-                tenure.attempt(cancel_child)
+                tenure.attempt(functools.partial(cancel_child, tenure.entry.run.child_id(step.step)))
 
 
 def cancel_reason(tenure: Tenure) -> str:

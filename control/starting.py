@@ -80,7 +80,7 @@ def start_runs(
         try:
             with reminder(deployment, [start.run.id for start in starts]):
                 created = in_parallel(write, list(zip(starts, batch, strict=True)))
-                _enter(deployment, starts, created)
+                _enter(deployment, pulse.generation, starts, created)
         except Unavailable as outage:
             # Once stored, the runs are accepted: the reminder or a rebuild finds them.
             if not created and len(runs) > 1:
@@ -113,14 +113,15 @@ def _start(deployment: Deployment, agent: AgentInfo, run: NewRun, at: float, par
     )
 
 
-def _enter(deployment: Deployment, starts: list[Start], created: list[bool]) -> None:
+def _enter(deployment: Deployment, generation: str, starts: list[Start], created: list[bool]) -> None:
     fresh = [entries.new_entry(start) for start, is_new in zip(starts, created, strict=True) if is_new]
-    entered = deployment.coordinator.swap([Change(entry.id, "", entry) for entry in fresh])
+    # In this generation only: after a wipe, "absent" no longer means that the run has not begun.
+    entered = deployment.coordinator.swap([Change(entry.id, "", entry) for entry in fresh], generation)
     for entry in (entry for entry, done in zip(fresh, entered, strict=True) if not done):
         # What is there is either this run, found by upkeep, or a finished one that gc has removed.
-        stale = deployment.coordinator.get([entry.id])[0]
+        stale = entry_of(deployment, entry.id)
         if stale and stale.incarnation != entry.incarnation and stale.state in ENDED:
-            deployment.coordinator.swap([Change(entry.id, stale.revision, entry)])
+            deployment.coordinator.swap([Change(entry.id, stale.revision, entry)], generation)
     for start in (start for start, is_new in zip(starts, created, strict=True) if not is_new):
         with suppress(Unavailable):
             entry_of(deployment, start.run.id)

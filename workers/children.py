@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import json
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -35,8 +34,7 @@ class Child(Generic[R]):
 
 async def spawn(execution: Execution, call: Call, agent: Definition[..., Any], given: bytes) -> Child[Any]:
     parent, deployment = execution.claim.entry.run, execution.host.deployment
-    # Derived, so that a crash between the start and the checkpoint finds the same child again.
-    child_id = f"{parent.id[:100]}.{hashlib.sha256(f'{parent.incarnation}-{call.id}'.encode()).hexdigest()[:12]}"
+    child_id = parent.child_id(call.id)
 
     def start() -> None:
         new = [NewRun(given, child_id)]
@@ -45,13 +43,18 @@ async def spawn(execution: Execution, call: Call, agent: Definition[..., Any], g
         )
 
     async def live() -> str:
+        # Noted first, so that a cancel finds a child whose start a crash kept from being checkpointed.
+        await open_wait(execution, call, "spawn", None)
+        return await execution.work(start_and_keep)
+
+    async def start_and_keep() -> str:
         await execution.admit()
         await execution.mode.io(start)
         value = execution.keyring.pack(json.dumps(child_id).encode())
         await execution.store(execution.checkpoint(call, "spawn", value=value))
         return child_id
 
-    started = await execution.outcome(call, codec_for(str), lambda: execution.work(live))
+    started = await execution.outcome(call, codec_for(str), live)
     return Child(started, agent.name, agent.result_codec)
 
 

@@ -41,7 +41,8 @@ class Claim(Tenure):
             over = rest and rest.state in ("completed", "cancelled")
             stuck = rest and rest.state in ("failed", "blocked") and not freeing
             if rest and (over or (stuck and (rest.state == "failed" or not self.cancelled))):
-                self.release(rest)
+                # With all mail counted as read, or an entry that frees nothing would wake the run for ever.
+                self.release(rest.model_copy(update={"mail": len(self.mail)}))
                 return False
             # After the read: whoever takes the run from here on either reads our page or collides with it.
             if look and not self.owns_run():
@@ -52,9 +53,11 @@ class Claim(Tenure):
             look = True
 
     def attempt(self, request: Callable[[], T]) -> T:
-        return self._until_answered(request, give_up=self._host.stopping)
+        return request() if self._host.rehearsing else self._until_answered(request, give_up=self._host.stopping)
 
     def persist(self, write: Callable[[], T]) -> T:
+        if self._host.rehearsing:
+            raise Fenced
         # Not even for a shutdown: a result that is dropped here would mean a repeated step.
         return self._until_answered(write, give_up=lambda: False)
 

@@ -80,6 +80,8 @@ class Execution:
                     replay.unrecorded.pop(call.id, None)
                     recorded = call.id in self.history.checkpoints
             if not recorded:
+                if self.host.rehearsing:
+                    raise self.stop(halts.HELD)
                 if len(self.history.checkpoints) >= MAX_STEPS:
                     raise self.fail(f"The run has reached the limit of {MAX_STEPS:,} steps. Split it into child runs.")
                 result = await live()
@@ -144,9 +146,9 @@ class Execution:
         if heir:
             problem = f"The recorded {step} is now called with other arguments."
             way_out = "Restore the code and retry, or accept the stored results with:"
-            return halts.blocked(self.run_id, problem, way_out, " --keep-checkpoints")
+            return halts.blocked(self.run_id, problem, way_out, " --keep-checkpoints", missed)
         problem = f"The code no longer matches the journal: the recorded {step} is next, but the agent {instead}."
-        return halts.blocked(self.run_id, problem, "Restore the code, then run:")
+        return halts.blocked(self.run_id, problem, "Restore the code, then run:", step=missed)
 
     def _is_turn_of(self, step: str) -> bool:
         with self._lock:
@@ -162,7 +164,7 @@ class Execution:
             raise self.stop(self.halt_for(problem)) from None
         except Unstorable as problem:
             unfit = f"The recorded step {quoted(call.name)} ({call.id}) no longer fits its type: {problem}."
-            raise self.stop(halts.blocked(self.run_id, unfit, "Restore the type, then run:")) from None
+            raise self.stop(halts.blocked(self.run_id, unfit, "Restore the type, then run:", step=call.id)) from None
 
     def _on_stored(self, record: Record) -> None:
         with self._lock:

@@ -42,6 +42,9 @@ class Gate:
                 claim.attempt(lambda: rebuild.ready(deployment))
             elif verdict == "mail":
                 claim.read_mail(posted)
+            elif verdict == "open" and claim.cancelled:
+                # Another thread read the cancel while we were asking, so the coordinator saw no unread mail.
+                self.landed(step)
             else:
                 return {"open": None, "held": halts.HELD, "not_owner": halts.FENCED}[verdict]
 

@@ -17,6 +17,10 @@ class Halt:
     cause: Literal["held", "stopping", "waiting", "blocked", "failed", "cancelled", "fenced"]
     reason: str = ""
     """Holds names, never users' data."""
+    problem: str = ""
+    """For a block: the reason without its way out."""
+    step: str = ""
+    """For a block: the recorded step that the code no longer fits."""
     failure: Failure | None = None
     wake_at: float = 0
     awaits: list[str] = field(default_factory=list)
@@ -30,8 +34,8 @@ CANCELLED = Halt("cancelled")
 FENCED = Halt("fenced")
 
 
-def blocked(run_id: str, problem: str, way_out: str = "Then run:", flags: str = "") -> Halt:
-    return Halt("blocked", f"{problem} {way_out} layby retry {run_id}{flags}")
+def blocked(run_id: str, problem: str, way_out: str = "Then run:", flags: str = "", step: str = "") -> Halt:
+    return Halt("blocked", f"{problem} {way_out} layby retry {run_id}{flags}", problem=problem, step=step)
 
 
 def is_unwind(error: BaseException) -> bool:

@@ -18,4 +18,6 @@ class Host:
     stopping: Callable[[], bool] = lambda: False
     linger: float = 2.0
     """A wait of up to this many seconds keeps its slot, which is cheaper than parking and replaying."""
+    rehearsing: bool = False
+    """Replay only: nothing is called and nothing is stored."""
     on_progress: Callable[[str], None] = lambda run_id: None

@@ -87,9 +87,11 @@ class Keeper:
 
     def get(self) -> Any:
         execution = self._execution
-        if self.inherited and self.held and not execution.caught_up:
+        if self.inherited and self.held and (execution.host.rehearsing or not execution.caught_up):
             # The agent is replaying. It gets what it had then; the check comes before the first new step.
             return self._value
+        if execution.host.rehearsing:
+            raise execution.stop(halts.HELD)
         # The loop must not wait for ever on a thread that is waiting for the loop.
         if not self._lock.acquire(timeout=_LOOP_PATIENCE if on_loop_thread() else -1):
             if self.held and execution.now() < self._expires_at:
@@ -109,7 +111,8 @@ class Keeper:
                 raise halts.Unwind
             flaw = self._flaw()
             # An operator's retry is the permission to replace a lease that blocks.
-            allowed = terms.reacquire or (self.inherited and (execution.retry is not None or terms.codec is None))
+            # One that we released ourselves, for a park or a failure, needs none.
+            allowed = terms.reacquire or (self.inherited and (execution.retry is not None or not self.held))
             if flaw and not allowed:
                 problem = f"The lease {quoted(self.name)} {flaw}."
                 raise execution.stop(halts.blocked(execution.run_id, problem, "To acquire it again, run:"))

@@ -50,7 +50,7 @@ class Runner:
         self.state: RunState | None = None
         """What the run was left as, if it was still ours."""
         self._result: Payload | None = None
-        self._failed_steps: list[str] = []
+        self.failed_steps: list[str] = []
         self._concluding = threading.Lock()
         self._concluded = False
 
@@ -68,6 +68,14 @@ class Runner:
             self.claim.update(lambda entry: entries.damaged(entry, damage))
         except Unavailable as outage:
             log.warning("Run %s is left for another worker to recover. %s", self.claim.entry.id, outage)
+
+    def rehearse(self) -> Halt | None:
+        """Replay the journal up to the first new step, and say how that went."""
+        self.claim.load()
+        self.claim.history.intents.clear()
+        contextvars.Context().run(self._execute)
+        self.execution.room.close()
+        return self.execution.room.halt
 
     def conclude(self) -> None:
         """Let the steps in flight finish, then park or end the run."""
@@ -137,7 +145,7 @@ class Runner:
     def _raised(self, error: BaseException) -> None:
         execution = self.execution
         if execution.room.halt is None:
-            self._failed_steps = [failure.step_id for failure in _step_failures(error, set())]
+            self.failed_steps = [failure.step_id for failure in _step_failures(error, set())]
             while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
                 error = error.exceptions[0]
             failed = Halt("failed", failure=Failure.of(error, execution.keyring))
@@ -164,7 +172,7 @@ class Runner:
         if halt.cause == "cancelled":
             return {"reason": run_actions.cancel_reason(self.claim)}
         if halt.failure:
-            return {"reason": halt.failure.type_name, "failure": halt.failure, "failed_steps": self._failed_steps}
+            return {"reason": halt.failure.type_name, "failure": halt.failure, "failed_steps": self.failed_steps}
         earlier = self.claim.history.rest
         fields = {
             "reason": halt.reason,

@@ -82,9 +82,23 @@ def pause(
         raise typer.Exit(NOT_YET)
 
 
-def resume(lanes: Lanes, as_json: AsJson = False) -> None:
+def resume(
+    lanes: Lanes,
+    check: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODULE", help="Resume nothing: replay the parked runs against this code, running no step."
+        ),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     """Let lanes run again. Each parked run carries on from its last checkpoint, on any worker."""
     deployment, lanes = connect(), _named(lanes)
+    if check is not None:
+        from layby.cli.checking import check_code
+
+        check_code(deployment, lanes, check, as_json)
+        return
     holds.resume(deployment, lanes)
     report = statuses.status(deployment, lanes)
     _print(report, as_json, with_workers=False)

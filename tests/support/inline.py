@@ -6,6 +6,7 @@ from layby.broker_config.coordinator import Change
 from layby.control import entries, rebuild
 from layby.workers.host import Host
 from layby.workers.runner import Runner
+from tests.support.waiting import until
 
 
 def claim(app, owner="inline"):
@@ -22,3 +23,26 @@ def work(app, **host):
     """Run whatever can run, until nothing can."""
     while entry := claim(app):
         Runner(Host(app._deployment(), app._agents, **host), entry).run()
+
+
+def pause(app):
+    app.lane("main").pause()
+
+
+def through_every_pause(app):
+    work(app)
+    while app.lane("main").status().holds:
+        app.lane("main").resume()
+        work(app)
+
+
+def work_until(app, run, state, **host):
+    """Keep working, through timers, until the run is in the state. Gives its status."""
+
+    def arrived():
+        work(app, **host)
+        status = run.status()
+        assert status.state in (state, "waiting", "queued"), status
+        return status if status.state == state else None
+
+    return until(arrived, f"the state {state}")

@@ -3,25 +3,9 @@ import threading
 
 import pytest
 
-from layby import BadInput, Layby, LaybyError, RunCancelled, RunFailed, Step, StepFailed, current_step
+from layby import BadInput, LaybyError, RunCancelled, RunFailed, Step, StepFailed, current_step
 from layby.workers import execution
-from tests.support.inline import work
-
-
-@pytest.fixture
-def app():
-    return Layby()
-
-
-def pause(app):
-    app.lane("main").pause()
-
-
-def through_every_pause(app):
-    work(app)
-    while app.lane("main").status().holds:
-        app.lane("main").resume()
-        work(app)
+from tests.support.inline import pause, through_every_pause, work
 
 
 def test_a_replay_takes_the_same_except_branch_without_calling_the_failed_step_again(app):

@@ -1,0 +1,8 @@
+import pytest
+
+from layby import Layby
+
+
+@pytest.fixture
+def app():
+    return Layby()
