@@ -15,7 +15,7 @@ class Host:
     def __init__(self, world, name, pool):
         self.name = name
         self.clock_offset = 0
-        self.store_is_cut = False
+        self.store_fault = None
         self.worker = None
         self._world = world
         self._pool = pool
@@ -24,7 +24,7 @@ class Host:
         if world.redis:
             self.redis_link = world.cleanup.enter_context(Proxy(world.redis.port))
             store_link = world.cleanup.enter_context(S3Proxy(world.s3.port))
-            store_link.fault = lambda method, *_: "down" if self.store_is_cut else world.store_fault(method)
+            store_link.fault = lambda method, *_: self.store_fault or world.store_fault(method)
             self._links = {
                 "LAYBY_BROKER_URL": f"redis://127.0.0.1:{self.redis_link.port}/0",
                 "AWS_ENDPOINT_URL": store_link.endpoint,

@@ -9,7 +9,7 @@ from layby.control import runs
 from tests.chaos.record import note
 
 STEADY = {"review": ["chain", "leased", "careful", "parent"], "ingest": ["mapped", "patient", "branching"]}
-_OPEN_PER_LANE = 4
+_OPEN_PER_LANE = 6
 _SIGNALS = 2
 # How many values each agent must return: its input, its steps' results and its signals.
 _VALUES = {"chain": 9, "leased": 7, "careful": 6, "parent": 12, "mapped": 8, "patient": 8, "branching": 9}

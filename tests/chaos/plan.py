@@ -13,11 +13,13 @@ from tests.chaos.record import note
 from tests.chaos.world import HOSTS, in_background
 
 _HOST, _LANE, _REDIS, _STORE = list(HOSTS), list(STEADY), ["redis"], ["store"]
-_GAP = 0.7
+_SHORTEST_GAP, _LONGEST_GAP = 0.3, 1.3
+_STEPS_BETWEEN = 12
+_LOOK_AHEAD = 6
 
 # Each fault's share of the deck, then its subjects: one from each list, which no other fault touches meanwhile.
 _ANYWHERE = {
-    worker.kill: (4, _HOST),
+    worker.kill: (5, _HOST),
     worker.freeze: (2, _HOST),
     worker.zombie: (2, _HOST),
     worker.sigterm: (2, _HOST),
@@ -25,7 +27,7 @@ _ANYWHERE = {
     worker.unknown_agent: (1, _HOST, ["release"]),
     worker.poison: (1, ["poison"]),
     worker.long_step: (1, ["side"]),
-    operator.pause: (6, _LANE),
+    operator.pause: (7, _LANE),
     operator.drain: (4, _LANE),
     operator.dying_start: (1, ["client"]),
     operator.dying_pause: (1, _LANE),
@@ -38,14 +40,15 @@ NETWORKED = {
     worker.cut: (2, _HOST),
     worker.stall: (2, _HOST),
     server.redis_restart: (1, _REDIS),
-    server.redis_older_data: (2, _REDIS),
-    server.redis_empty: (2, _REDIS),
-    server.redis_flushed: (2, _REDIS),
+    server.redis_older_data: (1, _REDIS),
+    server.redis_empty: (1, _REDIS),
+    server.redis_flushed: (1, _REDIS),
     server.redis_frozen: (1, _REDIS),
     server.redis_away: (1, _REDIS, _LANE),
     server.store_down: (1, _STORE),
-    server.store_slow: (2, _STORE),
-    server.store_throttles: (2, _STORE),
+    server.store_slow: (1, _STORE),
+    server.store_hangs: (1, _HOST),
+    server.store_throttles: (1, _STORE),
     server.store_loses_replies: (2, _STORE),
 }
 
@@ -72,12 +75,19 @@ def inflict(world, faults):
     while waiting or active:
         active = {thread: fault for thread, fault in active.items() if thread.is_alive()}
         busy = {subject for fault in active.values() for subject in fault.subjects}
-        free = [fault for fault in waiting if busy.isdisjoint(fault.subjects)]
+        free = [fault for fault in waiting[:_LOOK_AHEAD] if busy.isdisjoint(fault.subjects)]
         if free and len(active) < world.options.at_once:
             waiting.remove(fault := free[0])
             active[in_background(lambda fault=fault: _happen(world, fault))] = fault
-            time.sleep(_GAP)
+            _let_work_flow(world)
         time.sleep(0.02)
+
+
+def _let_work_flow(world):
+    """A fault that strikes a deployment at a standstill tests little, so most wait for some steps."""
+    enough = len(world.tail.events("begin")) + _STEPS_BETWEEN
+    time.sleep(_SHORTEST_GAP)
+    world.eventually(lambda: len(world.tail.events("begin")) >= enough, _LONGEST_GAP - _SHORTEST_GAP)
 
 
 def _happen(world, fault):

@@ -69,6 +69,18 @@ def store_slow(world, dice, _):
     _store_fails(world, dice.uniform(1, 3), lambda method: 5 if dice.random() < 0.1 else dice.uniform(0, 0.5))
 
 
+def store_hangs(world, dice, name):
+    """For one host only, whose connections to Redis drop for a moment. Its heartbeats must not wait for the store."""
+    host = world.hosts[name]
+    with world.snare(f"group-{host.ready_worker().pid}"):
+        host.store_fault = 5
+    host.redis_link.cut()
+    time.sleep(0.6)
+    host.redis_link.mend()
+    time.sleep(2 * world.options.worker_timeout)
+    host.store_fault = None
+
+
 def store_throttles(world, dice, _):
     _store_fails(world, dice.uniform(1, 3), lambda method: "throttle" if dice.random() < 0.5 else None)
 

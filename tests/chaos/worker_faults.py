@@ -58,9 +58,9 @@ def cut(world, dice, name, how="cut"):
     with struck(host=name):
         with _some_moment(world, dice, host.ready_worker()):
             getattr(host.redis_link, how)()
-            host.store_is_cut = dice.random() < 0.5
+            host.store_fault = dice.choice((None, "down"))
         _some_silence(world, dice)
-        host.store_is_cut = False
+        host.store_fault = None
         host.redis_link.mend()
 
 

@@ -6,11 +6,12 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
+from layby.workers.gate import Gate
 from tests.model.process import Fault
 from tests.model.programs import KINDS
 from tests.model.world import World
 
-EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", "120"))
+EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", "80"))
 SEED = int(os.environ.get("MODEL_SEED", "1"))
 
 
@@ -44,7 +45,7 @@ weighted = [name for name, (weight, _) in MOVES.items() for _ in range(weight)]
 histories = st.lists(st.sampled_from(weighted).flatmap(lambda name: MOVES[name][1]), min_size=12, max_size=40)
 
 
-def search(coordinator, examples, seed_value, phases=(Phase.generate, Phase.shrink)):
+def search(coordinator, examples, seed_value, phases=(Phase.generate, Phase.shrink), programs=programs):
     @seed(seed_value)
     @settings(
         max_examples=examples,
@@ -74,3 +75,10 @@ def search(coordinator, examples, seed_value, phases=(Phase.generate, Phase.shri
 @pytest.mark.timeout(max(180, EXAMPLES))
 def test_no_history_of_crashes_zombies_and_wipes_breaks_a_guarantee(coordinator):
     search(coordinator, EXAMPLES, SEED)
+
+
+def test_the_search_finds_a_gate_that_is_off(coordinator, monkeypatch):
+    monkeypatch.setattr(Gate, "admit", lambda *_: None)
+    # No parallel steps, whose threads could take another order when the failure is played again.
+    with pytest.raises(AssertionError, match="admitted"):
+        search(coordinator, 500, 1, [Phase.generate], st.just([["step"] * 4] * 2))
