@@ -1,0 +1,88 @@
+"""What the tests of the pydantic-ai and Agents SDK adapters share."""
+
+from typing import Any
+
+from layby import Layby
+from layby.control import runs
+from tests.support.fleet import reaches
+from tests.support.inline import work
+from tests.support.waiting import until
+
+
+def deploy(main):
+    """An app whose agent awaits `main(ctx)`."""
+    app = Layby()
+
+    @app.agent(lane="main")
+    async def job(ctx) -> Any:
+        return await main(ctx)
+
+    app.job = job
+    return app
+
+
+def worked(main):
+    app = deploy(main)
+    run = app.job.start()
+    work(app)
+    return app, run
+
+
+def replayed(main):
+    """The app and the run, which has done `main` once live and once from its journal, with the same result."""
+    results = []
+
+    async def twice(ctx):
+        results.append(await main(ctx))
+        await ctx.wait_for("again")
+        return results[-1]
+
+    app = deploy(twice)
+    run = app.job.start()
+    until(lambda: work(app) or (run.status().state not in ("queued", "running") and not backing_off(run)))
+    assert run.status().state == "waiting", run.status()
+    first = len(results)
+    run.signal("again")
+    work(app)
+    assert results[first:] == [results[0]], run.status()
+    return app, run
+
+
+def backing_off(run):
+    return "Backing off" in (run.status().reason or "")
+
+
+def steps_of(app, run_id):
+    deployment = app._deployment()
+    report = runs.report(deployment, runs.require(deployment, run_id))
+    return [step for step in report.steps if step.kind == "call"]
+
+
+def pause_amid_three_tools_then_kill(fleet, module):
+    ledger, app = fleet.ledger, Layby()
+    choices = {"module": module, "env": {"LAYBY_WORKER_TIMEOUT": "3"}}
+    for name in ("a", "b", "c", "answer"):
+        ledger.hold(name)
+    first = fleet.start_worker(**choices)
+    run = app.get_run(fleet.json("start", "job")["runs"][0]["id"])
+    until(lambda: ledger.in_flight() == [(run.id, name) for name in "abc"])
+
+    app.lane("main").pause()
+    for name in "cab":
+        assert app.lane("main").status().state == "draining"
+        ledger.release(name)
+        until(lambda name=name: name in ledger.labels(run.id, "end"))
+    reaches(run, "paused")
+    assert sorted(ledger.labels(run.id)) == ["a", "b", "c", "plan"]
+
+    app.lane("main").resume()
+    until(lambda: ledger.in_flight() == [(run.id, "answer")])
+    assert ledger.repeated() == []
+
+    first.kill()
+    ledger.release("answer")
+    fleet.start_worker(**choices)
+    reaches(run, "completed")
+    assert run.result() == "ABC"
+    assert ledger.repeated() == [(run.id, "answer")]
+    assert len({each["key"] for each in ledger.events("begin", label="answer")}) == 1
