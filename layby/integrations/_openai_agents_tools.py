@@ -1,0 +1,134 @@
+"""The Agents SDK's tool calls as steps.
+
+The step goes beneath the SDK's error handling. So an exception is recorded as a failure, and is then turned into text
+for the model, on a replay as at first.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import functools
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import agents
+from agents import FunctionTool, Tool
+from agents.exceptions import ToolTimeoutError
+from agents.tool import ValidToolOutputPydanticModels, default_tool_timeout_error_message
+from agents.tool_context import ToolContext
+from pydantic_core import to_jsonable_python
+
+from layby.checkpoints.codec import codec_for
+from layby.checkpoints.names import quoted
+from layby.errors import StepFailed, Unstorable
+from layby.integrations._boundary import StepOptions, async_context, refusal
+from layby.workers import annotations as declared
+
+Invoke = Callable[[ToolContext[Any], str], Awaitable[Any]]
+
+# These run at the provider, as part of a model call.
+_HOSTED = (
+    agents.CodeInterpreterTool,
+    agents.FileSearchTool,
+    agents.HostedMCPTool,
+    agents.ImageGenerationTool,
+    agents.ProgrammaticToolCallingTool,
+    agents.ToolSearchTool,
+    agents.WebSearchTool,
+)
+
+
+def as_step(tool: Tool, options: StepOptions) -> Tool:
+    """A copy of the tool, for one turn."""
+    if isinstance(tool, _HOSTED) or (isinstance(tool, agents.ShellTool) and tool.executor is None):
+        return tool
+    if not isinstance(tool, FunctionTool):
+        raise refusal(
+            f"The {type(tool).__name__} {quoted(tool.name)} cannot be checkpointed. Offer it as a function tool."
+        )
+    tool = copy.copy(tool)
+    handler: Any = tool.on_invoke_tool
+    handles_errors = hasattr(handler, "_invoke_tool_impl")
+    inner = handler._invoke_tool_impl if handles_errors else handler
+    invoke = _in_scope(tool, inner) if tool._is_agent_tool else _in_step(tool, inner, options)
+    if handles_errors:
+        vars(invoke).update(getattr(inner, "__dict__", {}))
+        handler._invoke_tool_impl = invoke
+    else:
+        tool.on_invoke_tool = invoke
+    return tool
+
+
+def _in_scope(tool: FunctionTool, inner: Invoke) -> Invoke:
+    """An agent used as a tool is no step itself, so that its own calls can be."""
+    if tool.timeout_seconds is not None:
+        raise refusal(f"The agent tool {quoted(tool.name)} cannot have a timeout. Set one on its steps instead.")
+
+    async def invoke(context: ToolContext[Any], arguments: str) -> Any:
+        with async_context().scope([tool.name, context.tool_call_id]):
+            return await inner(context, arguments)
+
+    return invoke
+
+
+def _in_step(tool: FunctionTool, inner: Invoke, options: StepOptions) -> Invoke:
+    # The SDK's timer would run outside the step, where a replay could not repeat what it decided.
+    limit, tool.timeout_seconds = tool.timeout_seconds, None
+    returns = _result_type(tool)
+
+    async def call(context: ToolContext[Any], arguments: str) -> Any:
+        try:
+            async with asyncio.timeout(limit) as timer:
+                result = await inner(context, arguments)
+        except TimeoutError:
+            if limit is not None and timer.expired():
+                raise ToolTimeoutError(tool_name=tool.name, timeout_seconds=limit) from None
+            raise
+        return _as_data(result, tool) if returns is Any else result
+
+    async def invoke(context: ToolContext[Any], arguments: str) -> Any:
+        step = options.step(tool.name, [tool.qualified_name, context.tool_call_id, arguments], returns)
+        try:
+            return await async_context().step(step, functools.partial(call, context, arguments))
+        except StepFailed as failure:
+            if limit is None or failure.type_name != ToolTimeoutError.__name__:
+                raise
+            return await _timed_out(tool, context, limit, failure)
+
+    return invoke
+
+
+async def _timed_out(tool: FunctionTool, context: ToolContext[Any], limit: float, failure: StepFailed) -> Any:
+    error = ToolTimeoutError(tool_name=tool.name, timeout_seconds=limit)
+    if tool.timeout_behavior == "raise_exception":
+        # This must end the run, not reach the model as text.
+        tool._use_default_failure_error_function, tool._failure_error_function = False, None
+        raise error from failure
+    if tool.timeout_error_function is None:
+        return default_tool_timeout_error_message(tool_name=tool.name, timeout_seconds=limit)
+    text = tool.timeout_error_function(context, error)
+    return await text if inspect.isawaitable(text) else text
+
+
+def _result_type(tool: FunctionTool) -> Any:
+    function = getattr(tool, "__wrapped__", None)
+    try:
+        returns = Any if function is None else declared.result_type(function)
+        codec_for(returns)
+    except Unstorable:
+        return Any
+    return returns
+
+
+def _as_data(result: Any, tool: FunctionTool) -> Any:
+    """With no type to go by, keep what the model would be sent."""
+    parts = result if isinstance(result, list | tuple) else [result]
+    if tool.output_json_schema is not None or any(isinstance(part, ValidToolOutputPydanticModels) for part in parts):
+        return to_jsonable_python(result)
+    try:
+        decoded = codec_for(Any).encode(result)[1]
+    except Unstorable:
+        return str(result)
+    return decoded if str(decoded) == str(result) else str(result)

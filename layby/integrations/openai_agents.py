@@ -1,0 +1,146 @@
+"""The OpenAI Agents SDK: `durable(agent)` makes each model call and tool call of `Runner.run(agent, ...)` a step.
+
+The SDK's default runner is the one place that sees every run, nested ones too, with its session and its `RunConfig`.
+Agents are fitted in place, because handoffs and agent tools hold on to the originals.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, TypeVar
+
+from agents import Agent, FunctionTool, Handoff, Model, RunConfig, RunContextWrapper, Tool
+from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
+
+from layby.errors import BadInput
+from layby.integrations._boundary import StepOptions, ambient, async_context, refusal
+from layby.integrations._openai_agents_models import StepModel, StepProvider, active_options, in_force
+from layby.integrations._openai_agents_tools import as_step
+from layby.workers.steps import Step
+
+__all__ = ["durable"]
+
+AnyAgent = TypeVar("AnyAgent", bound=Agent[Any])
+
+_OPTIONS = "_layby_options"
+_FITTED = "_layby_fitted"
+
+
+def durable(agent: AnyAgent, /, *steps: Step) -> AnyAgent:
+    """Returns the same agent. Its handoffs and the agents that it uses as tools are covered too.
+
+    Each `Step` sets retry, timeout or once for the tool of that name, or for "model". Outside a run, nothing changes.
+    """
+    if not isinstance(agent, Agent):
+        raise BadInput(f"durable() takes an Agent of the OpenAI Agents SDK, not a {type(agent).__name__}.")
+    setattr(agent, _OPTIONS, StepOptions(steps))
+    if not isinstance(runner := get_default_agent_runner(), _StepRunner):
+        set_default_agent_runner(_StepRunner(runner))
+    _fit(agent)
+    return agent
+
+
+class _StepRunner(AgentRunner):
+    def __init__(self, inner: AgentRunner) -> None:
+        self._inner = inner
+
+    async def run(self, starting_agent: Agent[Any], input: Any, **choices: Any) -> Any:
+        if (options := _options_for(starting_agent)) is None:
+            return await self._inner.run(starting_agent, input, **choices)
+        async_context()
+        if choices.get("session") is not None:
+            raise refusal(
+                "A session cannot be replayed: it would hold the later turns already. "
+                "Pass the history as input, with result.to_input_list()."
+            )
+        own = getattr(starting_agent, _OPTIONS, None)
+        if own and (names := _tool_names(starting_agent, set())) is not None:
+            own.check_names(names)
+        _fit(starting_agent)
+        choices["run_config"] = _with_steps(choices.get("run_config"))
+        token = in_force.set(options)
+        try:
+            return await self._inner.run(starting_agent, input, **choices)
+        finally:
+            in_force.reset(token)
+
+    def run_sync(self, starting_agent: Agent[Any], input: Any, **choices: Any) -> Any:
+        if _options_for(starting_agent):
+            raise refusal("Runner.run_sync cannot be checkpointed. Make the agent `async def`, and await Runner.run.")
+        return self._inner.run_sync(starting_agent, input, **choices)
+
+    def run_streamed(self, starting_agent: Agent[Any], input: Any, **choices: Any) -> Any:
+        if _options_for(starting_agent):
+            raise refusal("A streamed run cannot be checkpointed. Use Runner.run, and as_tool without on_stream.")
+        return self._inner.run_streamed(starting_agent, input, **choices)
+
+
+def _options_for(agent: Agent[Any]) -> StepOptions | None:
+    if ambient() is None:
+        return None
+    own: StepOptions | None = getattr(agent, _OPTIONS, None)
+    outer = active_options()
+    return own.over(outer) if own and outer else own or outer
+
+
+def _with_steps(given: RunConfig | dict[str, Any] | None) -> RunConfig:
+    config = given if isinstance(given, RunConfig) else RunConfig(**(given or {}))
+    if config.sandbox is not None:
+        raise refusal("A sandbox's tools cannot be checkpointed. Call the whole run inside one ctx.step.")
+    model = StepModel.around(config.model) if isinstance(config.model, Model) else config.model
+    return dataclasses.replace(config, model=model, model_provider=StepProvider(config.model_provider))
+
+
+def _fit(agent: Agent[Any]) -> None:
+    if isinstance(agent.model, Model):
+        agent.model = StepModel.around(agent.model)
+    # The id, because a copy of an agent inherits the mark and a method that is bound to the original.
+    if getattr(agent, _FITTED, None) == id(agent):
+        return
+    setattr(agent, _FITTED, id(agent))
+
+    async def get_all_tools(run_context: RunContextWrapper[Any]) -> list[Tool]:
+        tools = await type(agent).get_all_tools(agent, run_context)
+        if (options := _options_for(agent)) is None:
+            return tools
+        if active_options() is None:
+            raise refusal("The SDK's default runner was replaced. Call durable() after set_default_agent_runner().")
+        # On every turn, so that handoffs added later are covered.
+        for target in agent.handoffs:
+            _fit_handoff(target) if isinstance(target, Handoff) else _fit(target)
+        return [as_step(tool, options) for tool in tools]
+
+    agent.get_all_tools = get_all_tools  # type: ignore[method-assign]
+
+
+def _fit_handoff(handoff: Handoff[Any, Any]) -> None:
+    invoke = handoff.on_invoke_handoff
+    if getattr(invoke, _FITTED, False):
+        return
+
+    async def invoke_and_fit(context: RunContextWrapper[Any], arguments: str) -> Any:
+        _fit(target := await invoke(context, arguments))
+        return target
+
+    vars(invoke_and_fit).update(getattr(invoke, "__dict__", {}), **{_FITTED: True})
+    handoff.on_invoke_handoff = invoke_and_fit
+
+
+def _tool_names(agent: Agent[Any] | None, seen: set[int]) -> set[str] | None:
+    """Of the agent and all that it can reach. None if some are known only as the run goes on."""
+    if agent is None or agent.mcp_servers:
+        return None
+    if id(agent) in seen:
+        return set()
+    seen.add(id(agent))
+    tools = [tool for tool in agent.tools if isinstance(tool, FunctionTool)]
+    names = {tool.name for tool in tools if not tool._is_agent_tool}
+    others = [tool._agent_instance for tool in tools if tool._is_agent_tool]
+    others += [
+        (each._agent_ref and each._agent_ref()) if isinstance(each, Handoff) else each for each in agent.handoffs
+    ]
+    for other in others:
+        if (more := _tool_names(other, seen)) is None:
+            return None
+        names |= more
+    return names

@@ -1,0 +1,81 @@
+"""pydantic-ai: `Agent(..., capabilities=[LaybyDurability()])` makes each model call and tool call a step."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic_ai import AbstractToolset, FunctionToolset, RunContext
+from pydantic_ai.agent import EventStreamHandler
+from pydantic_ai.durable_exec import (
+    JSON_CODEC,
+    BaseDurabilityCapability,
+    DurabilityEngineSpec,
+    DurableOperationBackend,
+    conversation_id_from_run_id,
+)
+from pydantic_ai.models import Model
+
+from layby.integrations._boundary import StepOptions, ambient, async_context
+from layby.integrations._pydantic_ai_steps import StepBackend
+from layby.workers.halts import Unwind
+from layby.workers.steps import Step
+
+__all__ = ["LaybyDurability"]
+
+
+class LaybyDurability(BaseDurabilityCapability[Any]):
+    """Each `Step` sets retry, timeout or once for the tool of that name, or for "model".
+
+    `models` and `event_stream_handler` are pydantic-ai's own options. Outside a run, the capability does nothing.
+    """
+
+    engine_spec = DurabilityEngineSpec(
+        engine_name="Layby",
+        durable_unit_noun="step",
+        durable_container_noun="run",
+        codec=JSON_CODEC,
+        toolset_lifecycles={"function": "enter-always", "mcp": "enter-always", "dynamic": "enter-never"},
+        unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),
+        control_flow_error_types=(Unwind,),
+    )
+
+    def __init__(
+        self,
+        *steps: Step,
+        models: Mapping[str, Model] | None = None,
+        event_stream_handler: EventStreamHandler[Any] | None = None,
+    ) -> None:
+        # Steps are told apart by their keys, so the agent needs no name of its own.
+        super().__init__(models=models, event_stream_handler=event_stream_handler, name="agent")
+        self._options = StepOptions(steps)
+
+    @property
+    def in_durable_context(self) -> bool:
+        return ambient() is not None
+
+    def get_durable_operation_backend(self) -> DurableOperationBackend[Any]:
+        return StepBackend(self._options)
+
+    def get_default_run_id(self) -> str | None:
+        if not self.in_durable_context:
+            return None
+        context = async_context()
+        return f"{context.run_id}:{context._do.execution.identify('value', 'pydantic-ai run').id}"
+
+    def get_default_conversation_id(self, run_id: str) -> str | None:
+        return conversation_id_from_run_id(run_id) if self.in_durable_context else None
+
+    async def durable_sleep(self, seconds: float) -> None:
+        await async_context().sleep(max(seconds, 0))
+
+    async def before_run(self, ctx: RunContext[Any]) -> None:
+        await super().before_run(ctx)
+        if self.in_durable_context:
+            leaves: list[AbstractToolset[Any]] = []
+            for toolset in self._toolsets_by_id.values():
+                toolset.wrapped.apply(leaves.append)
+            listed = [leaf for leaf in leaves if isinstance(leaf, FunctionToolset)]
+            # Other toolsets learn their tools' names only as the run goes on.
+            if len(listed) == len(self._toolsets_by_id):
+                self._options.check_names([name for toolset in listed for name in toolset.tools])
