@@ -1,0 +1,153 @@
+"""One call inside a graph (a node, a router, a tool, a model) as a step, and its `interrupt()` as a wait."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.errors import GraphInterrupt, ParentCommand, is_invalid_resume
+
+from layby.checkpoints.names import quoted
+from layby.errors import BadInput, Unstorable
+from layby.integrations.langgraph.message_ids import copied, with_ids
+from layby.integrations.langgraph.values import Values
+from layby.workers import halts
+from layby.workers.context import AsyncContext, Context, running_context
+from layby.workers.steps import Step, running_step
+
+C = TypeVar("C", Context, AsyncContext)
+Outcome = dict[str, Any]
+"""What a step records: one of "returned", "asked", "refused" (an answer) and "to_parent", with its value."""
+
+_SCRATCHPAD = "__pregel_scratchpad"
+
+
+def ambient(kind: type[C]) -> C | None:
+    """The agent's context. None outside an agent and inside a step, where a call is only a call."""
+    ctx = running_context.get()
+    if ctx is None or running_step.get() is not None:
+        return None
+    if not isinstance(ctx, kind):
+        way = "a `def` agent with invoke or stream" if kind is AsyncContext else "an `async def` agent with ainvoke"
+        raise BadInput(f"Whatever durable() returns must be called from {way}, and so must a model inside it.")
+    return ctx
+
+
+def block(ctx: Context | AsyncContext, problem: str, way_out: str) -> BaseException:
+    return ctx._do.execution.stop(halts.blocked(ctx.run_id, problem, way_out))
+
+
+@dataclasses.dataclass(frozen=True)
+class Boundary:
+    step: Step
+    values: Values
+    message_keys: Collection[str] = ()
+
+    def cross(self, given: Any, config: RunnableConfig, call: Callable[[Any, RunnableConfig], Any]) -> Any:
+        ctx = ambient(Context)
+        if ctx is None:
+            return call(given, config)
+        visit = _Visit(self, ctx, given, config)
+
+        def attempt() -> Outcome:
+            with visit.recording() as answered:
+                visit.returned(call(copied(given), answered))
+            return visit.outcome
+
+        while visit.needs_answer(ctx.step(visit.step, attempt)):
+            visit.answers.append(ctx.wait_for(self.step.name, show=visit.question, key=visit.step.key))
+        return visit.result
+
+    async def across(
+        self, given: Any, config: RunnableConfig, call: Callable[[Any, RunnableConfig], Awaitable[Any]]
+    ) -> Any:
+        ctx = ambient(AsyncContext)
+        if ctx is None:
+            return await call(given, config)
+        visit = _Visit(self, ctx, given, config)
+
+        async def attempt() -> Outcome:
+            with visit.recording() as answered:
+                visit.returned(await call(copied(given), answered))
+            return visit.outcome
+
+        while visit.needs_answer(await ctx.step(visit.step, attempt)):
+            visit.answers.append(await ctx.wait_for(self.step.name, show=visit.question, key=visit.step.key))
+        return visit.result
+
+
+class _Visit:
+    """As in LangGraph, a call that interrupts starts again once it has its answer. Each start is a step."""
+
+    def __init__(self, boundary: Boundary, ctx: Context | AsyncContext, given: Any, config: RunnableConfig) -> None:
+        self._boundary = boundary
+        self._ctx = ctx
+        self._config = config
+        # Messages count without their ids, which a reducer of the user's own may have made up.
+        self.step = dataclasses.replace(boundary.step, key=[copied(given, lambda _: None)], returns=Outcome)
+        self.answers: list[Any] = []
+        self.outcome: Outcome = {}
+        self.question: Any = None
+        self.result: Any = None
+
+    @contextmanager
+    def recording(self) -> Iterator[RunnableConfig]:
+        """Gives a config in which `interrupt()` finds the answers so far, and turns control flow into an outcome."""
+        asked, configurable = itertools.count(), dict(self._config.get("configurable", {}))
+        if _SCRATCHPAD in configurable:
+            configurable[_SCRATCHPAD] = dataclasses.replace(
+                configurable[_SCRATCHPAD], resume=list(self.answers), interrupt_counter=asked.__next__
+            )
+        config: RunnableConfig = {**self._config, "configurable": configurable}
+        token = var_child_runnable_config.set(config)
+        try:
+            yield config
+        except GraphInterrupt as stop:
+            if next(asked) <= len(self.answers):
+                raise BadInput(
+                    f"A graph that is called inside {quoted(self.step.name)} used interrupt(), and a step cannot wait "
+                    "half-way. Add that graph as a node of its own."
+                ) from None
+            self._keep("asked", stop.args[0][0].value)
+        except ParentCommand as jump:
+            self.returned(jump.args[0], "to_parent")
+        except Exception as error:
+            if not is_invalid_resume(error):
+                raise
+            self._keep("refused", None)
+        finally:
+            var_child_runnable_config.reset(token)
+
+    def returned(self, update: Any, kind: str = "returned") -> None:
+        self._keep(kind, with_ids(update, self._boundary.message_keys))
+
+    def needs_answer(self, outcome: Outcome) -> bool:
+        [(kind, data)] = outcome.items()
+        if kind == "refused":
+            self.answers.pop()
+        elif kind == "asked":
+            self.question = self._load(data)
+        elif kind == "to_parent":
+            raise ParentCommand(self._load(data))
+        else:
+            self.result = self._load(data)
+        return kind != "returned"
+
+    def _keep(self, kind: str, value: Any) -> None:
+        try:
+            self.outcome = {kind: self._boundary.values.dump(value)}
+        except Unstorable as problem:
+            message = f"The result of step {quoted(self.step.name)} cannot be kept: {problem}."
+            raise self._ctx._do.execution.fail(message, "Unstorable") from None
+
+    def _load(self, data: Any) -> Any:
+        try:
+            return self._boundary.values.load(data)
+        except Unstorable as problem:
+            unfit = f"The recorded step {quoted(self.step.name)} cannot be read: {problem}."
+            raise block(self._ctx, unfit, "Restore the type, then run:") from None
