@@ -8,10 +8,18 @@ import pytest
 from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
 
 from layby import Layby
+from layby.control import rebuild, recovery
 from layby.integrations.pydantic_ai import LaybyDurability
 from tests.integrations.framework_runs import steps_of
 from tests.support.inline import work
 from tests.support.waiting import until
+
+
+def take_back_from_lost_worker(deployment):
+    """A journal that was cut off still names its owner, and no worker's upkeep runs here to notice the silence."""
+    rebuild.ready(deployment)
+    recovery.orphan(deployment, deployment.coordinator.find("owner", "inline"))
+    recovery.recover_orphans(deployment)
 
 
 class Engine:
@@ -55,7 +63,8 @@ class Engine:
 
         if start:
             cell.options(run_id="cell").start()
-        work(app)
+        else:
+            take_back_from_lost_worker(app._deployment())
         run = app.get_run("cell")
         status = until(
             lambda: work(app) or (run.status().state not in ("queued", "running", "waiting") and run.status())
