@@ -6,6 +6,15 @@ find_servers() {
     need minio         minio-server  minio     minio
 }
 
+# For the tests of the chart and the compose file. kubernetes-server has the controller manager too.
+find_cluster_programs() {
+    need helm            kubernetes-helm    helm
+    need etcd            etcd               etcd
+    need kube-apiserver  kubernetes-server  ''
+    need docker-compose  docker-compose     docker-compose
+    need weed            seaweedfs          seaweedfs
+}
+
 need() {
     program=$1 conda_package=$2 brew_package=$3
     shift 3
@@ -27,7 +36,7 @@ from_conda_forge() {
 }
 
 from_system() {
-    if have brew; then
+    if [ -n "$1" ] && have brew; then
         say "Installing $1 with Homebrew."
         brew install "$1" >&2 </dev/null && have "$program" && return
     fi
