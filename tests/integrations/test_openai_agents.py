@@ -6,7 +6,9 @@ from types import SimpleNamespace
 import pytest
 from pydantic import BaseModel
 
-from layby import Layby, Retry, Step
+from layby import AsyncContext, Layby, Retry, Step
+from layby.testing import check
+from tests.docs.pages import page_named
 from tests.integrations.framework_runs import deploy, pause_amid_three_tools_then_kill, replayed, steps_of, worked
 from tests.support.inline import work
 
@@ -186,6 +188,18 @@ def test_a_tool_that_needs_approval_waits_for_a_signal(sdk):
     work(app)
     assert run.result(timeout=0) == "A"
     assert names(app, run) == sdk.calls == ["model", "write", "model"]
+
+
+@pytest.mark.parametrize("approved", [True, False])
+def test_the_documented_approval_loop_holds_through_a_pause_and_a_crash_at_every_boundary(sdk, approved):
+    written = []
+    clerk = sdk.writer(Step("write", once=True), tools=[sdk.tool(written.append, needs_approval=True)])
+    [block] = [block for block in page_named("openai-agents.md").blocks() if "def with_approvals" in block.text]
+    exec(block.text, page := {"AsyncContext": AsyncContext, "Runner": sdk.Runner, "clerk": clerk})
+
+    check(deploy(lambda ctx: page["with_approvals"](ctx, "go")).job, signals={"approval": approved}, effects=written)
+
+    assert written == (["a"] if approved else [])
 
 
 def test_a_call_to_an_mcp_server_is_a_step(sdk):

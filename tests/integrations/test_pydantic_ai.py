@@ -9,6 +9,7 @@ import pytest
 
 from layby import Layby, Retry, Step
 from layby.errors import BadInput
+from layby.testing import check
 from tests.integrations.framework_runs import deploy, pause_amid_three_tools_then_kill, replayed, steps_of, worked
 from tests.support.fleet import ROOT
 from tests.support.inline import work
@@ -95,6 +96,14 @@ def test_a_change_during_a_pause_blocks_the_run_until_it_is_undone(change, monke
     work(deploy(asking(writer(calls))))
     assert run.result(timeout=0) == "A"
     assert calls == ["model", "write", "model"]
+
+
+def test_a_once_tool_acts_once_through_a_pause_and_a_crash_at_every_boundary():
+    written = []
+    agent = writer([], Step("write", once=True), effect=lambda text: written.append(text) or "A")
+
+    assert check(deploy(asking(agent)).job, effects=written) == "A"
+    assert written == ["a"]
 
 
 def test_a_model_call_is_retried_as_its_step_says():
