@@ -5,9 +5,9 @@ It offers atomic primitives and decides almost nothing. Policy is written once, 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from pydantic import BaseModel
 
@@ -15,8 +15,19 @@ from layby.checkpoints.records import RunRef, RunState
 
 ALL_LANES = "*"
 
-Verdict = Literal["open", "held", "mail", "not_owner", "rebuilding"]
-View = Literal["owner", "timer", "lease", "lost"]
+Verdict = Literal["open", "held", "crowded", "paced", "mail", "not_owner", "rebuilding"]
+Exemption = Literal["", "rate", "all"]
+"""What the gate leaves unchecked: nothing, the lane's rate, or its holds and limits."""
+View = Literal["owner", "timer", "lease", "lost", "signal"]
+
+
+class Rules(NamedTuple):
+    """What operators have asked of the lanes."""
+
+    held: Sequence[str] = ()
+    most_running: Mapping[str, int] = {}
+    intervals: Mapping[str, float] = {}
+    """The least time from one step of a lane to the next."""
 
 
 class Entry(BaseModel, frozen=True):
@@ -106,8 +117,8 @@ class Coordinator(Protocol):
 
     def pulse(self) -> Pulse: ...
 
-    def publish(self, generation: str, name: str, number: int, fact: str, held: Sequence[str] | None = None) -> bool:
-        """Set a fact, and with it the held lanes, unless one with this number or higher is set.
+    def publish(self, generation: str, name: str, number: int, fact: str, rules: Rules | None = None) -> bool:
+        """Set a fact, and with it the rules, unless one with this number or higher is set.
 
         False if `generation` is over. The fact "ready" opens the gates.
         """
@@ -124,7 +135,10 @@ class Coordinator(Protocol):
         """
 
     def find(self, view: View, key: str = "", limit: int = 100_000) -> list[Entry]:
-        """The runs of an owner, those whose timer is due, or a lane's with leases (soonest first) or lost steps."""
+        """An owner's runs, those whose timer is due, or a lane's with leases, lost steps or a wait for a signal.
+
+        Timers and leases come soonest first, the others oldest first.
+        """
 
     def page(self, lanes: Sequence[str], states: Sequence[str], before: float, limit: int) -> list[Entry]:
         """Runs created at or before a time, newest first; among equals, the highest id first."""
@@ -134,16 +148,22 @@ class Coordinator(Protocol):
     def claim(self, owner: str, worker: str, token: str, queues: Sequence[tuple[str, str]], limit: int) -> list[Entry]:
         """Own up to `limit` of the lowest-ranked runs in these (lane, queue) pairs.
 
-        Each gets `token`, a dot and its id as token. A held lane yields only ranks below 0. They are
-        returned oldest first. `token` must be new for each call.
+        Each gets `token`, a dot and its id as token. A lane that is held, or has its most running, yields only
+        ranks below 0. They are returned oldest first. `token` must be new for each call.
         """
 
-    def gate(self, run_id: str, token: str, mail: int, flights: str, if_open: str) -> tuple[Verdict, int]:
-        """Check readiness, ownership, unread mail and holds, in that order.
+    def gate(
+        self, run_id: str, token: str, mail: int, flights: str, if_open: str, exempt: Exemption = ""
+    ) -> tuple[Verdict, int]:
+        """Check readiness, ownership, unread mail, holds and limits, in that order.
 
-        The number is the entry's `mail` with "mail" and "held", the caller's own with "open", and else 0.
+        "crowded": the lane's most running are all older than this run. "paced": it has a rate, so `take_turn` first.
+        The number is 0 with "rebuilding" and "not_owner", the caller's own with "open", and else the entry's `mail`.
         The owner's steps in flight become `if_open` if the verdict is "open", else `flights`.
         """
+
+    def take_turn(self, lane: str, longest_wait: float) -> float:
+        """The seconds until the lane's rate allows another step. Up to `longest_wait`, that turn is the caller's."""
 
     def beat(self, member: str, info: str) -> dict[str, str]:
         """Record a heartbeat. Returns the member's runs, as id to token."""
@@ -158,3 +178,13 @@ class Coordinator(Protocol):
 
     def reminders(self, limit: int) -> list[str]:
         """The reminders that are due."""
+
+    def count(self, amounts: Mapping[str, float]) -> None:
+        """Add to counters."""
+
+    def counters(self) -> dict[str, float]: ...
+
+    def keep(self, texts: Mapping[str, str], seconds: float) -> None:
+        """Cache texts for a while."""
+
+    def recall(self, keys: Sequence[str]) -> list[str | None]: ...

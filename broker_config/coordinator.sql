@@ -1,8 +1,11 @@
 CREATE TABLE IF NOT EXISTS stamp (only INTEGER PRIMARY KEY CHECK (only = 1), boot TEXT, generation TEXT);
-CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, number INTEGER, fact TEXT, held TEXT);
+CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, number INTEGER, fact TEXT, rules TEXT);
 CREATE TABLE IF NOT EXISTS locks (name TEXT PRIMARY KEY, holder TEXT, until REAL);
 CREATE TABLE IF NOT EXISTS members (id TEXT PRIMARY KEY, seen REAL, info TEXT);
 CREATE TABLE IF NOT EXISTS reminders (text TEXT PRIMARY KEY, due REAL);
+CREATE TABLE IF NOT EXISTS turns (lane TEXT PRIMARY KEY, last REAL);
+CREATE TABLE IF NOT EXISTS counters (name TEXT PRIMARY KEY, amount REAL);
+CREATE TABLE IF NOT EXISTS kept (key TEXT PRIMARY KEY, text TEXT, until REAL);
 CREATE TABLE IF NOT EXISTS counts (kind TEXT, lane TEXT, part TEXT, size INTEGER, PRIMARY KEY (kind, lane, part));
 
 -- The columns are the fields of Entry, in the same order.
@@ -17,23 +20,43 @@ CREATE INDEX IF NOT EXISTS by_owner ON runs (owner) WHERE owner != '';
 CREATE INDEX IF NOT EXISTS by_timer ON runs (wake_at) WHERE wake_at != 0;
 CREATE INDEX IF NOT EXISTS by_lease ON runs (lane, lease_at) WHERE lease_at != 0;
 CREATE INDEX IF NOT EXISTS by_lost ON runs (lane, created) WHERE lost != '';
+CREATE INDEX IF NOT EXISTS by_signal ON runs (lane, created, id) WHERE instr(awaits, '"signal:');
 CREATE INDEX IF NOT EXISTS by_due ON reminders (due);
+CREATE INDEX IF NOT EXISTS by_until ON kept (until);
 
 CREATE VIEW IF NOT EXISTS clock AS SELECT (julianday('now') - 2440587.5) * 86400 AS now;
-CREATE VIEW IF NOT EXISTS held AS SELECT value AS lane FROM facts, json_each(facts.held);
 
--- Only the latest list of held lanes counts, whichever fact it came with.
-CREATE TRIGGER IF NOT EXISTS held_added AFTER INSERT ON facts WHEN new.held IS NOT NULL BEGIN
-    UPDATE facts SET held = NULL WHERE name != new.name AND held IS NOT NULL;
+-- The rules of whichever fact last came with some, spread into tables that the gate reads quickly.
+CREATE TABLE IF NOT EXISTS held (lane TEXT);
+CREATE TABLE IF NOT EXISTS most_running (lane TEXT PRIMARY KEY, most INTEGER);
+CREATE TABLE IF NOT EXISTS intervals (lane TEXT PRIMARY KEY, interval REAL);
+
+CREATE TRIGGER IF NOT EXISTS rules_added AFTER INSERT ON facts WHEN new.rules IS NOT NULL BEGIN
+    UPDATE facts SET rules = new.rules WHERE name = new.name;
 END;
 
-CREATE TRIGGER IF NOT EXISTS held_changed AFTER UPDATE ON facts WHEN new.held IS NOT NULL BEGIN
-    UPDATE facts SET held = NULL WHERE name != new.name AND held IS NOT NULL;
+CREATE TRIGGER IF NOT EXISTS rules_changed AFTER UPDATE ON facts WHEN new.rules IS NOT NULL BEGIN
+    DELETE FROM held;
+    DELETE FROM most_running;
+    DELETE FROM intervals;
+    INSERT INTO held SELECT value FROM json_each(new.rules, '$[0]');
+    INSERT INTO most_running SELECT key, value FROM json_each(new.rules, '$[1]');
+    INSERT INTO intervals SELECT key, value FROM json_each(new.rules, '$[2]');
+END;
+
+CREATE TRIGGER IF NOT EXISTS text_kept AFTER INSERT ON kept BEGIN
+    DELETE FROM kept WHERE until <= (SELECT now FROM clock);
 END;
 
 -- A power cut can undo the last commits, so state from before a reboot is dropped and rebuilt.
 CREATE TRIGGER IF NOT EXISTS new_generation AFTER UPDATE ON stamp BEGIN
     DELETE FROM facts;
+    DELETE FROM held;
+    DELETE FROM most_running;
+    DELETE FROM intervals;
+    DELETE FROM turns;
+    DELETE FROM counters;
+    DELETE FROM kept;
     DELETE FROM locks;
     DELETE FROM members;
     DELETE FROM reminders;

@@ -1,4 +1,5 @@
--- The statements of the embedded coordinator. {columns} and {values} expand to the fields of Entry.
+-- The statements of the embedded coordinator. {columns} and {values} expand to the fields of Entry,
+-- and {claimable} and {judgement} to the statements of those names.
 
 -- name: stamp
 INSERT INTO stamp VALUES (1, :boot, lower(hex(randomblob(8))))
@@ -8,8 +9,8 @@ ON CONFLICT DO UPDATE SET boot = excluded.boot, generation = excluded.generation
 SELECT now, generation, (SELECT json_group_object(name, fact) FROM facts) FROM clock, stamp
 
 -- name: publish
-INSERT INTO facts SELECT :name, :number, :fact, :held FROM stamp WHERE generation = :generation
-ON CONFLICT DO UPDATE SET number = excluded.number, fact = excluded.fact, held = coalesce(excluded.held, held)
+INSERT INTO facts SELECT :name, :number, :fact, :rules FROM stamp WHERE generation = :generation
+ON CONFLICT DO UPDATE SET number = excluded.number, fact = excluded.fact, rules = excluded.rules
 WHERE excluded.number > number
 
 -- name: lock
@@ -45,6 +46,9 @@ SELECT * FROM runs WHERE lane = :key AND lease_at != 0 ORDER BY lease_at, id LIM
 -- name: find_lost
 SELECT * FROM runs WHERE lane = :key AND lost != '' ORDER BY created, id LIMIT :limit
 
+-- name: find_signal
+SELECT * FROM runs WHERE lane = :key AND instr(awaits, '"signal:') ORDER BY created, id LIMIT :limit
+
 -- name: page
 SELECT runs.* FROM json_each(:lanes) AS lanes, json_each(:states) AS states CROSS JOIN runs
 WHERE runs.rowid IN (
@@ -57,15 +61,21 @@ ORDER BY runs.created DESC, runs.id DESC LIMIT :limit
 SELECT * FROM counts WHERE size > 0
 
 -- name: claimable
-SELECT runs.id FROM json_each(:queues) AS pairs CROSS JOIN runs
+SELECT id FROM (
+SELECT runs.id, runs.lane, runs.rank, row_number() OVER (PARTITION BY runs.lane ORDER BY runs.rank, runs.id) AS place
+FROM json_each(:queues) AS pairs CROSS JOIN runs
 WHERE EXISTS (SELECT 1 FROM facts WHERE name = 'ready') AND runs.rowid IN (
     SELECT rowid FROM runs AS found
     WHERE found.lane = json_extract(pairs.value, '$[0]') AND found.queue = json_extract(pairs.value, '$[1]')
     AND found.rank != 0
     AND found.rank < iif(EXISTS (SELECT 1 FROM held WHERE lane IN (json_extract(pairs.value, '$[0]'), '*')), 0, 1e99)
     ORDER BY found.rank, found.id LIMIT :limit
+)) AS heads
+WHERE rank < 0 OR NOT EXISTS (
+    SELECT 1 FROM most_running WHERE most_running.lane = heads.lane AND most < place
+        + coalesce((SELECT size FROM counts WHERE kind = 'state' AND counts.lane = heads.lane AND part = 'running'), 0)
 )
-ORDER BY runs.rank, runs.id LIMIT :limit
+ORDER BY rank, id LIMIT :limit
 
 -- name: claim
 UPDATE runs SET state = 'running', owner = :owner, worker = :worker, token = :token || '.' || id,
@@ -76,19 +86,34 @@ WHERE id IN ({claimable})
 SELECT * FROM runs WHERE owner = :owner AND owner != '' AND token = :token || '.' || id ORDER BY created, id
 
 -- name: admit
-UPDATE runs SET flights = :if_open
-WHERE id = :id AND token = :token AND token != '' AND mail <= :mail
-AND EXISTS (SELECT 1 FROM facts WHERE name = 'ready')
-AND NOT EXISTS (SELECT 1 FROM held WHERE held.lane IN (runs.lane, '*'))
+UPDATE runs SET flights = :if_open WHERE id = :id AND ({judgement}) = 'open'
 
 -- name: verdict
+SELECT ({judgement}), mail FROM stamp LEFT JOIN runs ON id = :id
+
+-- name: judgement
 SELECT CASE
     WHEN NOT EXISTS (SELECT 1 FROM facts WHERE name = 'ready') THEN 'rebuilding'
     WHEN token IS NOT :token OR token = '' THEN 'not_owner'
     WHEN mail > :mail THEN 'mail'
+    WHEN :exempt = 'all' THEN 'open'
     WHEN EXISTS (SELECT 1 FROM held WHERE held.lane IN (runs.lane, '*')) THEN 'held'
+    WHEN runs.state = 'running' AND EXISTS (
+        SELECT 1 FROM most_running WHERE most_running.lane = runs.lane AND most <= (
+            SELECT count(*) FROM runs AS older WHERE older.lane = runs.lane AND older.state = 'running'
+            AND (older.created, older.id) < (runs.created, runs.id)
+        )
+    ) THEN 'crowded'
+    WHEN :exempt = '' AND EXISTS (SELECT 1 FROM intervals WHERE intervals.lane = runs.lane) THEN 'paced'
     ELSE 'open'
-END, mail FROM stamp LEFT JOIN runs ON id = :id
+END
+
+-- name: next_turn
+SELECT now, last, max(now, coalesce(last, 0) + interval) FROM clock, intervals LEFT JOIN turns USING (lane)
+WHERE lane = :lane
+
+-- name: take_turn
+INSERT INTO turns VALUES (:lane, :turn) ON CONFLICT DO UPDATE SET last = :turn WHERE last = :last
 
 -- name: report
 UPDATE runs SET flights = :flights WHERE id = :id AND token = :token AND flights != :flights
@@ -114,3 +139,16 @@ DELETE FROM reminders WHERE text IN (SELECT value FROM json_each(:texts))
 
 -- name: reminders
 SELECT text FROM reminders WHERE due <= (SELECT now FROM clock) ORDER BY due, text LIMIT :limit
+
+-- name: count
+INSERT INTO counters SELECT key, value FROM json_each(:amounts) WHERE true
+ON CONFLICT DO UPDATE SET amount = amount + excluded.amount
+
+-- name: counters
+SELECT * FROM counters
+
+-- name: keep
+INSERT OR REPLACE INTO kept SELECT key, value, now + :seconds FROM json_each(:texts), clock
+
+-- name: recall
+SELECT key, text FROM kept, clock WHERE key IN (SELECT value FROM json_each(:keys)) AND until > now

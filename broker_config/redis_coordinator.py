@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import resources
+from itertools import chain
 from typing import Any
 
 import redis
@@ -13,7 +14,7 @@ from pydantic import TypeAdapter
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from layby.broker_config.coordinator import Change, Entry, Member, Pulse, Tally, Verdict, View
+from layby.broker_config.coordinator import Change, Entry, Exemption, Member, Pulse, Rules, Tally, Verdict, View
 from layby.broker_config.settings import without_secrets
 from layby.errors import BadInput, Unavailable
 
@@ -57,8 +58,8 @@ class RedisCoordinator:
         now, generation, facts = self._run("pulse", self._server_id)
         return Pulse(float(now), generation, dict(zip(facts[::2], facts[1::2], strict=True)))
 
-    def publish(self, generation: str, name: str, number: int, fact: str, held: Sequence[str] | None = None) -> bool:
-        return bool(self._run("publish", generation, name, number, fact, json.dumps(held)))
+    def publish(self, generation: str, name: str, number: int, fact: str, rules: Rules | None = None) -> bool:
+        return bool(self._run("publish", generation, name, number, fact, json.dumps(rules)))
 
     def lock(self, name: str, holder: str, seconds: float) -> bool:
         return bool(self._run("lock", name, holder, max(1, round(seconds * 1000))))
@@ -91,9 +92,14 @@ class RedisCoordinator:
         claimed = _ENTRIES.validate_json(self._run("claim", owner, worker, token, limit, json.dumps(queues)))
         return sorted(claimed, key=lambda entry: (entry.created, entry.id))
 
-    def gate(self, run_id: str, token: str, mail: int, flights: str, if_open: str) -> tuple[Verdict, int]:
-        verdict, posted = self._run("gate", run_id, token, mail, flights, if_open)
+    def gate(
+        self, run_id: str, token: str, mail: int, flights: str, if_open: str, exempt: Exemption = ""
+    ) -> tuple[Verdict, int]:
+        verdict, posted = self._run("gate", run_id, token, mail, flights, if_open, exempt)
         return verdict, posted
+
+    def take_turn(self, lane: str, longest_wait: float) -> float:
+        return float(self._run("take_turn", lane, longest_wait))
 
     def beat(self, member: str, info: str) -> dict[str, str]:
         return dict(json.loads(self._run("beat", member, info)))
@@ -109,6 +115,19 @@ class RedisCoordinator:
 
     def reminders(self, limit: int) -> list[str]:
         return list(self._run("reminders", limit))
+
+    def count(self, amounts: Mapping[str, float]) -> None:
+        self._run("count", *chain.from_iterable(amounts.items()))
+
+    def counters(self) -> dict[str, float]:
+        flat = self._run("counters")
+        return dict(zip(flat[::2], map(float, flat[1::2]), strict=True))
+
+    def keep(self, texts: Mapping[str, str], seconds: float) -> None:
+        self._run("keep", max(1, round(seconds * 1000)), *chain.from_iterable(texts.items()))
+
+    def recall(self, keys: Sequence[str]) -> list[str | None]:
+        return list(self._run("recall", *keys))
 
     def eviction_policy(self) -> str:
         try:

@@ -6,12 +6,12 @@ import json
 import re
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from layby.broker_config.coordinator import Change, Entry, Member, Pulse, Tally, Verdict, View
+from layby.broker_config.coordinator import Change, Entry, Exemption, Member, Pulse, Rules, Tally, Verdict, View
 from layby.broker_config.sqlite_file import SqliteFile
 
 _FIELDS = list(Entry.model_fields)
@@ -31,9 +31,9 @@ class SqliteCoordinator:
         [(now, generation, facts)] = self._read("pulse")
         return Pulse(now, generation, json.loads(facts))
 
-    def publish(self, generation: str, name: str, number: int, fact: str, held: Sequence[str] | None = None) -> bool:
-        lanes = None if held is None else json.dumps(held)
-        self._write("publish", generation=generation, name=name, number=number, fact=fact, held=lanes)
+    def publish(self, generation: str, name: str, number: int, fact: str, rules: Rules | None = None) -> bool:
+        text = None if rules is None else json.dumps(rules)
+        self._write("publish", generation=generation, name=name, number=number, fact=fact, rules=text)
         return self.pulse().generation == generation
 
     def lock(self, name: str, holder: str, seconds: float) -> bool:
@@ -63,9 +63,11 @@ class SqliteCoordinator:
             return self._entries("claimed", owner=owner, token=token)
         return []
 
-    def gate(self, run_id: str, token: str, mail: int, flights: str, if_open: str) -> tuple[Verdict, int]:
-        while not self._write("admit", id=run_id, token=token, mail=mail, if_open=if_open):
-            [(verdict, posted)] = self._read("verdict", id=run_id, token=token, mail=mail)
+    def gate(
+        self, run_id: str, token: str, mail: int, flights: str, if_open: str, exempt: Exemption = ""
+    ) -> tuple[Verdict, int]:
+        while not self._write("admit", id=run_id, token=token, mail=mail, exempt=exempt, if_open=if_open):
+            [(verdict, posted)] = self._read("verdict", id=run_id, token=token, mail=mail, exempt=exempt)
             if verdict in ("rebuilding", "not_owner"):
                 return verdict, 0
             # Only the write admits. If the gate has opened since, go round again.
@@ -73,6 +75,13 @@ class SqliteCoordinator:
                 self._write("report", id=run_id, token=token, flights=flights)
                 return verdict, posted
         return "open", mail
+
+    def take_turn(self, lane: str, longest_wait: float) -> float:
+        while found := self._read("next_turn", lane=lane):
+            [(now, last, turn)] = found
+            if turn - now > longest_wait or self._write("take_turn", lane=lane, last=last, turn=turn):
+                return float(turn - now)
+        return 0
 
     def beat(self, member: str, info: str) -> dict[str, str]:
         self._write("beat", member=member, info=info)
@@ -92,6 +101,19 @@ class SqliteCoordinator:
 
     def reminders(self, limit: int) -> list[str]:
         return [text for (text,) in self._read("reminders", limit=limit)]
+
+    def count(self, amounts: Mapping[str, float]) -> None:
+        self._write("count", amounts=json.dumps(amounts))
+
+    def counters(self) -> dict[str, float]:
+        return dict(self._read("counters"))
+
+    def keep(self, texts: Mapping[str, str], seconds: float) -> None:
+        self._write("keep", texts=json.dumps(texts), seconds=seconds)
+
+    def recall(self, keys: Sequence[str]) -> list[str | None]:
+        found = dict(self._read("recall", keys=json.dumps(keys)))
+        return [found.get(key) for key in keys]
 
     def _swap(self, change: Change, generation: str) -> bool:
         condition = {"expected": change.expected, "generation": generation}
@@ -127,6 +149,7 @@ def _statements() -> dict[str, str]:
         "columns": ", ".join(_FIELDS[:-1]),
         "values": ", ".join(f":{name}" for name in _FIELDS[:-1]),
         "claimable": named["claimable"],
+        "judgement": named["judgement"],
     }
     return {name: text.format(**expansions) for name, text in named.items()}
 

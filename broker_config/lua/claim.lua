@@ -1,10 +1,16 @@
 local owner, worker, token, limit = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
 local queues = cjson.decode(ARGV[5])
 local claimed = {}
+
+local function is_closed(lane)
+  local most = most_running(lane)
+  return is_held(lane) or most and redis.call('ZCARD', running_key(lane)) >= most
+end
+
 while is_ready() and #claimed < limit do
   local best, best_rank
   for _, pair in ipairs(queues) do
-    local highest = is_held(pair[1]) and '(0' or '+inf'
+    local highest = is_closed(pair[1]) and '(0' or '+inf'
     local head = redis.call('ZRANGEBYSCORE', prefix .. 'queue:' .. pair[1] .. '/' .. pair[2], '-inf', highest,
       'WITHSCORES', 'LIMIT', 0, 1)
     local id, rank = head[1], tonumber(head[2])

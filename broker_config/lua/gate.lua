@@ -1,8 +1,16 @@
-local id, token, mail, flights, if_open = unpack(ARGV)
+local id, token, mail, flights, if_open, exempt = unpack(ARGV)
 if not is_ready() then return {'rebuilding', 0} end
 local run = redis.call('HMGET', run_key(id), 'token', 'mail', 'lane')
 if run[1] ~= token then return {'not_owner', 0} end
 local posted = tonumber(run[2] or 0)
-local verdict = posted > tonumber(mail) and 'mail' or is_held(run[3]) and 'held' or 'open'
+
+local function by_the_rules(lane)
+  if is_held(lane) then return 'held' end
+  local most = most_running(lane)
+  if most and (redis.call('ZRANK', running_key(lane), id) or 0) >= most then return 'crowded' end
+  if exempt == '' and redis.call('HEXISTS', prefix .. 'intervals', lane) == 1 then return 'paced' end
+end
+
+local verdict = posted > tonumber(mail) and 'mail' or exempt ~= 'all' and by_the_rules(run[3]) or 'open'
 redis.call('HSET', run_key(id), 'flights', verdict == 'open' and if_open or flights)
 return {verdict, verdict == 'open' and tonumber(mail) or posted}

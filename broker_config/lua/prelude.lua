@@ -21,6 +21,14 @@ local function is_held(lane)
   return held[1] + held[2] > 0
 end
 
+local function most_running(lane)
+  return tonumber(redis.call('HGET', prefix .. 'most_running', lane))
+end
+
+local function running_key(lane)
+  return prefix .. 'state:' .. lane .. '/running'
+end
+
 -- In the order of a sorted set. Lua's own < follows the server's locale.
 local function sorts_before(a, b)
   for i = 1, math.min(#a, #b) do
@@ -55,6 +63,7 @@ local function indexes(entry)
   if entry.wake_at then sets['timer:'] = entry.wake_at end
   if entry.lease_at then sets['lease:' .. entry.lane] = entry.lease_at end
   if entry.lost then sets['lost:' .. entry.lane] = entry.created end
+  if string.find(entry.awaits or '', '"signal:', 1, true) then sets['signal:' .. entry.lane] = entry.created end
   return sets
 end
 

@@ -1,6 +1,6 @@
 """Short ways to put a coordinator into a state."""
 
-from layby.broker_config.coordinator import Change, Entry
+from layby.broker_config.coordinator import Change, Entry, Rules
 
 
 def entry(run_id, **fields):
@@ -18,7 +18,7 @@ def made_ready(coordinator):
 
 
 def hold(coordinator, number, *lanes):
-    assert coordinator.publish(coordinator.pulse().generation, "control", number, "", lanes)
+    assert coordinator.publish(coordinator.pulse().generation, "control", number, "", Rules(lanes))
 
 
 def claim(coordinator, limit=100, owner="w", token="t", queues=(("a", "q"),)):

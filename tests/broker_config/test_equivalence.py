@@ -6,7 +6,7 @@ import secrets
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from layby.broker_config.coordinator import Change, Entry
+from layby.broker_config.coordinator import Change, Entry, Rules
 from layby.broker_config.redis_coordinator import RedisCoordinator
 from layby.broker_config.sqlite_coordinator import SqliteCoordinator
 from tests.broker_config.shorthand import entry
@@ -28,6 +28,7 @@ def any_entry(random, run_id):
     times = {"created": pick([0, 1, 2.5]), "wake_at": pick([0, 1, 2, NEVER]), "lease_at": pick([0, 1, math.inf])}
     ownership = {"owner": owner, "token": owner and "t", "lost": pick(["", "[]"]), "flights": pick(["", "given"])}
     place = {"lane": lane, "queue": queue, "rank": pick([0, -1, 1, 1, 2]), "state": pick(STATES)}
+    place["awaits"] = pick(["", '["child:c"]', '["child:c", "signal:s"]'])
     return entry(run_id, revision=pick(["r1", "r2"]), mail=pick([0, 0, 1]), **times, **ownership, **place)
 
 
@@ -38,8 +39,10 @@ def any_call(random, number, known: dict[str, Entry]):
     current = known.get(run_id) or entry(run_id, revision="")
     change = Change(run_id, pick([current.revision] * 4 + ["", "r1"]), pick([None, *[any_entry(random, run_id)] * 5]))
     stale, token, mail = random.random() < 0.15, pick([current.token] * 3 + ["t"]), pick([0, 1, 2])
-    fact = pick(["ready", "ready", "control"]), number // 3, f"fact {number}", pick([None, [], lanes, ["*"]])
-    view = pick([("owner", owner), ("timer", ""), ("lease", pick(LANES)), ("lost", pick(LANES))])
+    limits = {lane: pick([1, 1, 2]) for lane in some(random, LANES)}, dict.fromkeys(some(random, LANES), 600.0)
+    rules, exempt = Rules(pick([[], [], lanes, ["*"]]), *limits), pick(["", "rate", "all"])
+    fact = pick(["ready", "ready", "control"]), number // 3, f"fact {number}", pick([None, rules, rules])
+    view = pick([("owner", owner), ("timer", ""), ("lease", pick(LANES)), ("lost", pick(LANES)), ("signal", pick(LANES))])
     page = lanes, some(random, STATES), pick([1, math.inf]), limit
     queues, reminders = some(random, QUEUES) * 2, (some(random, IDS), some(random, IDS), pick([0, 600]))
     return pick(
@@ -47,7 +50,10 @@ def any_call(random, number, known: dict[str, Entry]):
             *[lambda c, generation: c.swap([change], "over" if stale else generation)] * 4,
             *[lambda c, generation: c.publish("over" if stale else generation, *fact)] * 2,
             *[lambda c, _: c.claim(owner, "host", f"t{number}", queues, limit)] * 2,
-            *[lambda c, _: c.gate(run_id, token, mail, "closed", f"open {number}")] * 3,
+            *[lambda c, _: c.gate(run_id, token, mail, "closed", f"open {number}", exempt)] * 3,
+            lambda c, _: round(c.take_turn(LANES[0], 900) / 600),
+            lambda c, _: (c.count({run_id: 1.5}), c.counters()),
+            lambda c, _: (c.keep(dict.fromkeys(lanes, f"text {number}"), 600), c.recall(LANES)),
             lambda c, _: c.find(*view, limit),
             lambda c, _: c.page(*page),
             lambda c, _: c.lock(run_id, owner, 600),
