@@ -25,9 +25,14 @@ class Rules(NamedTuple):
     """What operators have asked of the lanes."""
 
     held: Sequence[str] = ()
+    """Lanes, and perhaps ALL_LANES. A lane behind a minus is an exception to that."""
     most_running: Mapping[str, int] = {}
     intervals: Mapping[str, float] = {}
     """The least time from one step of a lane to the next."""
+
+
+def is_held(held: Sequence[str], lane: str) -> bool:
+    return lane in held or (ALL_LANES in held and f"-{lane}" not in held)
 
 
 class Entry(BaseModel, frozen=True):
@@ -145,11 +150,19 @@ class Coordinator(Protocol):
 
     def tally(self) -> Tally: ...
 
-    def claim(self, owner: str, worker: str, token: str, queues: Sequence[tuple[str, str]], limit: int) -> list[Entry]:
+    def claim(
+        self,
+        owner: str,
+        worker: str,
+        token: str,
+        queues: Sequence[tuple[str, str]],
+        limit: int,
+        urgent_only: bool = False,
+    ) -> list[Entry]:
         """Own up to `limit` of the lowest-ranked runs in these (lane, queue) pairs.
 
         Each gets `token`, a dot and its id as token. A lane that is held, or has its most running, yields only
-        ranks below 0. They are returned oldest first. `token` must be new for each call.
+        ranks below 0, as all do with `urgent_only`. They are returned oldest first. `token` must be new each time.
         """
 
     def gate(

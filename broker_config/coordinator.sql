@@ -27,7 +27,8 @@ CREATE INDEX IF NOT EXISTS by_until ON kept (until);
 CREATE VIEW IF NOT EXISTS clock AS SELECT (julianday('now') - 2440587.5) * 86400 AS now;
 
 -- The rules of whichever fact last came with some, spread into tables that the gate reads quickly.
-CREATE TABLE IF NOT EXISTS held (lane TEXT);
+-- A lane is held if the weights of its own row, the row for all lanes and its exception add up to more than 0.
+CREATE TABLE IF NOT EXISTS held (lane TEXT PRIMARY KEY, weight INTEGER);
 CREATE TABLE IF NOT EXISTS most_running (lane TEXT PRIMARY KEY, most INTEGER);
 CREATE TABLE IF NOT EXISTS intervals (lane TEXT PRIMARY KEY, interval REAL);
 
@@ -39,7 +40,8 @@ CREATE TRIGGER IF NOT EXISTS rules_changed AFTER UPDATE ON facts WHEN new.rules 
     DELETE FROM held;
     DELETE FROM most_running;
     DELETE FROM intervals;
-    INSERT INTO held SELECT value FROM json_each(new.rules, '$[0]');
+    INSERT INTO held SELECT DISTINCT value, CASE WHEN value = '*' THEN 1 WHEN value LIKE '-%' THEN -1 ELSE 2 END
+        FROM json_each(new.rules, '$[0]');
     INSERT INTO most_running SELECT key, value FROM json_each(new.rules, '$[1]');
     INSERT INTO intervals SELECT key, value FROM json_each(new.rules, '$[2]');
 END;

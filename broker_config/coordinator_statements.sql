@@ -68,7 +68,10 @@ WHERE EXISTS (SELECT 1 FROM facts WHERE name = 'ready') AND runs.rowid IN (
     SELECT rowid FROM runs AS found
     WHERE found.lane = json_extract(pairs.value, '$[0]') AND found.queue = json_extract(pairs.value, '$[1]')
     AND found.rank != 0
-    AND found.rank < iif(EXISTS (SELECT 1 FROM held WHERE lane IN (json_extract(pairs.value, '$[0]'), '*')), 0, 1e99)
+    AND found.rank < iif(:urgent_only OR 0 < (
+        SELECT sum(weight) FROM held
+        WHERE lane IN (json_extract(pairs.value, '$[0]'), '*', '-' || json_extract(pairs.value, '$[0]'))
+    ), 0, 1e99)
     ORDER BY found.rank, found.id LIMIT :limit
 )) AS heads
 WHERE rank < 0 OR NOT EXISTS (
@@ -97,7 +100,7 @@ SELECT CASE
     WHEN token IS NOT :token OR token = '' THEN 'not_owner'
     WHEN mail > :mail THEN 'mail'
     WHEN :exempt = 'all' THEN 'open'
-    WHEN EXISTS (SELECT 1 FROM held WHERE held.lane IN (runs.lane, '*')) THEN 'held'
+    WHEN 0 < (SELECT sum(weight) FROM held WHERE held.lane IN (runs.lane, '*', '-' || runs.lane)) THEN 'held'
     WHEN runs.state = 'running' AND EXISTS (
         SELECT 1 FROM most_running WHERE most_running.lane = runs.lane AND most <= (
             SELECT count(*) FROM runs AS older WHERE older.lane = runs.lane AND older.state = 'running'

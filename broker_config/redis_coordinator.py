@@ -88,8 +88,18 @@ class RedisCoordinator:
             (tally.counts if kind == "state" else tally.runnable).setdefault(lane, {})[part] = size
         return tally
 
-    def claim(self, owner: str, worker: str, token: str, queues: Sequence[tuple[str, str]], limit: int) -> list[Entry]:
-        claimed = _ENTRIES.validate_json(self._run("claim", owner, worker, token, limit, json.dumps(queues)))
+    def claim(
+        self,
+        owner: str,
+        worker: str,
+        token: str,
+        queues: Sequence[tuple[str, str]],
+        limit: int,
+        urgent_only: bool = False,
+    ) -> list[Entry]:
+        claimed = _ENTRIES.validate_json(
+            self._run("claim", owner, worker, token, limit, json.dumps(queues), int(urgent_only))
+        )
         return sorted(claimed, key=lambda entry: (entry.created, entry.id))
 
     def gate(
@@ -117,7 +127,7 @@ class RedisCoordinator:
         return list(self._run("reminders", limit))
 
     def count(self, amounts: Mapping[str, float]) -> None:
-        self._run("count", *chain.from_iterable(amounts.items()))
+        self._run("count", *(str(part) for pair in amounts.items() for part in pair))
 
     def counters(self) -> dict[str, float]:
         flat = self._run("counters")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import Field, SecretStr, ValidationError
@@ -29,6 +29,7 @@ class Settings(BaseSettings):
     namespace: str = ""
     worker_timeout: float = Field(default=10, ge=1, le=86400)
     encryption_keys: SecretStr = SecretStr("")
+    log_format: Literal["text", "json"] | None = None
 
     @classmethod
     def load(cls, joined_broker_url: str = "", **given: Any) -> Settings:

@@ -58,8 +58,17 @@ class SqliteCoordinator:
             (tally.counts if kind == "state" else tally.runnable).setdefault(lane, {})[part] = size
         return tally
 
-    def claim(self, owner: str, worker: str, token: str, queues: Sequence[tuple[str, str]], limit: int) -> list[Entry]:
-        if self._write("claim", owner=owner, worker=worker, token=token, queues=_distinct(queues), limit=limit):
+    def claim(
+        self,
+        owner: str,
+        worker: str,
+        token: str,
+        queues: Sequence[tuple[str, str]],
+        limit: int,
+        urgent_only: bool = False,
+    ) -> list[Entry]:
+        wanted = {"queues": _distinct(queues), "limit": limit, "urgent_only": urgent_only}
+        if self._write("claim", owner=owner, worker=worker, token=token, **wanted):
             return self._entries("claimed", owner=owner, token=token)
         return []
 

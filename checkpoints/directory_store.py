@@ -41,7 +41,8 @@ class DirectoryStore:
             return self._path(key).read_bytes()
         return None
 
-    def keys(self, folder: str) -> Iterator[str]:
+    def keys(self, prefix: str) -> Iterator[str]:
+        folder = prefix[: prefix.rfind("/") + 1]
         with self._errors():
             try:
                 with os.scandir(self._path(folder)) as listing:
@@ -50,7 +51,8 @@ class DirectoryStore:
                 return
         for name, is_folder in found:
             key = folder + _MARKED.sub(r"\1", name)
-            yield from self.keys(key + "/") if is_folder else [key]
+            if key.startswith(prefix):
+                yield from self.keys(key + "/") if is_folder else [key]
 
     def delete(self, keys: Sequence[str]) -> None:
         paths = [self._path(key) for key in keys]

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from layby.checkpoints.records import (
     Attempt,
     Checkpoint,
+    Claimed,
     Intent,
     LeaseState,
+    Origin,
     Page,
     Record,
     Renamed,
@@ -36,17 +38,34 @@ class History:
     """The last time that the run parked or ended, unless it was retried since."""
     retry: Retried | None = None
     """A retry whose permissions still stand: they end with the next checkpoint."""
+    rerun: set[str] = field(default_factory=set)
+    """Steps that an operator has asked to run again."""
+    trace: str = ""
 
     @classmethod
-    def of(cls, pages: Iterable[Page]) -> History:
+    def of(cls, pages: Iterable[Page], origin: Origin | None = None) -> History:
         history = cls()
+        history.inherit(origin)
         for page in pages:
             for record in page.records:
                 history.add(record)
         return history
 
+    def inherit(self, origin: Origin | None) -> None:
+        if origin is None:
+            return
+        self.optional.update(origin.optional)
+        for checkpoint in origin.checkpoints:
+            self.add(checkpoint)
+            if checkpoint.kind == "lease" and not checkpoint.failure:
+                # As good as released, so that the fork acquires its own before its first step.
+                self.add(LeaseState(type="lease", at=checkpoint.at, name=checkpoint.name, expires_at=0, released=True))
+
     def add(self, record: Record) -> None:
         match record:
+            case Claimed():
+                self.consumed.add(record.permit)
+                self.trace = self.trace or record.trace
             case Checkpoint():
                 self.checkpoints[record.step] = record
                 self.consumed.add(record.mail)
@@ -65,6 +84,7 @@ class History:
                 self._rename(record.step, record.to)
             case Retried():
                 self._forget(record.forget)
+                self.rerun.update(record.forget)
                 self.consumed.add(record.mail)
                 self.rest, self.retry = None, record
             case Rested():

@@ -38,20 +38,6 @@ class RunRef(Model):
         return f"{self.id[:100]}.{hashlib.sha256(f'{self.incarnation}-{step}'.encode()).hexdigest()[:12]}"
 
 
-class Start(Model):
-    """A run's first object."""
-
-    run: RunRef
-    agent: str
-    version: str = ""
-    lane: str
-    at: float
-    input: Payload
-    salt: Payload
-    """Keys the digests that become step ids, so that an id gives nothing away about arguments."""
-    parent: RunRef | None = None
-
-
 class Failure(Model):
     type_name: str
     detail: Payload
@@ -86,6 +72,10 @@ class Claimed(_Record):
 
     type: Literal["claimed"]
     worker: str
+    permit: int = 0
+    """The inbox entry of `layby step` that this claim uses up."""
+    trace: str = ""
+    """The W3C traceparent under which later claims go on."""
 
 
 class Checkpoint(_Record):
@@ -125,6 +115,8 @@ class Intent(_Record):
     name: str
     position: str
     result_schema: str = ""
+    asking: bool = False
+    """It is not called yet: a fork asks first."""
 
 
 class WaitOpened(_Record):
@@ -201,6 +193,34 @@ Record = Annotated[
 ]
 
 
+class Origin(Model):
+    """What a fork takes over from another run. It comes before the fork's own journal."""
+
+    run: str
+    step: str
+    checkpoints: list[Checkpoint]
+    optional: list[str] = []
+    once: list[str] = []
+    """Names of the `once` steps that the other run called from `step` on."""
+
+
+class Start(Model):
+    """A run's first object."""
+
+    run: RunRef
+    agent: str
+    version: str = ""
+    lane: str
+    at: float
+    input: Payload
+    salt: Payload
+    """Keys the digests that become step ids, so that an id gives nothing away about arguments."""
+    parent: RunRef | None = None
+    origin: Origin | None = None
+    trace: str = ""
+    """The W3C traceparent of whoever started the run."""
+
+
 class Page(Model):
     """One object of a journal. `writer` is unique to a claim, so a retried write recognises itself."""
 
@@ -216,11 +236,12 @@ class Page(Model):
 class Mail(Model):
     """One entry of a run's inbox."""
 
-    type: Literal["cancel", "retry", "signal", "child", "resolve"]
+    type: Literal["cancel", "retry", "signal", "child", "resolve", "pause", "resume", "step"]
     write: str
     at: float
     by: str = ""
     name: str = ""
     """The signal's name, the child's id, or the id of the step to resolve."""
+    reason: str = ""
     value: Payload | None = None
     keep_checkpoints: bool = False

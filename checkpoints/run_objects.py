@@ -16,8 +16,8 @@ def start_key(run_id: str) -> str:
     return f"{_STARTS}{run_id}.json"
 
 
-def stored_run_ids(store: Store) -> Iterator[str]:
-    return (key[len(_STARTS) : -len(".json")] for key in store.keys(_STARTS) if key.endswith(".json"))
+def stored_run_ids(store: Store, prefix: str = "") -> Iterator[str]:
+    return (key[len(_STARTS) : -len(".json")] for key in store.keys(_STARTS + prefix) if key.endswith(".json"))
 
 
 def find_start(store: Store, run_id: str) -> Start | None:

@@ -69,11 +69,11 @@ class S3Store:
                     return None
                 raise
 
-    def keys(self, folder: str) -> Iterator[str]:
+    def keys(self, prefix: str) -> Iterator[str]:
         more: dict[str, str] = {}
         while True:
             with self._errors():
-                page = self._client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix + folder, **more)
+                page = self._client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix + prefix, **more)
             yield from (item["Key"].removeprefix(self._prefix) for item in page.get("Contents", ()))
             if not page.get("IsTruncated"):
                 return

@@ -24,8 +24,8 @@ class Store(Protocol):
 
     def read(self, key: str) -> bytes | None: ...
 
-    def keys(self, folder: str) -> Iterator[str]:
-        """The keys at any depth under `folder`, which ends in a slash, in no promised order."""
+    def keys(self, prefix: str) -> Iterator[str]:
+        """The keys that start with a folder, a slash and perhaps the beginning of a name, in no promised order."""
 
     def delete(self, keys: Sequence[str]) -> None: ...
 

@@ -13,6 +13,7 @@ from layby.broker_config.hints import Hints
 from layby.broker_config.settings import Settings
 from layby.checkpoints.payloads import Keyring
 from layby.checkpoints.store import Store
+from layby.control.meters import Meter
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -25,6 +26,7 @@ class Deployment:
         self.settings = settings
         self.keyring = Keyring(settings.keys())
         self.hints = Hints(celery or (lambda: self._own_celery))
+        self.meter = Meter()
         self.store_checked_in = ""
         """The generation in which the coordinator was last seen to belong to this store."""
         self.control_read_at = 0

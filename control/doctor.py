@@ -12,6 +12,7 @@ from layby.checkpoints.records import Model
 from layby.checkpoints.store import create_once
 from layby.control import rebuild, status
 from layby.control.deployment import Deployment
+from layby.control.lane_status import LaneStatus
 from layby.control.members import presences
 from layby.control.store_check import require_create_only
 from layby.errors import LaybyError
@@ -146,7 +147,7 @@ def _keys(ours: list[str], theirs: dict[str, list[str]]) -> Finding:
     return Finding(check="encryption", level="ok", detail=detail)
 
 
-def _lane(lane: status.LaneStatus, workers: int) -> Iterator[Finding]:
+def _lane(lane: LaneStatus, workers: int) -> Iterator[Finding]:
     check, start_one = f"lane {lane.name}", f"Run: layby worker MODULE --lanes {lane.name}"
     unfinished = sum(lane.runs[state] for state in ("queued", "running", "paused", "waiting"))
     if not workers:

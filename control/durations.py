@@ -34,6 +34,10 @@ def seconds(duration: Duration, what: str) -> float:
     return float(length)
 
 
+def seconds_or_none(duration: Duration | None, what: str) -> float | None:
+    return None if duration is None else seconds(duration, what)
+
+
 def parse_duration(text: str) -> float:
     typed = text.strip().lower()
     if re.fullmatch(_NUMBER, typed):
@@ -48,6 +52,17 @@ def parse_duration(text: str) -> float:
 
 def as_time(timestamp: float) -> datetime:
     return datetime.fromtimestamp(timestamp, UTC)
+
+
+def rfc3339(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def timestamp(moment: datetime) -> float:
+    """A time without a zone is in this host's."""
+    if not isinstance(moment, datetime) or not 1971 < moment.year < 9000:
+        raise BadInput(f"The time must be a datetime in the future, not {quoted(moment)}.")
+    return moment.timestamp()
 
 
 def spoken(length: float) -> str:

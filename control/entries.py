@@ -11,6 +11,7 @@ from layby.broker_config.coordinator import Change, Entry
 from layby.checkpoints.records import ENDED, Mail, Rested, Start
 from layby.control.catalog import agent_key
 from layby.control.deployment import Deployment
+from layby.control.run_pauses import pause_reason
 
 ORPHANAGE = "lost"
 """The owner of runs whose worker was declared lost, until their journals are fenced."""
@@ -20,13 +21,17 @@ RESOLUTION = '["resolve"]'
 """What a run awaits when a crash has left the outcome of a `once` step unknown."""
 REMOVAL = '["removal"]'
 """What a run awaits once `gc` has begun to remove it."""
+RESUME = '["resume"]'
+"""What a run awaits when it has been paused by itself, and not with its lane."""
 SUSPECT = "!"
 """Ends the queue name of runs that may be what kills their workers."""
+
+PAUSABLE = ("queued", "paused", "waiting")
 
 CRASHES_TO_SUSPECT = 2
 CRASHES_TO_BLOCK = 3
 
-# Added to the time of creation, these put cancels first, then runs that have started, then new ones.
+# Added to the time of creation, these put cancels and single steps first, then runs that have started, then new ones.
 _URGENT, _STARTED, _NEW = -1e10, 0, 1e10
 
 
@@ -83,8 +88,16 @@ def at_rest(entry: Entry, rest: Rested, pages: int, unread: Sequence[Mail]) -> E
 def with_mail(entry: Entry, read: int, unread: Sequence[Mail]) -> Entry:
     """Note the inbox entries after number `read`, and wake the run if one of them is what it needs."""
     for mail in unread:
-        if not entry.owner and entry.awaits not in (REPAIR, REMOVAL) and _wakes(entry, mail):
-            entry = runnable(entry, urgent=mail.type == "cancel" or entry.rank < 0)
+        if entry.owner or entry.awaits in (REPAIR, REMOVAL):
+            break
+        if mail.type == "pause" and entry.state in PAUSABLE and entry.rank >= 0:
+            entry = changed(
+                entry, state="paused", reason=pause_reason(entry.id, mail), awaits=RESUME, rank=0, wake_at=0
+            )
+        elif mail.type == "resume" and entry.awaits == RESUME:
+            entry = runnable(changed(entry, state="queued"))
+        elif _wakes(entry, mail):
+            entry = runnable(entry, urgent=mail.type in ("cancel", "step") or entry.rank < 0)
     return changed(entry, mail=max(entry.mail, read + len(unread)))
 
 
@@ -95,6 +108,8 @@ def awaited(mail_type: str, name: str) -> str:
 def _wakes(entry: Entry, mail: Mail) -> bool:
     if mail.type == "cancel":
         return entry.state not in ENDED
+    if mail.type == "step":
+        return entry.state in PAUSABLE
     if mail.type in ("retry", "resolve"):
         return entry.state in ("blocked", "failed")
     return entry.state == "waiting" and awaited(mail.type, mail.name) in json.loads(entry.awaits or "[]")

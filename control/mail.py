@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import getpass
 import secrets
-import socket
 from typing import Any
 
 from layby.broker_config.coordinator import Entry
@@ -15,15 +13,8 @@ from layby.control.reminders import catch_up, reminder
 from layby.control.restore import entry_of
 
 
-def whoami() -> str:
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):
-        user = "unknown"
-    return f"{user}@{socket.gethostname()}"
-
-
-def post(deployment: Deployment, entry: Entry, **fields: Any) -> None:
+def post(deployment: Deployment, entry: Entry, **fields: Any) -> int:
+    """Returns the entry's number."""
     mail = Mail(write=secrets.token_hex(8), at=deployment.now(), **fields)
     inbox = inbox_of(deployment.store, entry.run)
     with reminder(deployment, [entry.id]):
@@ -31,6 +22,7 @@ def post(deployment: Deployment, entry: Entry, **fields: Any) -> None:
         while not inbox.write(number, mail):
             number += 1
         catch_up(deployment, entry.id)
+    return number
 
 
 def tell_parent(deployment: Deployment, start: Start) -> None:

@@ -61,6 +61,7 @@ def recover_orphans(deployment: Deployment) -> None:
     if orphans := deployment.coordinator.find("owner", entries.ORPHANAGE):
         in_parallel(lambda entry: _recover(deployment, entry), orphans)
         deployment.hints.wake_all()
+        deployment.meter.flush(deployment.coordinator)
 
 
 def _recover(deployment: Deployment, orphan: Entry) -> None:
@@ -72,7 +73,8 @@ def _recover(deployment: Deployment, orphan: Entry) -> None:
         except Damaged as problem:
             return entries.damaged(entry, problem)
 
-    entries.update(deployment, orphan.id, released, orphan)
+    if entries.update(deployment, orphan.id, released, orphan):
+        deployment.meter.observe("takeover", orphan.lane)
 
 
 def _fence(deployment: Deployment, entry: Entry) -> Entry | None:

@@ -16,7 +16,10 @@ from layby.checkpoints.records import ENDED, RunRef
 from layby.checkpoints.run_objects import find_start, inbox_of, journal_of, start_key, stored_run_ids
 from layby.checkpoints.store import in_parallel
 from layby.control import entries, rebuild, runs
+from layby.control.actors import Actor
+from layby.control.control_change import ControlChange
 from layby.control.deployment import Deployment
+from layby.control.durations import as_time, rfc3339
 from layby.control.restore import entry_of
 from layby.errors import Damaged
 
@@ -32,7 +35,12 @@ class Removal:
 
 
 def remove_finished(
-    deployment: Deployment, older_than: float, *, dry_run: bool, on_progress: Callable[[int], None] = lambda done: None
+    deployment: Deployment,
+    older_than: float,
+    *,
+    dry_run: bool,
+    reason: str = "",
+    on_progress: Callable[[int], None] = lambda done: None,
 ) -> Removal:
     """Remove the runs that ended at least `older_than` seconds ago and that no unfinished parent needs."""
     pulse = rebuild.ready(deployment, with_finished=True)
@@ -43,6 +51,8 @@ def remove_finished(
     # Oldest first, so that a failed parent, which a retry could revive, is gone before its children are judged.
     old = [(entry, verdict[1]) for entry, verdict in zip(candidates, verdicts, strict=True) if verdict and verdict[0]]
     if old and not dry_run:
+        detail = f"{len(old)} runs that ended before {rfc3339(as_time(before))}, unless a parent needs them"
+        ControlChange(deployment).note(Actor(reason=reason).event(pulse.now, "gc", detail=detail))
         _drop_hints(deployment, {entry.id for entry, _ in old})
     gone: set[RunRef] = set()
     for batch in _parents_first(old[::-1]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -13,20 +14,21 @@ from layby.checkpoints.codec import plain
 from layby.checkpoints.history import History
 from layby.checkpoints.names import check_name, quoted, unknown
 from layby.checkpoints.payloads import Keyring
-from layby.checkpoints.records import ENDED, Failure, Model, Rested, RunState
-from layby.checkpoints.run_objects import journal_of, read_start
+from layby.checkpoints.records import ENDED, Attempt, Checkpoint, Failure, Model, Page, Rested, RunState
+from layby.checkpoints.run_objects import journal_of, read_start, stored_run_ids
 from layby.checkpoints.store import in_parallel
 from layby.control import entries, rebuild
 from layby.control.catalog import CATALOG
 from layby.control.control_log import CONTROL_LOG
 from layby.control.deployment import Deployment
 from layby.control.durations import as_time
+from layby.control.lane_status import StepInFlight, steps_in_flight
 from layby.control.restore import entry_of
-from layby.control.status import StepInFlight, steps_in_flight
 from layby.errors import BadInput, Damaged, RunBlocked, RunCancelled, RunFailed, Unavailable
 
 STATES: tuple[RunState, ...] = get_args(RunState)
 _PAGE = 500
+_CANDIDATES = 5
 _OUTAGE_PATIENCE = 90.0
 
 
@@ -76,6 +78,7 @@ class LeaseReport(Model):
 class RunReport(RunStatus):
     input: Any = None
     parent: str | None = None
+    forked_from: str | None = None
     result: Any = None
     traceback: str | None = None
     steps: list[StepReport] = []
@@ -93,6 +96,24 @@ def require(deployment: Deployment, run_id: str) -> Entry:
     return entry
 
 
+def by_prefix(deployment: Deployment, typed: str) -> Entry:
+    """For people, who may type only as much of an id as is unique. Programs use `require`."""
+    try:
+        return require(deployment, typed)
+    except BadInput:
+        found = ids_starting_with(deployment, check_name("run id", typed), _CANDIDATES + 1)
+        if not found:
+            raise
+    if len(found) > 1:
+        shown = ", ".join(found[:_CANDIDATES]) + ", ..." * (len(found) > _CANDIDATES)
+        raise BadInput(f"Several runs have an id that starts with {quoted(typed)}: {shown}. Give more of it.")
+    return require(deployment, found[0])
+
+
+def ids_starting_with(deployment: Deployment, prefix: str, limit: int) -> list[str]:
+    return sorted(itertools.islice(stored_run_ids(deployment.store, prefix), limit))
+
+
 def brief(entry: Entry) -> RunStatus:
     agent, _, version = entry.agent.partition("@")
     return RunStatus(
@@ -108,9 +129,13 @@ def brief(entry: Entry) -> RunStatus:
 
 
 def matching(
-    deployment: Deployment, lane: str | None = None, states: Sequence[str] = STATES, agent: str | None = None
+    deployment: Deployment,
+    lane: str | None = None,
+    states: Sequence[str] = STATES,
+    agent: str | None = None,
+    before: tuple[float, str] = (float("inf"), ""),
 ) -> Iterator[Entry]:
-    """Newest first."""
+    """Newest first, from below a time of creation and an id."""
     pulse = rebuild.ready(deployment, with_finished=True)
     catalog = CATALOG.cached(pulse).state
     lanes = {*catalog.lanes, *deployment.coordinator.tally().counts, *CONTROL_LOG.cached(pulse).state.held_lanes()}
@@ -121,7 +146,7 @@ def matching(
     for state in states:
         if state not in STATES:
             raise unknown("run state", state, STATES)
-    last, size = (float("inf"), ""), 64
+    last, size = before, 64
     while True:
         page = deployment.coordinator.page([lane] if lane else sorted(lanes), states, last[0], size)
         unseen = [entry for entry in page if (entry.created, entry.id) < last]
@@ -132,9 +157,14 @@ def matching(
         last, size = ((unseen[-1].created, unseen[-1].id), _PAGE) if unseen else (last, size * 2)
 
 
-def history_of(deployment: Deployment, entry: Entry) -> History:
+def pages_of(deployment: Deployment, entry: Entry) -> list[Page]:
     journal = journal_of(deployment.store, entry.run)
-    return History.of(journal.read_range(1, max(entry.pages, journal.last_number())))
+    return journal.read_range(1, max(entry.pages, journal.last_number()))
+
+
+def history_of(deployment: Deployment, entry: Entry) -> History:
+    """Without what a fork has inherited."""
+    return History.of(pages_of(deployment, entry))
 
 
 def ending(deployment: Deployment, entry: Entry) -> Rested:
@@ -209,6 +239,31 @@ def wait_for_runs(
         time.sleep(min(0.25, 0.005 + waited / 20) + len(pending) / 5000)
 
 
+def step_report(step_id: str, step: Checkpoint | Attempt, keyring: Keyring) -> StepReport:
+    error = _described(step.failure, keyring) if step.failure else None
+    if isinstance(step, Attempt):
+        return StepReport(
+            id=step_id,
+            name=step.name,
+            kind="retry",
+            attempts=step.attempt,
+            error=error,
+            finished_at=as_time(step.at),
+            seconds=0,
+        )
+    return StepReport(
+        id=step_id,
+        name=step.name,
+        kind=step.kind,
+        attempts=step.attempts,
+        result=plain(keyring.unpack(step.value)) if step.value else None,
+        error=error,
+        finished_at=as_time(step.at),
+        seconds=step.seconds,
+        by=step.by or None,
+    )
+
+
 def _described(failure: Failure, keyring: Keyring) -> str:
     message = failure.message(keyring)
     return message if failure.type_name in ("StepFailed", "Unstorable") else f"{failure.type_name}: {message}"
@@ -216,7 +271,8 @@ def _described(failure: Failure, keyring: Keyring) -> str:
 
 def _report(deployment: Deployment, entry: Entry) -> RunReport:
     keyring = deployment.keyring
-    start, history = read_start(deployment.store, entry.id), history_of(deployment, entry)
+    start = read_start(deployment.store, entry.id)
+    history = History.of(pages_of(deployment, entry), start.origin)
     end = history.rest if entry.state in ENDED else None
     failures = [step.failure for step in history.checkpoints.values() if end and step.step in end.failed_steps]
     cause = next(filter(None, [*failures, end and end.failure]), None)
@@ -224,20 +280,11 @@ def _report(deployment: Deployment, entry: Entry) -> RunReport:
         **dict(status_of(deployment, entry)),
         input=plain(keyring.unpack(start.input)),
         parent=start.parent.id if start.parent else None,
+        forked_from=start.origin.run if start.origin else None,
         result=plain(keyring.unpack(end.value)) if end and end.value else None,
         traceback=cause.trace(keyring) or None if cause else None,
         steps=[
-            StepReport(
-                id=step_id,
-                name=step.name,
-                kind=step.kind,
-                attempts=step.attempts,
-                result=plain(keyring.unpack(step.value)) if step.value else None,
-                error=_described(step.failure, keyring) if step.failure else None,
-                finished_at=as_time(step.at),
-                seconds=step.seconds,
-                by=step.by or None,
-            )
+            step_report(step_id, step, keyring)
             for step_id, step in history.checkpoints.items()
             if step.kind != "lease" or step.failure
         ],
@@ -246,6 +293,7 @@ def _report(deployment: Deployment, entry: Entry) -> RunReport:
         leases=[
             LeaseReport(name=name, expires_at=as_time(lease.expires_at), secret=lease.secret, released=lease.released)
             for name, lease in history.leases.items()
+            if lease.expires_at
         ],
     )
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 from layby.broker_config.coordinator import Change
 from layby.checkpoints.names import check_name, quoted
-from layby.checkpoints.records import ENDED, RunRef, Start
+from layby.checkpoints.records import ENDED, Origin, RunRef, Start
 from layby.checkpoints.run_objects import find_start, write_start
 from layby.checkpoints.store import in_parallel
-from layby.control import entries, rebuild
+from layby.control import entries, rebuild, tracing
 from layby.control.catalog import AgentInfo
 from layby.control.control_log import CONTROL_LOG
 from layby.control.deployment import Deployment
@@ -29,6 +29,8 @@ class NewRun:
     input: bytes
     """The agent's arguments, as a JSON object."""
     id: str | None = None
+    origin: Origin | None = None
+    salt: bytes = b""
 
 
 def same_json(one: bytes, other: bytes) -> bool:
@@ -108,8 +110,10 @@ def _start(deployment: Deployment, agent: AgentInfo, run: NewRun, at: float, par
         lane=agent.lane,
         at=at,
         input=deployment.keyring.pack(run.input),
-        salt=deployment.keyring.pack(json.dumps(secrets.token_hex(16)).encode()),
+        salt=deployment.keyring.pack(run.salt or json.dumps(secrets.token_hex(16)).encode()),
         parent=parent,
+        origin=run.origin,
+        trace=tracing.traceparent(),
     )
 
 

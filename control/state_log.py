@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from pydantic import BaseModel
 
-from layby.broker_config.coordinator import Pulse
+from layby.broker_config.coordinator import Pulse, Rules
 from layby.checkpoints import envelope
 from layby.checkpoints.sequence import NumberedObjects, numbered_key
 from layby.checkpoints.store import create_once
@@ -32,10 +32,10 @@ class Head(Generic[M]):
 class StateLog(Generic[M]):
     """The store has the log. The coordinator has a copy of its head, as a fact of the same name."""
 
-    def __init__(self, name: str, model: type[M], held: Callable[[M], Sequence[str]] | None = None) -> None:
+    def __init__(self, name: str, model: type[M], rules: Callable[[M], Rules] | None = None) -> None:
         self._name = name
         self._model = model
-        self._held = held
+        self._rules = rules
 
     def cached(self, pulse: Pulse | None) -> Head[M]:
         number, _, text = (pulse.facts.get(self._name, "0") if pulse else "0").partition(" ")
@@ -60,9 +60,9 @@ class StateLog(Generic[M]):
 
     def publish(self, deployment: Deployment, pulse: Pulse, head: Head[M]) -> None:
         fact = f"{head.number} {head.data.decode()}"
-        held = self._held(head.state) if self._held else None
+        rules = self._rules(head.state) if self._rules else None
         while pulse.facts.get(self._name) != fact:
-            if deployment.coordinator.publish(pulse.generation, self._name, head.number, fact, held):
+            if deployment.coordinator.publish(pulse.generation, self._name, head.number, fact, rules):
                 return
             pulse = deployment.pulse()
 

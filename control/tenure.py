@@ -5,6 +5,7 @@ Every write is create-only on the next number, so of two who think that they own
 
 from __future__ import annotations
 
+import json
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -13,7 +14,7 @@ from layby.broker_config.coordinator import Entry
 from layby.checkpoints.history import History
 from layby.checkpoints.records import ENDED, Mail, Page, Record, Rested, RunState, Start
 from layby.checkpoints.run_objects import inbox_of, journal_of, read_start
-from layby.control import entries
+from layby.control import entries, run_pauses
 from layby.control.deployment import Deployment
 from layby.control.mail import tell_parent
 
@@ -53,6 +54,7 @@ class Tenure:
         """Read what we have not read. Without `look`, the journal is taken to be as long as the entry says."""
         if not hasattr(self, "start"):
             self.start = self.attempt(lambda: read_start(self.deployment.store, self.entry.id))
+            self.history.inherit(self.start.origin)
         last = max(self.entry.pages, self.attempt(self._journal.last_number) if look else 0)
         for page in self.attempt(lambda: self._journal.read_range(self.pages + 1, last)):
             for record in page.records:
@@ -68,6 +70,10 @@ class Tenure:
     @property
     def cancelled(self) -> bool:
         return any(mail.type == "cancel" for mail in self.mail)
+
+    @property
+    def paused(self) -> bool:
+        return bool(self.mail) and run_pauses.standing_pause(self.mail) is not None
 
     def append(self, *records: Record) -> None:
         """Return once the records are in the store. Those of parallel steps share one write."""
@@ -98,7 +104,14 @@ class Tenure:
         read = fields.get("mail", len(self.mail))
         # A cancel that has not had its effect counts as unread, so that it wakes the run again.
         cancels = (place for place, mail in enumerate(self.mail[:read]) if mail.type == "cancel")
-        fields["mail"] = read if state in ENDED else next(cancels, read)
+        fields["mail"] = read = read if state in ENDED else next(cancels, read)
+        if state in entries.PAUSABLE:
+            # So does a `layby step` that came while the run was ours.
+            if permit := run_pauses.unused_permit(self.mail, self.history.consumed):
+                fields["mail"] = read = min(read, permit - 1)
+            if pause := run_pauses.standing_pause(self.mail[:read]):
+                state, reason = "paused", run_pauses.pause_reason(self.entry.id, pause)
+                fields.update(reason=reason, runnable=False, wake_at=0, awaits=json.loads(entries.RESUME))
         rest = Rested(type="rested", at=self.deployment.now(), state=state, **fields)
         self.append(*before, rest)
         self.release(rest)

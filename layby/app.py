@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
 
 from layby.agent import Agent
+from layby.broker_config.coordinator import ALL_LANES
 from layby.broker_config.settings import Settings
 from layby.checkpoints.names import check_name
 from layby.checkpoints.per_process import PerProcess
-from layby.control import runs
+from layby.control import audit, doctor, holds, removal, runs, status
+from layby.control.audit import AuditEvent, Verification
 from layby.control.deployment import Deployment
-from layby.errors import BadInput
+from layby.control.doctor import Finding
+from layby.control.durations import Duration, seconds, seconds_or_none
+from layby.control.runs import RunStatus
+from layby.control.status import Status
+from layby.errors import BadInput, DrainTimeout
 from layby.lane import Lane
 from layby.run import Run
 from layby.workers.context import AsyncContext, Context
+from layby.workers.steps import running_step
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -72,7 +80,62 @@ class Layby:
 
     def lane(self, name: str) -> Lane:
         check_name("lane name", name)
-        return Lane(name, self._deployment, lambda: {agent.lane for agent in self._agents.values()})
+        return Lane(name, self._deployment, self._agents)
+
+    def status(self) -> Status:
+        """Every lane and worker."""
+        return status.status(self._deployment(), also_known={agent.lane for agent in self._agents.values()})
+
+    def pause_all(
+        self,
+        reason: str = "",
+        *,
+        hold: str = holds.DEFAULT_HOLD,
+        duration: Duration | None = None,
+        until: datetime | None = None,
+        wait: bool = False,
+        timeout: Duration | None = None,
+    ) -> Status:
+        """Like `Lane.pause`, for every lane, and for those that appear later."""
+        limit, length = seconds_or_none(timeout, "The timeout"), seconds_or_none(duration, "The duration")
+        waiting = wait or limit is not None
+        if waiting and running_step.get():
+            raise BadInput("A step cannot wait for every lane to drain: it is in flight itself.")
+        holds.pause(self._deployment(), [ALL_LANES], hold=hold, reason=reason, duration=length, until=until)
+        if not waiting:
+            return self.status()
+        report = status.wait_until_drained(self._deployment(), [], limit)
+        if undrained := [lane.why_not_drained() for lane in report.lanes if lane.state != "paused"]:
+            raise DrainTimeout("\n".join(undrained))
+        return report
+
+    def resume_all(self, reason: str = "", *, hold: str = holds.DEFAULT_HOLD, all_holds: bool = False) -> Status:
+        """Release the hold of that name, or all holds, from every lane."""
+        holds.resume(self._deployment(), [ALL_LANES], hold=None if all_holds else hold, reason=reason)
+        return self.status()
+
+    def runs(
+        self, *, lane: str | None = None, state: str | None = None, agent: str | None = None
+    ) -> Iterator[RunStatus]:
+        """Newest first, read as they are needed."""
+        return map(runs.brief, runs.matching(self._deployment(), lane, [state] if state else runs.STATES, agent))
+
+    def audit(self, lane: str | None = None) -> Iterator[AuditEvent]:
+        """What operators have done, newest first."""
+        return audit.events(self._deployment(), lane)
+
+    def verify_audit(self) -> Verification:
+        """Its `problems` name each record that was edited or is missing."""
+        return audit.verify(self._deployment())
+
+    def gc(self, older_than: Duration, *, dry_run: bool = False, reason: str = "") -> list[str]:
+        """Remove the runs that ended that long ago, unless an unfinished parent needs them. Returns their ids."""
+        age = seconds(older_than, "The age")
+        return removal.remove_finished(self._deployment(), age, dry_run=dry_run, reason=reason).runs
+
+    def doctor(self) -> list[Finding]:
+        """Check the deployment. Each finding has a `level`, a `detail` and perhaps a `fix`."""
+        return doctor.examine(self._deployment())
 
     @cached_property
     def _settings(self) -> Settings:

@@ -1,51 +1,145 @@
-"""`Lane`: pausing and resuming from Python."""
+"""`Lane`: steering a lane from Python."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+import secrets
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
 
-from layby.checkpoints.names import quoted
-from layby.control import holds, status
+from layby.control import holds, limits, run_actions, status
+from layby.control.actors import Actor
 from layby.control.deployment import Deployment
-from layby.control.durations import Duration, seconds
-from layby.control.status import LaneStatus
+from layby.control.durations import Duration, seconds_or_none
+from layby.control.lane_status import LaneStatus
 from layby.errors import BadInput, DrainTimeout
+from layby.workers.steps import running_step
+
+if TYPE_CHECKING:
+    from layby.workers.definition import Definition
+    from layby.workers.rehearsal import Misfit
+
+STEP_HOLD = "step"
 
 
 class Lane:
     def __init__(
-        self, name: str, deployment: Callable[[], Deployment], own_lanes: Callable[[], Collection[str]]
+        self, name: str, deployment: Callable[[], Deployment], agents: Mapping[str, Definition[..., Any]]
     ) -> None:
         self.name = name
         self._deployment = deployment
-        self._own_lanes = own_lanes
+        self._agents = agents
 
     def __repr__(self) -> str:
         return f"Lane({self.name!r})"
 
     def pause(
-        self, reason: str = "", *, wait: bool = False, timeout: Duration | None = None, create: bool = False
+        self,
+        reason: str = "",
+        *,
+        hold: str | None = None,
+        duration: Duration | None = None,
+        until: datetime | None = None,
+        wait: bool = False,
+        timeout: Duration | None = None,
+        create: bool = False,
     ) -> LaneStatus:
         """Once this returns, no step is admitted on the lane. With `wait`, none is in flight either.
 
+        The hold is named "default", or "step" inside a step. With `duration` or `until` it ends by itself.
         A `timeout` implies `wait`. A wait that runs out raises `DrainTimeout` and leaves the hold in place.
         """
-        if not isinstance(reason, str):
-            raise BadInput(f"The reason must be text, not {quoted(reason)}.")
-        limit = None if timeout is None else seconds(timeout, "The timeout")
-        deployment = self._deployment()
-        holds.pause(deployment, [self.name], reason=reason, create=create or self.name in self._own_lanes())
-        if not wait and limit is None:
-            return self.status()
-        [lane] = status.wait_until_drained(deployment, [self.name], limit).lanes
-        if lane.state != "paused":
-            raise DrainTimeout(lane.why_not_drained())
-        return lane
+        limit, step = seconds_or_none(timeout, "The timeout"), running_step.get()
+        waiting = wait or limit is not None
+        if waiting:
+            self._refuse_waiting_for_oneself()
+        holds.pause(
+            self._deployment(),
+            [self.name],
+            hold=_hold_name(hold),
+            reason=reason,
+            by=_by(),
+            duration=seconds_or_none(duration, "The duration"),
+            until=until,
+            create=create or self.name in self._own_lanes(),
+            by_step=step is not None,
+        )
+        return self._drained(limit) if waiting else self.status()
 
-    def resume(self) -> LaneStatus:
-        """Release the hold. Parked runs go before those that never started."""
-        holds.resume(self._deployment(), [self.name], also_known=self._own_lanes())
+    def resume(self, reason: str = "", *, hold: str | None = None, all_holds: bool = False) -> LaneStatus:
+        """Release one hold, or all. The lane runs once none is left, parked runs first."""
+        if all_holds and hold is not None:
+            raise BadInput("Give either hold= or all_holds=True.")
+        name = None if all_holds else _hold_name(hold)
+        holds.resume(self._deployment(), [self.name], hold=name, reason=reason, by=_by(), also_known=self._own_lanes())
         return self.status()
+
+    @contextmanager
+    def paused(
+        self, reason: str = "", *, timeout: Duration | None = None, duration: Duration | None = None
+    ) -> Iterator[LaneStatus]:
+        """Drain the lane, run the block, and release only this hold, also after an error or a `DrainTimeout`.
+
+        With `duration`, the hold ends by then even if this process has died.
+        """
+        self._refuse_waiting_for_oneself()
+        limit, hold = seconds_or_none(timeout, "The timeout"), f"paused-{secrets.token_hex(4)}"
+        refused = False
+        try:
+            try:
+                self.pause(reason, hold=hold, duration=duration)
+            except BadInput:
+                refused = True
+                raise
+            yield self._drained(limit, "The hold is released, and the block has not run.")
+        finally:
+            if not refused:
+                self.resume(reason, hold=hold)
+
+    def limit(
+        self, *, concurrency: int | None = None, rate: float | None = None, clear: bool = False, reason: str = ""
+    ) -> LaneStatus:
+        """Allow so many runs at once, or steps a second, in the whole fleet. One not given stays, unless `clear`."""
+        if concurrency is None and rate is None and not clear:
+            raise BadInput("Give concurrency=, rate= or clear=True. status().limit has the limits that stand.")
+        chosen: dict[str, Any] = {"concurrency": concurrency, "rate": rate, "clear": clear}
+        actor = Actor(_by(), reason)
+        limits.set_limit(self._deployment(), self.name, actor, create=self.name in self._own_lanes(), **chosen)
+        return self.status()
+
+    def retry(self, *, keep_checkpoints: bool = False, reason: str = "") -> list[str]:
+        """Carry on every failed or blocked run that a retry can free. Returns their ids."""
+        actor = Actor(_by(), reason)
+        return run_actions.retry_lane(self._deployment(), self.name, actor, keep_checkpoints=keep_checkpoints)[0]
+
+    def check(self) -> list[Misfit]:
+        """The unfinished runs that this app's code could not carry on. It runs no step and resumes nothing."""
+        from layby.workers.rehearsal import rehearse
+
+        return rehearse(self._deployment(), self._agents, [self.name])[1]
 
     def status(self) -> LaneStatus:
         return status.status(self._deployment(), [self.name], self._own_lanes()).lanes[0]
+
+    def _drained(self, timeout: float | None, outcome: str = "The hold stays in place.") -> LaneStatus:
+        [lane] = status.wait_until_drained(self._deployment(), [self.name], timeout).lanes
+        if lane.state != "paused":
+            raise DrainTimeout(lane.why_not_drained(outcome))
+        return lane
+
+    def _refuse_waiting_for_oneself(self) -> None:
+        if (step := running_step.get()) and step.lane == self.name:
+            raise BadInput("A step cannot wait for its own lane to drain: it is in flight itself. Use pause() alone.")
+
+    def _own_lanes(self) -> set[str]:
+        return {agent.lane for agent in self._agents.values()}
+
+
+def _hold_name(given: str | None) -> str:
+    return given if given is not None else STEP_HOLD if running_step.get() else holds.DEFAULT_HOLD
+
+
+def _by() -> str:
+    step = running_step.get()
+    return f"run {step.run_id}" if step else ""

@@ -8,11 +8,13 @@ from typing import Any, Generic, TypeVar
 from layby.broker_config.coordinator import Entry
 from layby.checkpoints.codec import Codec, codec_for, plain
 from layby.checkpoints.names import quoted
-from layby.control import run_actions, runs
+from layby.control import forking, run_actions, runs, stepping
+from layby.control.actors import Actor
 from layby.control.deployment import Deployment
-from layby.control.durations import Duration, seconds
-from layby.control.runs import RunStatus
+from layby.control.durations import Duration, seconds_or_none
+from layby.control.runs import RunReport, RunStatus, StepReport
 from layby.errors import BadInput, Unstorable
+from layby.workers.steps import running_step
 
 R = TypeVar("R")
 
@@ -33,7 +35,7 @@ class Run(Generic[R]):
     def result(self, timeout: Duration | None = None) -> R:
         """Wait for the result. Raises `RunFailed`, `RunCancelled`, `RunBlocked` or `TimeoutError`."""
         deployment = self._deployment()
-        limit = None if timeout is None else seconds(timeout, "The timeout")
+        limit = seconds_or_none(timeout, "The timeout")
         entry = runs.wait_for_runs(deployment, [self.id], limit).get(self.id)
         if entry is None:
             raise TimeoutError(f"Run {quoted(self.id)} has not ended within {limit:g}s. It carries on.")
@@ -41,23 +43,56 @@ class Run(Generic[R]):
         result: R = self._codec.decode(text, f"The result of run {quoted(self.id)}") if self._codec else plain(text)
         return result
 
-    def signal(self, name: str, value: object = None) -> None:
-        """Answer a `ctx.wait_for`. A signal that comes early is kept."""
-        run_actions.signal(self._deployment(), self._entry(), name, _as_json(value))
+    def show(self) -> RunReport:
+        """All that `layby show` has: its steps and their results, what it waits for, and its leases."""
+        return runs.report(self._deployment(), self._entry())
 
-    def cancel(self) -> None:
+    def signal(self, name: str, value: object = None, *, by: str = "", reason: str = "") -> None:
+        """Answer a `ctx.wait_for`. A signal that comes early is kept. With `by` or `reason`, it is audited."""
+        actor = Actor(by, reason, audited=bool(by or reason))
+        run_actions.signal(self._deployment(), self._entry(), name, _as_json(value), actor)
+
+    def pause(self, reason: str = "", *, wait: bool = False, timeout: Duration | None = None) -> RunStatus:
+        """Once this returns, no step of this run is admitted. `wait` and `timeout` are as for a lane."""
+        limit, step = seconds_or_none(timeout, "The timeout"), running_step.get()
+        waiting = wait or limit is not None
+        if waiting and step and step.run_id == self.id:
+            raise BadInput("A step cannot wait for its own run to park: it is in flight itself. Use pause() alone.")
+        run_actions.pause(self._deployment(), self._entry(), Actor(reason=reason))
+        if waiting:
+            run_actions.wait_until_parked(self._deployment(), self.id, limit)
+        return self.status()
+
+    def resume(self, reason: str = "") -> RunStatus:
+        """Undo `pause`. It lifts no hold of the lane."""
+        run_actions.resume(self._deployment(), self._entry(), Actor(reason=reason))
+        return self.status()
+
+    def step(self, reason: str = "", *, timeout: Duration | None = None) -> StepReport | None:
+        """Let one step of a paused run through, and give it. None if the run ended or had to wait before one."""
+        limit = seconds_or_none(timeout, "The timeout")
+        return stepping.step(self._deployment(), self._entry(), Actor(reason=reason), limit).step
+
+    def fork(self, step: str, *, result: object = ..., run_id: str | None = None, reason: str = "") -> Run[R]:
+        """A new run with the checkpoints before `step`. It runs that step again, or takes `result` for it."""
+        given = None if result is ... else _as_json(result)
+        forked = forking.fork(self._deployment(), self._entry(), step, given, Actor(reason=reason), run_id)
+        return Run(forked, self._deployment, self._codec)
+
+    def cancel(self, reason: str = "") -> None:
         """Steps in flight finish, no other starts, leases are released and children are cancelled."""
-        run_actions.cancel(self._deployment(), self._entry())
+        run_actions.cancel(self._deployment(), self._entry(), Actor(reason=reason))
 
-    def retry(self, *, keep_checkpoints: bool = False) -> None:
+    def retry(self, *, keep_checkpoints: bool = False, reason: str = "") -> None:
         """Carry a failed or blocked run on from its last checkpoint."""
-        run_actions.retry(self._deployment(), self._entry(), keep_checkpoints=keep_checkpoints)
+        run_actions.retry(self._deployment(), self._entry(), Actor(reason=reason), keep_checkpoints=keep_checkpoints)
 
-    def resolve(self, step: str, *, result: object = ..., rerun: bool = False) -> None:
-        """Settle a `once` step whose outcome a crash left unknown: give its result, or have it run again."""
+    def resolve(self, step: str, *, result: object = ..., rerun: bool = False, reason: str = "") -> None:
+        """Settle a `once` step that blocks the run: give its result, or have it run again."""
         if rerun == (result is not ...):
             raise BadInput("Give either result= or rerun=True.")
-        run_actions.resolve(self._deployment(), self._entry(), step, None if rerun else _as_json(result))
+        given = None if rerun else _as_json(result)
+        run_actions.resolve(self._deployment(), self._entry(), step, given, Actor(reason=reason))
 
     def _entry(self) -> Entry:
         return runs.require(self._deployment(), self.id)

@@ -16,7 +16,7 @@ from celery.concurrency import get_implementation
 from layby.checkpoints.names import unknown
 from layby.control.deployment import Deployment
 from layby.errors import BadInput, LaybyError
-from layby.workers import control_commands
+from layby.workers import control_commands, logs
 from layby.workers.consumer import LaneConsumer, register_wake_task
 from layby.workers.definition import Definition
 from layby.workers.service import Service
@@ -33,10 +33,16 @@ def install(
         if sender.app is celery and not joined:
             _apply_defaults(sender)
 
+    def before_worker_init(instance: Any, **_: Any) -> None:
+        # A joined app keeps its own format unless it asks for ours.
+        if instance.app is celery and (kind := _log_format(deployment) or ("" if joined else "text")):
+            logs.use_format(kind)
+
     class LaybyWorker(WorkerStep):
         def __init__(self, worker: Any, **options: Any) -> None:
             super().__init__(worker, deployment, agents, joined)
 
+    signals.celeryd_init.connect(before_worker_init, weak=False)
     signals.worker_init.connect(on_worker_init, weak=False)
     celery.steps["worker"].add(LaybyWorker)
     celery.steps["consumer"].add(LaneConsumer)
@@ -87,6 +93,14 @@ class WorkerStep(bootsteps.StartStopStep):  # type: ignore[misc]
             os._exit(130)
         os.write(2, b"\nStopping once the steps in flight have finished. Press Ctrl-C again to stop at once.\n")
         os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _log_format(deployment: Callable[[], Deployment]) -> str | None:
+    try:
+        return deployment().settings.log_format
+    except BadInput:
+        # The worker's own step reports it in a moment, and exits.
+        return None
 
 
 def _apply_defaults(worker: Any) -> None:

@@ -12,10 +12,11 @@ from typing import Any
 from layby.checkpoints.codec import Codec, codec_for
 from layby.checkpoints.names import quoted
 from layby.checkpoints.records import Attempt, Failure, Intent
+from layby.control import tracing
 from layby.control.durations import seconds
 from layby.errors import BadInput, Unstorable
 from layby.workers import annotations as declared
-from layby.workers import backoff
+from layby.workers import backoff, halts
 from layby.workers.execution import Execution
 from layby.workers.halts import Unwind, is_unwind
 from layby.workers.identity import Call, canonical, is_data
@@ -74,18 +75,22 @@ class StepCall:
 
     async def _attempt(self, codec: Codec, attempt: int) -> Any:
         execution, call, step = self._execution, self.call, self._step
+        origin = execution.claim.start.origin
+        if step.once and origin and call.name in origin.once and call.id not in execution.history.rerun:
+            await execution.admit()
+            await execution.store(intent := self._intent(codec).model_copy(update={"asking": True}))
+            raise execution.stop(halts.in_doubt(execution.run_id, intent))
         await self._leases.verify_after_resume()
         await execution.admit(call.id, call.name, self._timeout, step.once)
         try:
             if step.once:
                 await execution.store(self._intent(codec))
             began = time.monotonic()
-            value, error = await self._invoke(attempt)
-            measured = {"attempts": attempt, "seconds": round(time.monotonic() - began, 3)}
-            if error is None:
-                return await execution.mode.io(self._keep_result, codec, value, measured)
-            await execution.mode.io(self._keep_failure, error, attempt, measured)
-            return None
+            with tracing.span(f"step {call.name}", run=execution.run_id, step=call.id, attempt=attempt) as span:
+                value, error = await self._invoke(attempt)
+                if error is not None:
+                    span.fail(type(error).__name__)
+            return await execution.mode.io(self._keep, codec, value, error, attempt, time.monotonic() - began)
         finally:
             execution.gate.landed(call.id)
 
@@ -109,6 +114,18 @@ class StepCall:
         if self._timeout and took > self._timeout and not self._step.once:
             return None, TimeoutError(f"it took {took:.1f}s, and its timeout is {self._timeout:g}s")
         return value, None
+
+    def _keep(self, codec: Codec, value: Any, error: BaseException | None, attempt: int, took: float) -> Any:
+        meter, lane, began = self._execution.host.deployment.meter, self._execution.claim.entry.lane, time.monotonic()
+        meter.step_took(lane, self.call.name, took)
+        measured = {"attempts": attempt, "seconds": round(took, 3)}
+        if error is None:
+            value = self._keep_result(codec, value, measured)
+        else:
+            meter.observe("step_failure", lane)
+            self._keep_failure(error, attempt, measured)
+        meter.observe("checkpoint", lane, time.monotonic() - began)
+        return value
 
     def _keep_result(self, codec: Codec, value: Any, measured: dict[str, Any]) -> Any:
         execution = self._execution

@@ -9,7 +9,9 @@ from typing import Any, Generic, TypeVar
 
 from layby.checkpoints.codec import Codec, codec_for
 from layby.checkpoints.records import ENDED, Failure
+from layby.checkpoints.run_objects import read_start
 from layby.control import entries, run_actions, runs
+from layby.control.actors import Actor
 from layby.control.restore import entry_from_store
 from layby.control.starting import NewRun, start_runs
 from layby.errors import Damaged, RunCancelled, RunFailed, Unstorable
@@ -48,10 +50,13 @@ async def spawn(execution: Execution, call: Call, agent: Definition[..., Any], g
         return await execution.work(start_and_keep)
 
     async def start_and_keep() -> str:
-        await execution.admit()
-        await execution.mode.io(start)
-        value = execution.keyring.pack(json.dumps(child_id).encode())
-        await execution.store(execution.checkpoint(call, "spawn", value=value))
+        await execution.admit(call.id, call.name)
+        try:
+            await execution.mode.io(start)
+            value = execution.keyring.pack(json.dumps(child_id).encode())
+            await execution.store(execution.checkpoint(call, "spawn", value=value))
+        finally:
+            execution.gate.landed(call.id)
         return child_id
 
     started = await execution.outcome(call, codec_for(str), live)
@@ -87,8 +92,9 @@ def _retry_too(execution: Execution, child: Child[Any]) -> None:
     """The parent failed because this child did, so carrying the parent on means carrying the child on."""
     deployment = execution.host.deployment
     entry = runs.require(deployment, child.id)
-    if entry.state == "failed":
-        run_actions.retry(deployment, entry, by=f"run {execution.run_id}")
+    # A fork may join a child of the run that it came from, which must stay as it is.
+    if entry.state == "failed" and read_start(deployment.store, child.id).parent == execution.claim.entry.run:
+        run_actions.retry(deployment, entry, Actor(f"run {execution.run_id}", audited=False))
 
 
 def _keep_outcome(execution: Execution, call: Call, child: Child[Any]) -> Any:

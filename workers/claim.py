@@ -12,7 +12,8 @@ from typing import TypeVar
 from layby.broker_config.coordinator import Entry
 from layby.checkpoints.records import Checkpoint, Claimed, Mail, Record, Retried
 from layby.checkpoints.run_objects import inbox_of
-from layby.control import entries, rebuild
+from layby.control import entries, rebuild, run_pauses
+from layby.control.control_log import CONTROL_LOG
 from layby.control.tenure import Fenced, Tenure
 from layby.errors import Unavailable
 from layby.workers.host import Host
@@ -28,8 +29,10 @@ class Claim(Tenure):
     def __init__(self, host: Host, entry: Entry) -> None:
         super().__init__(host.deployment, entry)
         self._host = host
+        self.permitted = False
+        """`layby step` lets this claim run one step, although the run or its lane is paused."""
 
-    def begin(self) -> bool:
+    def begin(self, trace: Callable[[], str] = lambda: "") -> bool:
         """Read the journal and fence earlier owners. False if the journal says that there is nothing to do."""
         look = bool(self.entry.pages)
         while True:
@@ -47,8 +50,12 @@ class Claim(Tenure):
             # After the read: whoever takes the run from here on either reads our page or collides with it.
             if look and not self.owns_run():
                 raise Fenced
+            # Used up before its step, so that a crash cannot make two of it.
+            permit = run_pauses.unused_permit(self.mail, self.history.consumed)
+            self.permitted = bool(permit) and self._still_meant(permit)
+            now, worker = self.deployment.now(), self.entry.worker
             with suppress(Fenced):
-                self.append(Claimed(type="claimed", at=self.deployment.now(), worker=self.entry.worker), *freeing)
+                self.append(Claimed(type="claimed", at=now, worker=worker, permit=permit, trace=trace()), *freeing)
                 return True
             look = True
 
@@ -78,6 +85,14 @@ class Claim(Tenure):
 
         with suppress(Unavailable):
             entries.update(self.deployment, self.entry.id, if_ours)
+
+    def _still_meant(self, permit: int) -> bool:
+        """It is an exception to the pauses that stood when it was given, and to no later one."""
+        pulse = self.attempt(lambda: rebuild.ready(self.deployment))
+        holds = CONTROL_LOG.cached(pulse).state.holds_on(self.entry.lane)
+        paused_since = any(mail.type in ("pause", "resume") for mail in self.mail[permit:])
+        held_since = any(hold.at > self.mail[permit - 1].at for hold in holds)
+        return bool(holds or self.paused) and not paused_since and not held_since
 
     def _until_answered(self, request: Callable[[], T], give_up: Callable[[], bool]) -> T:
         said, failures = "", 0

@@ -7,7 +7,7 @@ from typing import Any
 
 from celery import Celery, bootsteps
 
-from layby.broker_config.coordinator import ALL_LANES
+from layby.broker_config.coordinator import is_held
 from layby.broker_config.hints import WAKE_TASK
 from layby.workers import control_commands
 from layby.workers.service import Service
@@ -45,7 +45,7 @@ class LaneConsumer(bootsteps.StartStopStep):  # type: ignore[misc]
         if consumer.task_consumer is None:
             return
         for lane in service.lanes:
-            held = lane in service.held or ALL_LANES in service.held
+            held = is_held(service.held, lane)
             consumed = any(queue.name == lane for queue in consumer.task_consumer.queues)
             if held and consumed:
                 consumer.cancel_task_queue(lane)

@@ -1,13 +1,11 @@
-"""A worker's heartbeat, and its claims. It has a thread of its own, so it goes on whatever Celery is doing."""
+"""A worker's claims. It has a thread of its own, so it goes on whatever Celery is doing."""
 
 from __future__ import annotations
 
-import itertools
 import logging
 import secrets
 import threading
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from layby.broker_config.coordinator import Entry
@@ -17,8 +15,11 @@ from layby.control.holds import catch_up_after_outage
 from layby.control.members import WorkerInfo
 from layby.errors import LaybyError
 from layby.workers.feeds import Feed
+from layby.workers.heartbeat import Heartbeat
+from layby.workers.pacing import Pacing
 
 _CLAIMS_AT_ONCE = 4
+_LOOK_EVERY = 0.5
 
 log = logging.getLogger("layby")
 
@@ -37,11 +38,13 @@ class Dispatcher:
         self.finished: list[str] = []
         self.lanes_with_suspects: set[str] = set()
         self.trouble = ""
+        self.pacing = Pacing()
         self._deployment = deployment
         self._feed = feed
         self._stopping = stopping
         self._jobs: dict[str, _Job] = {}
-        self._claims = itertools.count()
+        self._settled = 0
+        self._heartbeat = Heartbeat(deployment, self.id, self._current_info, self._is_dropped)
         self._lanes = list(info.lanes)
         self._woken = threading.Event()
         self._pass_on = False
@@ -53,6 +56,7 @@ class Dispatcher:
         return len(self._jobs)
 
     def start(self) -> None:
+        self._heartbeat.start()
         self._thread.start()
 
     def wake(self, *, only_us: bool = False) -> None:
@@ -71,50 +75,42 @@ class Dispatcher:
         self._over = True
         self.wake()
         self._thread.join(10)
+        self._heartbeat.stop()
         coordinator = self._deployment.coordinator
         try:
             recovery.orphan(self._deployment, coordinator.find("owner", self.id))
             coordinator.retire(self.id)
             recovery.recover_orphans(self._deployment)
+            self._deployment.meter.flush(coordinator)
         except LaybyError as problem:
             log.warning("This worker could not sign off, so it will be declared lost. %s", problem)
 
     def _keep_going(self) -> None:
-        next_beat, said = 0.0, ""
+        said = ""
         while not self._over:
             self._woken.clear()
             try:
-                if time.monotonic() >= next_beat:
-                    next_beat = time.monotonic() + min(0.5, self.info.timeout / 5)
-                    self._beat()
-                self._fill_slots(next_beat)
+                self._feed.drop_dead_jobs()
+                self._fill_slots()
                 said = ""
             except LaybyError as problem:
                 if str(problem) != said:
                     log.warning("This worker takes no runs for now. %s", said := str(problem))
             except Exception:
                 log.exception("The dispatcher failed, and goes on.")
-            self._woken.wait(max(0, next_beat - time.monotonic()))
+            self._woken.wait(self.pacing.rest(_LOOK_EVERY))
 
-    def _beat(self) -> None:
-        coordinator = self._deployment.coordinator
-        self._feed.drop_dead_jobs()
-        # Read before the beat: a job that ends in between has given its run up by itself.
-        live = set(self._jobs)
-        info = self.info.model_copy(update={"stopping": self._stopping(), "trouble": self.trouble})
-        owned = coordinator.beat(self.id, info.model_dump_json())
-        # A child of the pool died, or the reply to a claim was lost.
-        if dropped := {run_id: token for run_id, token in owned.items() if token not in live}:
-            found = coordinator.get(list(dropped))
-            recovery.orphan(self._deployment, [entry for entry in found if entry and entry.token == dropped[entry.id]])
+    def _current_info(self) -> WorkerInfo:
+        return self.info.model_copy(update={"stopping": self._stopping(), "trouble": self.trouble})
 
-    def _fill_slots(self, until: float) -> None:
+    def _is_dropped(self, token: str) -> bool:
+        # In this order: a claim is settled only once its runs are among the jobs.
+        return int(token.split(".")[1]) < self._settled and token not in self._jobs
+
+    def _fill_slots(self) -> None:
         pass_on, self._pass_on = self._pass_on, False
         dry: set[str] = set()
         while self._free_slots() and len(dry) < len(self._lanes):
-            if time.monotonic() > until:
-                self.wake(only_us=pass_on)
-                return
             # The lanes take turns, so that one's backlog does not starve another.
             self._lanes.append(lane := self._lanes.pop(0))
             if lane not in dry and not self._claim_from(lane):
@@ -125,23 +121,27 @@ class Dispatcher:
     def _claim_from(self, lane: str) -> bool:
         catch_up_after_outage(self._deployment)
         queues = list(self.info.agents)
-        limit = min(_CLAIMS_AT_ONCE, self._free_slots())
-        claimed: Sequence[Entry] = []
+        room = self.pacing.room(self._deployment.coordinator, lane, min(_CLAIMS_AT_ONCE, self._free_slots()))
+        claimed = 0
         # Runs that may be what kills their process never share one, so that the innocent get through.
         alone = self._feed.isolated or not any(job.suspect for job in list(self._jobs.values()))
         if alone and lane in self.lanes_with_suspects:
-            claimed = self._claim(lane, [queue + entries.SUSPECT for queue in queues], 1)
-        claimed = claimed or self._claim(lane, queues, limit)
-        for entry in claimed:
-            self._jobs[entry.token] = _Job(entry, entry.queue.endswith(entries.SUSPECT))
-            self._feed.submit(entry, self._ended)
+            claimed = self._claim(lane, [queue + entries.SUSPECT for queue in queues], min(1, room))
+        claimed = claimed or self._claim(lane, queues, room)
+        self.pacing.claimed(lane, claimed)
         return bool(claimed)
 
-    def _claim(self, lane: str, queues: list[str], limit: int) -> list[Entry]:
-        token = f"{self.id}.{next(self._claims)}"
-        return self._deployment.coordinator.claim(
-            self.id, self.info.name, token, [(lane, queue) for queue in queues], limit
-        )
+    def _claim(self, lane: str, queues: list[str], room: int) -> int:
+        """Without room, it still takes a run that is to be cancelled or to take a single step."""
+        token, pairs = f"{self.id}.{self._settled}", [(lane, queue) for queue in queues]
+        try:
+            claimed = self._deployment.coordinator.claim(self.id, self.info.name, token, pairs, room or 1, not room)
+            for entry in claimed:
+                self._jobs[entry.token] = _Job(entry, entry.queue.endswith(entries.SUSPECT))
+                self._feed.submit(entry, self._ended)
+        finally:
+            self._settled += 1
+        return len(claimed)
 
     def _free_slots(self) -> int:
         closed = self._stopping() or self.trouble or not self._feed.open

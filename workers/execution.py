@@ -48,7 +48,6 @@ class Execution:
         self.gate = Gate(host, claim)
         self.room = WaitingRoom(mode, self._at_standstill)
         self.progressed = False
-        self.lane_held = False
         self.taken_mail: set[int] = set()
         self._identities = Identities(self.keyring.unpack(claim.start.salt))
         self._replay = Replay(claim.history)
@@ -134,7 +133,7 @@ class Execution:
         return halts.FENCED if isinstance(problem, Fenced) else halts.STOPPING
 
     def should_stop(self) -> bool:
-        return self.lane_held or self.host.stopping() or self.claim.cancelled or self.room.halt is not None
+        return self.gate.pause_awaited or self.host.stopping() or self.claim.cancelled or self.room.halt is not None
 
     def mismatch(self, instead: str) -> Halt | None:
         """The block for an agent that has left a recorded step out, if it has."""

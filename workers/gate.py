@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import threading
 import time
 from contextlib import suppress
 from typing import Any
 
-from layby.broker_config.coordinator import Verdict
+from layby.broker_config.coordinator import Exemption, Verdict
 from layby.control import rebuild
 from layby.control.holds import catch_up_after_outage
 from layby.errors import Unavailable
@@ -18,6 +19,10 @@ from layby.workers.halts import Halt
 from layby.workers.host import Host
 
 _FRESH_FOR = 0.5
+# For a later turn the run parks, so that a slow lane does not fill the slots of other lanes.
+_LONGEST_WAIT_FOR_TURN = 1.5
+
+_REFUSALS = {"open": None, "held": halts.HELD, "crowded": halts.YIELDING, "not_owner": halts.FENCED}
 
 
 class Gate:
@@ -27,26 +32,39 @@ class Gate:
         self._flights: dict[str, dict[str, Any]] = {}
         self._lock = threading.Lock()
         self.unreported = False
+        self.lane_held = False
+        """As last seen between boundaries. Only a hint: it admits and refuses nothing."""
+
+    @property
+    def pause_awaited(self) -> bool:
+        return (self.lane_held or self._claim.paused) and not self._claim.permitted
 
     def admit(self, step: str = "", name: str = "", timeout: float | None = None, once: bool = False) -> Halt | None:
         """None if the run may go on. A step that is named is then in flight, until it has `landed`."""
         claim, deployment = self._claim, self._host.deployment
+        exempt = self._exemption(step)
         while True:
             if claim.cancelled:
                 return halts.CANCELLED
             if self._host.stopping():
                 return self._why_we_stop()
+            if claim.paused and exempt != "all":
+                return halts.YIELDING
             self.landed(step)
-            verdict, posted = claim.attempt(lambda: self._ask_afresh(step, name, timeout, once))
+            verdict, posted = claim.attempt(functools.partial(self._ask_afresh, step, name, timeout, once, exempt))
             if verdict == "rebuilding":
                 claim.attempt(lambda: rebuild.ready(deployment))
             elif verdict == "mail":
                 claim.read_mail(posted)
-            elif verdict == "open" and claim.cancelled:
-                # Another thread read the cancel while we were asking, so the coordinator saw no unread mail.
+            elif verdict == "paced":
+                if not self._wait_for_turn():
+                    return halts.HELD if self.lane_held else halts.YIELDING
+                exempt = "rate"
+            elif verdict == "open" and (claim.cancelled or (claim.paused and exempt != "all")):
+                # Another thread read that mail while we were asking, so the coordinator saw none unread.
                 self.landed(step)
             else:
-                return {"open": None, "held": halts.HELD, "not_owner": halts.FENCED}[verdict]
+                return _REFUSALS[verdict]
 
     def landed(self, step: str) -> None:
         # The coordinator learns it with the next question, which saves a round trip for each step.
@@ -55,10 +73,30 @@ class Gate:
 
     def look(self) -> Verdict:
         """Report the steps in flight and read new mail, but admit nothing."""
-        verdict, posted = self._ask({})
+        verdict, posted = self._ask({}, "rate")
         if verdict == "mail":
             self._claim.read_mail(posted)
         return verdict
+
+    def _exemption(self, step: str) -> Exemption:
+        """Only a named step uses up a `layby step`, or counts against the lane's rate."""
+        claim = self._claim
+        if claim.permitted:
+            with self._lock:
+                permitted, claim.permitted = claim.permitted, claim.permitted and not step
+            if permitted:
+                return "all"
+        return "" if step else "rate"
+
+    def _wait_for_turn(self) -> bool:
+        claim = self._claim
+        wait = claim.attempt(lambda: claim.deployment.coordinator.take_turn(claim.entry.lane, _LONGEST_WAIT_FOR_TURN))
+        turn = time.monotonic() + wait
+        while wait <= _LONGEST_WAIT_FOR_TURN and (left := turn - time.monotonic()) > 0:
+            if self.pause_awaited or self._host.stopping():
+                return False
+            time.sleep(min(left, 0.1))
+        return wait <= _LONGEST_WAIT_FOR_TURN
 
     def _why_we_stop(self) -> Halt:
         with suppress(Unavailable):
@@ -66,22 +104,24 @@ class Gate:
                 return halts.HELD
         return halts.CANCELLED if self._claim.cancelled else halts.STOPPING
 
-    def _ask_afresh(self, step: str, name: str, timeout: float | None, once: bool) -> tuple[Verdict, int]:
+    def _ask_afresh(
+        self, step: str, name: str, timeout: float | None, once: bool, exempt: Exemption
+    ) -> tuple[Verdict, int]:
         deployment = self._host.deployment
         catch_up_after_outage(deployment)
         now, asked = deployment.now(), time.monotonic()
         flight = {"step": step, "name": name, "since": now, "once": once}
         if timeout:
             flight["deadline"] = now + timeout
-        verdict, posted = self._ask({step: flight} if step else {})
+        verdict, posted = self._ask({step: flight} if step else {}, exempt)
         if verdict == "open" and time.monotonic() - asked > _FRESH_FOR:
             # The coordinator stalled, and a pause given meanwhile may be in the store only.
             self.landed(step)
             catch_up_after_outage(deployment, force=True)
-            return self._ask({step: flight} if step else {})
+            return self._ask({step: flight} if step else {}, exempt)
         return verdict, posted
 
-    def _ask(self, entering: dict[str, dict[str, Any]]) -> tuple[Verdict, int]:
+    def _ask(self, entering: dict[str, dict[str, Any]], exempt: Exemption) -> tuple[Verdict, int]:
         claim = self._claim
         with self._lock:
             self.unreported = False
@@ -93,6 +133,7 @@ class Gate:
                     len(claim.mail),
                     json.dumps(flights),
                     json.dumps([*flights, *entering.values()]),
+                    exempt,
                 )
             except BaseException:
                 self.unreported = True

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, field
 from typing import Literal
 
-from layby.checkpoints.records import Failure
+from layby.checkpoints.names import quoted
+from layby.checkpoints.records import Failure, Intent
+from layby.control import entries
 
 
 class Unwind(BaseException):
@@ -30,12 +33,28 @@ class Halt:
 
 HELD = Halt("held", "Its lane is paused.")
 STOPPING = Halt("stopping")
+YIELDING = STOPPING
+"""The run goes back to its queue for a limit, or for a pause of its own, which parking then sees in its inbox."""
 CANCELLED = Halt("cancelled")
 FENCED = Halt("fenced")
 
 
 def blocked(run_id: str, problem: str, way_out: str = "Then run:", flags: str = "", step: str = "") -> Halt:
     return Halt("blocked", f"{problem} {way_out} layby retry {run_id}{flags}", problem=problem, step=step)
+
+
+def in_doubt(run_id: str, intent: Intent) -> Halt:
+    problem = (
+        "and the run that this one was forked from has called it. Decide whether to repeat it"
+        if intent.asking
+        else "and it is not known whether it took effect. Find out"
+    )
+    return Halt(
+        "blocked",
+        f"Step {quoted(intent.name)} may run only once, {problem}, "
+        f"then run: layby resolve {run_id} {intent.step} (--result JSON | --rerun)",
+        awaits=json.loads(entries.RESOLUTION),
+    )
 
 
 def is_unwind(error: BaseException) -> bool:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import contextvars
-import json
 import logging
 import threading
 from typing import Any
 
 from layby.broker_config.coordinator import Entry
-from layby.checkpoints.names import quoted
 from layby.checkpoints.payloads import Payload
 from layby.checkpoints.records import Failure, RunState
 from layby.control import entries, rebuild, run_actions
@@ -23,8 +21,10 @@ from layby.workers.execution import Execution
 from layby.workers.halts import Halt
 from layby.workers.host import Host
 from layby.workers.leases import Leases
+from layby.workers.logs import running_entry
 from layby.workers.modes import Async, Sync
 from layby.workers.operations import Operations
+from layby.workers.run_span import RunSpan
 
 log = logging.getLogger("layby")
 
@@ -55,19 +55,8 @@ class Runner:
         self._concluded = False
 
     def run(self) -> None:
-        try:
-            if self.claim.begin():
-                # A context of its own, since the slot's thread goes on to serve other runs.
-                contextvars.Context().run(self._execute)
-                self.conclude()
-        except Fenced:
-            log.warning("Run %s has been taken over by another worker.", self.claim.entry.id)
-        except Damaged as problem:
-            log.error("Run %s is blocked. %s", self.claim.entry.id, problem)
-            damage = problem
-            self.claim.update(lambda entry: entries.damaged(entry, damage))
-        except Unavailable as outage:
-            log.warning("Run %s is left for another worker to recover. %s", self.claim.entry.id, outage)
+        # A context of its own, since the slot's thread goes on to serve other runs.
+        contextvars.Context().run(self._run)
 
     def rehearse(self) -> Halt | None:
         """Replay the journal up to the first new step, and say how that went."""
@@ -98,6 +87,22 @@ class Runner:
             level = logging.WARNING if state in ("failed", "blocked") else logging.DEBUG
             log.log(level, "Run %s: %s. `layby show %s` has the details.", claim.entry.id, state, claim.entry.id)
 
+    def _run(self) -> None:
+        running_entry.set(self.claim.entry)
+        try:
+            with RunSpan(self.claim) as span:
+                if self.claim.begin(span.open):
+                    self._execute()
+                    self.conclude()
+        except Fenced:
+            log.warning("Run %s has been taken over by another worker.", self.claim.entry.id)
+        except Damaged as problem:
+            log.error("Run %s is blocked. %s", self.claim.entry.id, problem)
+            damage = problem
+            self.claim.update(lambda entry: entries.damaged(entry, damage))
+        except Unavailable as outage:
+            log.warning("Run %s is left for another worker to recover. %s", self.claim.entry.id, outage)
+
     def _execute(self) -> None:
         claim = self.claim
         mode = Async() if self._agent.is_async else Sync()
@@ -107,7 +112,7 @@ class Runner:
         if claim.cancelled and not claim.history.held_leases():
             return
         if claim.history.intents and not claim.cancelled:
-            execution.stop(self._in_doubt())
+            execution.stop(halts.in_doubt(execution.run_id, next(iter(claim.history.intents.values()))))
             return
         try:
             given = self._agent.decode_input(execution.keyring.unpack(claim.start.input))
@@ -182,15 +187,6 @@ class Runner:
             "crashes": earlier.crashes if earlier and not self.execution.progressed else 0,
         }
         return fields if halt.mail is None else {**fields, "mail": halt.mail}
-
-    def _in_doubt(self) -> Halt:
-        intent = next(iter(self.claim.history.intents.values()))
-        return Halt(
-            "blocked",
-            f"Step {quoted(intent.name)} may run only once, and it is not known whether it took effect. Find out, "
-            f"then run: layby resolve {self.claim.entry.id} {intent.step} (--result JSON | --rerun)",
-            awaits=json.loads(entries.RESOLUTION),
-        )
 
 
 def _step_failures(error: BaseException | None, seen: set[int]) -> list[StepFailed]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from layby.control import catalog, rebuild
@@ -28,11 +28,12 @@ class Service:
         self, deployment: Callable[[], Deployment], agents: Mapping[str, Definition[..., Any]], lanes: list[str]
     ) -> None:
         self.lanes = lanes
-        self.held: list[str] = []
+        self.held: Sequence[str] = []
         self.slots = Slots(deployment, agents)
         self.deployment = deployment()
         self._agents = agents
         self._holds_number = -1
+        self._intervals: Mapping[str, float] = {}
         self._upkeep: Upkeep | None = None
 
     def prepare(self) -> None:
@@ -43,7 +44,8 @@ class Service:
         require_create_only(deployment.store)
         catalog.publish(deployment, pulse, agents, self.lanes, replace=True)
         head = CONTROL_LOG.sync(deployment, pulse)
-        self.note_holds(head.number, head.state.held_lanes())
+        self.note_holds(head.number, head.state.rules().held)
+        self._intervals = head.state.rules().intervals
 
     def start(self, name: str, pool: Any, kind: str, concurrency: int, needs_hub: bool) -> None:
         timeout = self.deployment.settings.worker_timeout
@@ -59,6 +61,7 @@ class Service:
         )
         self.feed = ForkFeed(pool, needs_hub) if kind == "prefork" else ThreadFeed(pool)
         self.dispatcher = Dispatcher(self.deployment, info, self.feed, self.slots.is_stopping)
+        self.dispatcher.pacing.intervals = self._intervals
         if not self.feed.isolated:
             self.slots.on_progress = self.dispatcher.progressed
         self._upkeep = Upkeep(self.deployment, self.dispatcher, self.note_holds)
@@ -66,7 +69,7 @@ class Service:
         self._upkeep.start()
         log.info("Worker %s serves the lanes %s, with %d slots (%s).", name, ", ".join(self.lanes), concurrency, kind)
 
-    def note_holds(self, number: int, held: list[str]) -> None:
+    def note_holds(self, number: int, held: Sequence[str]) -> None:
         """Only decides which queues are consumed. The gate does not rely on it."""
         if number > self._holds_number:
             self._holds_number, self.held = number, held

@@ -5,17 +5,18 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
 from layby.broker_config.coordinator import Change, Pulse
-from layby.control import entries, rebuild, reminders
+from layby.control import entries, holds, rebuild, reminders
 from layby.control.control_log import CONTROL_LOG
 from layby.control.deployment import Deployment
 from layby.control.recovery import Lookout
 from layby.errors import BadInput, LaybyError, Unavailable
 from layby.workers.dispatcher import Dispatcher
 from layby.workers.event_loop import threads
+from layby.workers.sampling import Sampler
 
 _EVERY = 0.5
 _READ_CONTROL_EVERY = 2.0
@@ -27,12 +28,13 @@ log = logging.getLogger("layby")
 
 class Upkeep:
     def __init__(
-        self, deployment: Deployment, dispatcher: Dispatcher, on_holds: Callable[[int, list[str]], None]
+        self, deployment: Deployment, dispatcher: Dispatcher, on_holds: Callable[[int, Sequence[str]], None]
     ) -> None:
         self._deployment = deployment
         self._dispatcher = dispatcher
         self._on_holds = on_holds
         self._lookout = Lookout(deployment)
+        self._sampler = Sampler(deployment)
         self._control_read_at = 0.0
         self._finished_noted_at = time.monotonic()
         self._completing: Future[Pulse] | None = None
@@ -49,7 +51,15 @@ class Upkeep:
         self._thread.join(5)
 
     def _keep_going(self) -> None:
-        chores = [self._read_control, self._sweep, self._fire_timers, self._follow_up, self._note_finished]
+        chores = [
+            self._read_control,
+            self._expire_holds,
+            self._sweep,
+            self._fire_timers,
+            self._follow_up,
+            self._note_finished,
+            self._sampler.sample,
+        ]
         while not self._over.is_set():
             if pulse := self._try("pulse", self._pulse):
                 self._lookout.saw_coordinator()
@@ -92,7 +102,12 @@ class Upkeep:
             # The writer of a pause or a resume may have died before it told the coordinator.
             self._control_read_at = time.monotonic()
             head = CONTROL_LOG.sync(self._deployment, pulse)
-        self._on_holds(head.number, head.state.held_lanes())
+        rules = head.state.rules()
+        self._on_holds(head.number, rules.held)
+        self._dispatcher.pacing.intervals = rules.intervals
+
+    def _expire_holds(self, pulse: Pulse) -> None:
+        holds.expire(self._deployment, pulse)
 
     def _sweep(self, pulse: Pulse) -> None:
         self._lookout.sweep()

@@ -12,7 +12,7 @@ from typing import Any
 from layby.checkpoints.codec import Codec, codec_for
 from layby.checkpoints.names import quoted
 from layby.checkpoints.records import Failure, StepKind, WaitOpened
-from layby.control import entries, rebuild
+from layby.control import entries, rebuild, run_pauses
 from layby.control.control_log import CONTROL_LOG
 from layby.control.durations import as_time
 from layby.errors import Damaged, StepFailed, Unstorable, WaitTimeout
@@ -170,4 +170,5 @@ class SignalWait:
 def _paused_seconds(execution: Execution) -> float:
     deployment = execution.host.deployment
     pulse = execution.claim.attempt(lambda: rebuild.ready(deployment))
-    return CONTROL_LOG.cached(pulse).state.paused_seconds(execution.claim.entry.lane, execution.now())
+    with_lane = CONTROL_LOG.cached(pulse).state.paused_seconds(execution.claim.entry.lane, execution.now())
+    return with_lane + run_pauses.paused_seconds(execution.claim.mail, execution.now())

@@ -17,6 +17,7 @@ from layby.workers.host import Host
 from layby.workers.runner import Runner
 
 _EVERY = 0.2
+_FLUSH_METER_EVERY = 1.0
 _UNWIND_PATIENCE = 10.0
 
 log = logging.getLogger("layby")
@@ -41,6 +42,7 @@ class Watch:
             self._runners.discard(runner)
 
     def _keep_watching(self) -> None:
+        next_flush = 0.0
         while self._occupied.wait():
             time.sleep(_EVERY)
             self._occupied.clear()
@@ -51,6 +53,9 @@ class Watch:
                 self._tend(runners)
                 if runners:
                     self._listen(runners)
+                if not self._runners or time.monotonic() >= next_flush:
+                    next_flush = time.monotonic() + _FLUSH_METER_EVERY
+                    self._host.deployment.meter.flush(self._host.deployment.coordinator)
             except LaybyError as problem:
                 log.debug("The watch over live runs skips a round. %s", problem)
             except Exception:
@@ -78,15 +83,17 @@ class Watch:
         known = deployment.coordinator.get([runner.claim.entry.id for runner in runners])
         for runner, entry in zip(runners, known, strict=True):
             execution, claim = runner.execution, runner.claim
-            execution.lane_held = bool(control.holds_on(claim.entry.lane))
+            execution.gate.lane_held = bool(control.holds_on(claim.entry.lane))
             if entry is None or entry.token != claim.entry.token:
                 if entry is not None:
                     execution.stop(halts.FENCED)
             elif rebuilt or execution.gate.unreported or entry.mail > len(claim.mail):
                 execution.gate.unreported = True
                 self._send(execution, lambda runner=runner: _report(runner))  # type: ignore[misc]
-            elif execution.room.expecting and (execution.lane_held or claim.cancelled):
-                execution.stop(halts.CANCELLED if claim.cancelled else halts.HELD)
+            elif execution.room.expecting and claim.cancelled:
+                execution.stop(halts.CANCELLED)
+            elif execution.room.expecting and execution.gate.pause_awaited:
+                execution.stop(halts.HELD if execution.gate.lane_held else halts.YIELDING)
 
     def _send(self, subject: object, errand: Callable[[], None]) -> None:
         """On another thread, and one at a time for each subject, since an errand may sit out an outage."""

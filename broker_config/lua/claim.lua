@@ -1,10 +1,10 @@
 local owner, worker, token, limit = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
-local queues = cjson.decode(ARGV[5])
+local queues, urgent_only = cjson.decode(ARGV[5]), ARGV[6] == '1'
 local claimed = {}
 
 local function is_closed(lane)
   local most = most_running(lane)
-  return is_held(lane) or most and redis.call('ZCARD', running_key(lane)) >= most
+  return urgent_only or is_held(lane) or most and redis.call('ZCARD', running_key(lane)) >= most
 end
 
 while is_ready() and #claimed < limit do

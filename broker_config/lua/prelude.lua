@@ -17,8 +17,8 @@ local function is_ready()
 end
 
 local function is_held(lane)
-  local held = redis.call('SMISMEMBER', prefix .. 'held', lane, '*')
-  return held[1] + held[2] > 0
+  local held = redis.call('SMISMEMBER', prefix .. 'held', lane, '*', '-' .. lane)
+  return held[1] == 1 or held[2] > held[3]
 end
 
 local function most_running(lane)

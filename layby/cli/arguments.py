@@ -10,12 +10,28 @@ import typer
 
 from layby.broker_config.settings import Settings
 from layby.checkpoints.names import quoted
+from layby.cli import completion
 from layby.control.deployment import Deployment
 from layby.control.durations import parse_duration
+from layby.control.inputs import SchemaCheck
 from layby.errors import BadInput
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.", show_default=False)]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the audit trail and whoever looks next.")]
+RunId = Annotated[
+    str,
+    typer.Argument(
+        metavar="RUN",
+        help="The run's id, or a unique start of it.",
+        show_default=False,
+        autocompletion=completion.run_ids,
+    ),
+]
+StepName = Annotated[str, typer.Argument(metavar="STEP", help="An id from `layby show`, or a name only one step has.")]
+OneLane = Annotated[
+    str | None,
+    typer.Argument(metavar="LANE", help="Only this lane.", show_default=False, autocompletion=completion.lanes),
+]
 Timeout = Annotated[
     str | None, typer.Option(metavar="DURATION", help="Stop waiting after this long, with exit code 3: 90s, 5m, 1h30m.")
 ]
@@ -27,6 +43,10 @@ def connect() -> Deployment:
 
 def duration(text: str | None) -> float | None:
     return None if text is None else parse_duration(text)
+
+
+def stored_json(text: str, what: str) -> bytes:
+    return SchemaCheck({}).encode(json_value(text, what, "true, 42 or '\"some text\"'"), f"{what} cannot be stored")
 
 
 def json_value(text: str, what: str, example: str = '{"name": "value"}') -> Any:

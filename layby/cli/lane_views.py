@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from layby.checkpoints.names import quoted
 from layby.cli.output import safe, say, table, when
 from layby.control.durations import spoken
-from layby.control.status import LaneStatus, Status
+from layby.control.lane_status import HoldStatus, LaneStatus
+from layby.control.limits import described
+from layby.control.status import Status
 
 _STEPS_SHOWN = 20
 
@@ -17,6 +19,8 @@ def show(report: Status, *, with_workers: bool = True) -> None:
         _show_lanes(report.lanes)
     else:
         say("No lanes yet. They appear when a worker boots: layby worker MODULE")
+        for hold in report.holds_on_all:
+            say(safe(_hold_remark(hold)))
     if with_workers and report.workers:
         say()
         table(
@@ -34,7 +38,24 @@ def drain_progress(report: Status) -> str:
     if not steps:
         return "Draining: no step is in flight, and the last runs are parking."
     oldest = max(steps, key=lambda step: step.age)
-    return f"Draining: {len(steps)} in flight. Oldest: {quoted(oldest.step)} of run {oldest.run}, {spoken(oldest.age)}."
+    left = [lane.likely_drain_seconds for lane in report.lanes]
+    forecast = "" if None in left else f", about {spoken(max(filter(None, left), default=0))} to go"
+    return (
+        f"Draining: {len(steps)} in flight{forecast}. "
+        f"Oldest: {quoted(oldest.step)} of run {oldest.run}, {spoken(oldest.age)}."
+    )
+
+
+def still_held(lane: LaneStatus) -> str:
+    return (
+        f'Lane "{lane.name}" stays paused, held by: {", ".join(hold.name for hold in lane.holds)}. '
+        f"To release one: layby resume {lane.name} --hold NAME"
+    )
+
+
+def limit_remark(lane: LaneStatus) -> str:
+    limits = described(lane.limit)
+    return limits and f"At most {limits}."
 
 
 def _show_lanes(lanes: list[LaneStatus]) -> None:
@@ -49,9 +70,16 @@ def _show_lanes(lanes: list[LaneStatus]) -> None:
     if steps := sorted(((lane, step) for lane in lanes for step in lane.steps), key=lambda pair: -pair[1].age):
         say()
         table(
-            ["run", "step in flight", "age", "lane", "worker"],
+            ["run", "step in flight", "age", "likely left", "lane", "worker"],
             [
-                (step.run, step.step, spoken(step.age) + " (overdue)" * step.overdue, lane.name, step.worker)
+                (
+                    step.run,
+                    step.step + " (once)" * step.once,
+                    spoken(step.age) + " (overdue)" * step.overdue,
+                    "unknown" if step.likely_seconds_left is None else spoken(step.likely_seconds_left),
+                    lane.name,
+                    step.worker,
+                )
                 for lane, step in steps[:_STEPS_SHOWN]
             ],
         )
@@ -59,11 +87,27 @@ def _show_lanes(lanes: list[LaneStatus]) -> None:
             say(f"And {len(steps) - _STEPS_SHOWN} younger ones. --json lists them all.")
 
 
+def _hold_remark(hold: HoldStatus) -> str:
+    until = f" until {when(hold.until)}" if hold.until else ""
+    reason = f": {hold.reason}" if hold.reason else "."
+    return f'Hold "{hold.name}"{" on all lanes" * hold.all_lanes} by {hold.by} since {when(hold.at)}{until}{reason}'
+
+
+def _cost_of_stopping(lane: LaneStatus) -> str:
+    left, once = lane.likely_drain_seconds, sum(step.once for step in lane.steps)
+    drain = "an unknown time" if left is None else f"about {spoken(left)}"
+    repeated = lane.in_flight - once
+    killing = [f"repeat {repeated} step{'s' * (repeated != 1)}"] * bool(repeated)
+    killing += [f"leave {once} once step{'s' * (once != 1)} for a person to resolve"] * bool(once)
+    return f"A drain loses nothing and takes {drain}. Killing the workers now would {' and '.join(killing)}."
+
+
 def _remarks(lane: LaneStatus) -> Iterator[str]:
-    for hold in lane.holds:
-        until = f" until {when(hold.until)}" if hold.until else ""
-        reason = f": {hold.reason}" if hold.reason else "."
-        yield f'Hold "{hold.name}" by {hold.by} since {when(hold.at)}{until}{reason}'
+    yield from map(_hold_remark, lane.holds)
+    yield from (f"Warning: {warning}" for warning in lane.warnings)
+    yield from filter(None, [limit_remark(lane)])
+    if lane.steps:
+        yield _cost_of_stopping(lane)
     if (lease := lane.earliest_lease) and lane.earliest_lease_expiry:
         whose, expiry = f"the lease {quoted(lease.name)} of run {lease.run}", when(lane.earliest_lease_expiry)
         if lease.seconds_left > 0:

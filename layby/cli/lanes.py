@@ -8,24 +8,43 @@ from typing import Annotated
 
 import typer
 
+from layby.broker_config.coordinator import ALL_LANES
 from layby.checkpoints.names import check_name
-from layby.cli import lane_views
-from layby.cli.arguments import AsJson, Timeout, connect, duration
+from layby.cli import completion, lane_views, single_runs
+from layby.cli.arguments import AsJson, OneLane, Reason, Timeout, connect, duration
 from layby.cli.output import NOT_YET, complain, console, emit, progress, say
-from layby.control import holds
+from layby.control import holds, limits
 from layby.control import status as statuses
+from layby.control.actors import Actor
+from layby.control.durations import rfc3339
 from layby.control.status import Status
+from layby.control.times import parse_time
 from layby.errors import BadInput, PauseUnconfirmed, Unavailable
 
-Lanes = Annotated[list[str], typer.Argument(metavar="LANE", help="One or more lanes.", show_default=False)]
+Lanes = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="LANE", help="One or more lanes.", show_default=False, autocompletion=completion.lanes),
+]
+OneRun = Annotated[
+    str | None,
+    typer.Option("--run", metavar="RUN", help="One run, in place of lanes.", autocompletion=completion.run_ids),
+]
+HoldName = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help='The hold\'s name, if not "default". A lane runs once it has none.',
+        autocompletion=completion.holds,
+    ),
+]
 
 
 def status(
-    lane: Annotated[str | None, typer.Argument(metavar="LANE", help="Only this lane.", show_default=False)] = None,
+    lane: OneLane = None,
     watch: Annotated[bool, typer.Option("--watch", help="Refresh every second, until Ctrl-C.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show lanes, holds, steps in flight, leases and workers."""
+    """Show lanes, holds, workers, and what a stop would cost now: steps in flight, time to drain, leases."""
     if watch and as_json:
         raise BadInput("--json prints one document, so it does not go with --watch.")
     deployment, lanes = connect(), _named([] if lane is None else [lane])
@@ -48,18 +67,34 @@ def status(
 
 
 def pause(
-    lanes: Lanes,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for whoever looks next.")] = "",
+    lanes: Lanes = None,
+    every_lane: Annotated[bool, typer.Option("--all", help="Every lane, and those that appear later.")] = False,
+    run: OneRun = None,
+    hold: HoldName = None,
+    reason: Reason = "",
+    length: Annotated[
+        str | None, typer.Option("--for", metavar="DURATION", help="End the hold after this long: 30m, 1h30m.")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="End the hold then: 18:30, tomorrow 9am, 2030-01-31T18:30Z.")
+    ] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Return only when no step is in flight.")] = False,
     timeout: Timeout = None,
     create: Annotated[bool, typer.Option("--create", help="Hold a lane that does not exist yet.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Stop lanes. Steps in flight finish and are checkpointed, no other starts, and other lanes keep going."""
-    deployment, limit, lanes = connect(), duration(timeout), _named(lanes)
+    """Stop lanes, or one run. Steps in flight finish and are checkpointed, no other starts, and the rest goes on."""
+    deployment, limit, lanes = connect(), duration(timeout), _targets(lanes, every_lane, run)
     waiting = wait or limit is not None
+    if run is not None:
+        _only_for_lanes({"--hold": hold, "--for": length, "--until": until, "--create": create or None})
+        single_runs.pause(deployment, run, Actor(reason=reason), limit if waiting else 0, waiting, as_json)
+        return
+    name, end = holds.DEFAULT_HOLD if hold is None else hold, None if until is None else parse_time(until)
     try:
-        holds.pause(deployment, lanes, reason=reason, create=create)
+        holds.pause(deployment, lanes, hold=name, reason=reason, duration=duration(length), until=end, create=create)
+        if end:
+            complain(f"--until was read as {end:%A %Y-%m-%d %H:%M:%S %z}, which is {rfc3339(end)}.")
         try:
             with progress() as update:
                 report = statuses.wait_until_drained(
@@ -68,7 +103,8 @@ def pause(
         except Unavailable as outage:
             raise PauseUnconfirmed(f"The hold is in place, but the drain could not be followed. {outage}") from None
         except KeyboardInterrupt:
-            complain(f"Stopped waiting. The hold stays in place until: layby resume {' '.join(lanes)}")
+            again = ("--all" if every_lane else " ".join(lanes)) + f" --hold {hold}" * bool(hold)
+            complain(f"Stopped waiting. The hold stays in place until: layby resume {again}")
             raise
     except PauseUnconfirmed as problem:
         if as_json:
@@ -83,7 +119,12 @@ def pause(
 
 
 def resume(
-    lanes: Lanes,
+    lanes: Lanes = None,
+    every_lane: Annotated[bool, typer.Option("--all", help="Every lane.")] = False,
+    run: OneRun = None,
+    hold: HoldName = None,
+    all_holds: Annotated[bool, typer.Option("--all-holds", help="Release every hold, whoever placed it.")] = False,
+    reason: Reason = "",
     check: Annotated[
         str | None,
         typer.Option(
@@ -92,21 +133,61 @@ def resume(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Let lanes run again. Each parked run carries on from its last checkpoint, on any worker."""
-    deployment, lanes = connect(), _named(lanes)
+    """Release a hold, or one run. Each parked run carries on from its last checkpoint, on any worker."""
+    deployment, lanes = connect(), _targets(lanes, every_lane, run)
+    if all_holds and hold is not None:
+        raise BadInput("Give either --hold or --all-holds.")
+    if run is not None:
+        _only_for_lanes({"--hold": hold, "--all-holds": all_holds or None, "--check": check})
+        single_runs.resume(deployment, run, Actor(reason=reason), as_json)
+        return
     if check is not None:
         from layby.cli.checking import check_code
 
         check_code(deployment, lanes, check, as_json)
         return
-    holds.resume(deployment, lanes)
+    holds.resume(
+        deployment, lanes, hold=None if all_holds else holds.DEFAULT_HOLD if hold is None else hold, reason=reason
+    )
     report = statuses.status(deployment, lanes)
     _print(report, as_json, with_workers=False)
     still_held = [lane for lane in report.lanes if lane.holds]
     for lane in still_held:
-        complain(f'Lane "{lane.name}" stays paused, held by: {", ".join(hold.name for hold in lane.holds)}.')
-    if still_held:
+        complain(lane_views.still_held(lane))
+    if still_held or (every_lane and report.holds_on_all):
         raise typer.Exit(NOT_YET)
+
+
+def limit(
+    lane: Annotated[str, typer.Argument(metavar="LANE", show_default=False, autocompletion=completion.lanes)],
+    concurrency: Annotated[int | None, typer.Option(metavar="N", help="Runs at once.")] = None,
+    rate: Annotated[str | None, typer.Option(metavar="N/s", help="Steps in a time: 5/s, 30/min, 1000/h.")] = None,
+    clear: Annotated[bool, typer.Option("--clear", help="Lift the limits that are not given.")] = False,
+    reason: Reason = "",
+    as_json: AsJson = False,
+) -> None:
+    """Limit a lane across the whole fleet, at once and until it is changed. With no option, show its limits."""
+    deployment, [lane] = connect(), _named([lane])
+    if concurrency is not None or rate is not None or clear:
+        per_second = None if rate is None else limits.parse_rate(rate)
+        limits.set_limit(deployment, lane, Actor(reason=reason), concurrency=concurrency, rate=per_second, clear=clear)
+    report = statuses.status(deployment, [lane])
+    if as_json:
+        emit(report)
+    else:
+        say(f"{lane}: {lane_views.limit_remark(report.lanes[0]) or 'No limit.'}")
+
+
+def _targets(lanes: list[str] | None, every_lane: bool, run: str | None) -> list[str]:
+    if bool(lanes) + every_lane + (run is not None) != 1:
+        raise BadInput("Name one or more lanes, or give --all, or --run RUN: one of the three.")
+    return [ALL_LANES] if every_lane else _named(lanes or [])
+
+
+def _only_for_lanes(options: dict[str, object]) -> None:
+    for option, given in options.items():
+        if given is not None:
+            raise BadInput(f"{option} is for lanes, and does not go with --run.")
 
 
 def _named(lanes: list[str]) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from layby.cli import demo, lanes, maintenance, run_actions, runs, starting, worker
+from layby.cli import audit, demo, lanes, maintenance, run_actions, runs, single_runs, starting, worker
 from layby.cli.output import BAD_INPUT, FAILED, NOT_YET, complain, flush
 from layby.errors import BadInput, DrainTimeout, LaybyError, PauseUnconfirmed
 
@@ -31,10 +31,11 @@ def _add(panel: str, *commands: Callable[..., None]) -> None:
         cli.command(rich_help_panel=panel)(command)
 
 
-_add("Lanes", lanes.status, lanes.pause, lanes.resume)
+_add("Lanes", lanes.status, lanes.pause, lanes.resume, lanes.limit)
 _add("Runs", starting.start, runs.runs, runs.show)
 _add("Runs", run_actions.signal, run_actions.cancel, run_actions.retry, run_actions.resolve)
-_add("Deployment", worker.worker, maintenance.doctor, maintenance.gc, demo.demo)
+_add("Runs", single_runs.step, single_runs.fork)
+_add("Deployment", worker.worker, audit.audit, maintenance.doctor, maintenance.gc, demo.demo)
 
 
 def _show_version(asked: bool) -> None:

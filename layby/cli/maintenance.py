@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from layby.cli.arguments import AsJson, connect
+from layby.cli.arguments import AsJson, Reason, connect
 from layby.cli.output import FAILED, emit, progress, safe, say
 from layby.control.durations import parse_duration
 
@@ -32,6 +32,7 @@ def doctor(as_json: AsJson = False) -> None:
 def gc(
     older_than: Annotated[str, typer.Option(metavar="DURATION", help="How long ago a run must have ended: 30d, 12h.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")] = False,
+    reason: Reason = "",
     as_json: AsJson = False,
 ) -> None:
     """Remove old completed, cancelled and failed runs from the store, unless an unfinished parent needs them."""
@@ -40,7 +41,7 @@ def gc(
     age = parse_duration(older_than)
     with progress() as update:
         removal = remove_finished(
-            connect(), age, dry_run=dry_run, on_progress=lambda done: update(f"{done} runs done.")
+            connect(), age, dry_run=dry_run, reason=reason, on_progress=lambda done: update(f"{done} runs done.")
         )
     if as_json:
         emit({**vars(removal), "runs": [{"id": run_id} for run_id in removal.runs], "dry_run": dry_run})

@@ -8,11 +8,12 @@ import typer
 
 from layby.checkpoints.names import quoted
 from layby.checkpoints.records import ENDED
-from layby.cli.arguments import AsJson, RunId, connect, json_value
+from layby.cli import completion
+from layby.cli.arguments import AsJson, Reason, RunId, StepName, connect, stored_json
 from layby.cli.output import complain, emit, say
 from layby.control import run_actions, runs
+from layby.control.actors import Actor
 from layby.control.deployment import Deployment
-from layby.control.inputs import SchemaCheck
 from layby.errors import BadInput
 
 _CANCEL_PATIENCE = 1.0
@@ -22,19 +23,22 @@ def signal(
     run: RunId,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The wait's name, or its id from `layby show`.")],
     value: Annotated[str, typer.Argument(metavar="JSON", help="The answer.")] = "null",
+    reason: Reason = "",
     as_json: AsJson = False,
 ) -> None:
     """Answer a run that waits in ctx.wait_for. An early signal is kept, and none wakes a paused lane."""
-    deployment, answer = connect(), _encoded(value, "The answer")
-    run_actions.signal(deployment, runs.require(deployment, run), name, answer)
-    _report(deployment, [run], as_json, f"Sent {quoted(name)} to run {run}.")
+    deployment, answer = connect(), stored_json(value, "The answer")
+    entry = runs.by_prefix(deployment, run)
+    run_actions.signal(deployment, entry, name, answer, Actor(reason=reason))
+    _report(deployment, [entry.id], as_json, f"Sent {quoted(name)} to run {entry.id}.")
 
 
-def cancel(run: RunId, as_json: AsJson = False) -> None:
+def cancel(run: RunId, reason: Reason = "", as_json: AsJson = False) -> None:
     """End a run. Its steps in flight finish, its leases are released, and its children are cancelled."""
     deployment = connect()
-    before = runs.require(deployment, run)
-    run_actions.cancel(deployment, before)
+    before = runs.by_prefix(deployment, run)
+    run = before.id
+    run_actions.cancel(deployment, before, Actor(reason=reason))
     if not before.owner:
         # A worker may have picked the run up only to end it, which takes a moment.
         runs.wait_for_runs(deployment, [run], _CANCEL_PATIENCE)
@@ -48,58 +52,66 @@ def cancel(run: RunId, as_json: AsJson = False) -> None:
 
 
 def retry(
-    run: Annotated[str | None, typer.Argument(metavar="RUN", help="The run's id.", show_default=False)] = None,
+    run: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="RUN",
+            help="The run's id, or a unique start of it.",
+            show_default=False,
+            autocompletion=completion.run_ids,
+        ),
+    ] = None,
     lane: Annotated[
-        str | None, typer.Option("--lane", metavar="LANE", help="Every failed or blocked run of this lane.")
+        str | None,
+        typer.Option(
+            "--lane", metavar="LANE", help="Every failed or blocked run of this lane.", autocompletion=completion.lanes
+        ),
     ] = None,
     keep_checkpoints: Annotated[
         bool, typer.Option("--keep-checkpoints", help="Accept stored results for steps whose arguments changed.")
     ] = False,
+    reason: Reason = "",
     as_json: AsJson = False,
 ) -> None:
     """Carry a failed or blocked run on. Finished steps are not repeated; an expired lease is acquired again."""
     if (run is None) == (lane is None):
         raise BadInput("Give either a run's id or --lane.")
-    deployment = connect()
+    deployment, actor = connect(), Actor(reason=reason)
     if run is not None:
-        run_actions.retry(deployment, runs.require(deployment, run), keep_checkpoints=keep_checkpoints)
-        _report(deployment, [run], as_json, f"Run {run} will carry on from its last checkpoint.")
+        entry = runs.by_prefix(deployment, run)
+        run_actions.retry(deployment, entry, actor, keep_checkpoints=keep_checkpoints)
+        _report(deployment, [entry.id], as_json, f"Run {entry.id} will carry on from its last checkpoint.")
         return
-    retried = []
-    for entry in list(runs.matching(deployment, lane, ["failed", "blocked"])):
-        try:
-            run_actions.retry(deployment, entry, keep_checkpoints=keep_checkpoints)
-        except BadInput as refusal:
-            # One that only `resolve` frees stays as it is.
-            complain(str(refusal))
-        else:
-            retried.append(entry.id)
+    retried, refusals = run_actions.retry_lane(deployment, lane or "", actor, keep_checkpoints=keep_checkpoints)
+    for refusal in refusals:
+        complain(refusal)
     _report(deployment, retried, as_json, f"Runs that will carry on from their last checkpoint: {len(retried)}.")
 
 
 def resolve(
     run: RunId,
-    step: Annotated[str, typer.Argument(metavar="STEP", help="An id from `layby show`, or a name only one step has.")],
+    step: StepName,
     result: Annotated[str | None, typer.Option(metavar="JSON", help="It took effect, with this result.")] = None,
     rerun: Annotated[bool, typer.Option("--rerun", help="It did not take effect: run it again.")] = False,
+    reason: Reason = "",
     as_json: AsJson = False,
 ) -> None:
-    """Settle a once=True step whose outcome a crash left unknown."""
+    """Settle a once=True step whose outcome a crash left unknown, or that a fork would repeat."""
     if rerun == (result is not None):
         raise BadInput("Give either --result JSON or --rerun.")
-    deployment, value = connect(), None if result is None else _encoded(result, "The result")
-    run_actions.resolve(deployment, runs.require(deployment, run), step, value)
-    complain("Warning: the lost worker may still be alive, and may yet finish this step. Make sure that it is gone.")
+    deployment, value = connect(), None if result is None else stored_json(result, "The result")
+    entry = runs.by_prefix(deployment, run)
+    run = entry.id
+    if not run_actions.resolve(deployment, entry, step, value, Actor(reason=reason)).asking:
+        complain(
+            "Warning: the lost worker may still be alive, and may yet finish this step. Make sure that it is gone."
+        )
     _report(
         deployment,
         [run],
         as_json,
         f"Run {run} will carry on {'by running the step again' if rerun else 'with that result'}.",
     )
-
-
-def _encoded(text: str, what: str) -> bytes:
-    return SchemaCheck({}).encode(json_value(text, what, "true, 42 or '\"some text\"'"), f"{what} cannot be stored")
 
 
 def _report(deployment: Deployment, run_ids: list[str], as_json: bool, message: str) -> None:

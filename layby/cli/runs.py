@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from layby.cli import completion
 from layby.cli.arguments import AsJson, RunId, connect
 from layby.cli.output import complain, emit, preview, safe, say, shortened, table, when
 from layby.control import runs as lookup
@@ -19,12 +20,16 @@ _DEFAULT_LIMIT = 50
 
 
 def runs(
-    lane: Annotated[str | None, typer.Option("--lane", metavar="LANE", help="Only this lane.")] = None,
+    lane: Annotated[
+        str | None, typer.Option("--lane", metavar="LANE", help="Only this lane.", autocompletion=completion.lanes)
+    ] = None,
     state: Annotated[
         str | None,
         typer.Option("--state", metavar="STATE", help=f"Only these, with commas between: {', '.join(lookup.STATES)}."),
     ] = None,
-    agent: Annotated[str | None, typer.Option("--agent", metavar="AGENT", help="Only this agent.")] = None,
+    agent: Annotated[
+        str | None, typer.Option("--agent", metavar="AGENT", help="Only this agent.", autocompletion=completion.agents)
+    ] = None,
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="At most this many.")] = _DEFAULT_LIMIT,
     as_json: AsJson = False,
 ) -> None:
@@ -52,7 +57,7 @@ def runs(
 def show(run: RunId, as_json: AsJson = False) -> None:
     """Show one run: its state and why, each step's result, what it waits for, and its leases."""
     deployment = connect()
-    report = lookup.report(deployment, lookup.require(deployment, run))
+    report = lookup.report(deployment, lookup.by_prefix(deployment, run))
     if as_json:
         emit(report)
     else:
@@ -68,6 +73,7 @@ def _show(run: RunReport) -> None:
         "reason": run.reason,
         "worker": run.worker,
         "parent": run.parent,
+        "fork of": run.forked_from,
         "created": when(run.created_at),
         "input": preview(run.input, 500),
         "result": preview(run.result, 500) if run.state == "completed" else None,

@@ -10,6 +10,7 @@ import typer
 
 from layby.checkpoints.codec import plain
 from layby.checkpoints.names import check_name, unknown
+from layby.cli import completion
 from layby.cli.arguments import AsJson, Timeout, connect, duration, json_value
 from layby.cli.input_files import read_inputs
 from layby.cli.output import FAILED, INTERRUPTED, NOT_YET, complain, emit, preview, progress, say, table
@@ -25,7 +26,12 @@ from layby.errors import BadInput, Unavailable
 
 
 def start(
-    agent: Annotated[str, typer.Argument(metavar="AGENT", help="Its name, or NAME@VERSION.", show_default=False)],
+    agent: Annotated[
+        str,
+        typer.Argument(
+            metavar="AGENT", help="Its name, or NAME@VERSION.", show_default=False, autocompletion=completion.agents
+        ),
+    ],
     given: Annotated[
         str | None, typer.Option("--input", metavar="JSON", help="Its arguments, as a JSON object. Bytes go in base64.")
     ] = None,

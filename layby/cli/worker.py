@@ -19,6 +19,11 @@ class Pool(StrEnum):
     prefork = "prefork"
 
 
+class LogFormat(StrEnum):
+    text = "text"
+    json = "json"
+
+
 def worker(
     module: Annotated[str, typer.Argument(metavar="MODULE[:APP]", help="The module or file with your agents.")],
     lanes: Annotated[str | None, typer.Option(metavar="A,B", help="Serve only these lanes.")] = None,
@@ -30,6 +35,7 @@ def worker(
     name: Annotated[
         str | None, typer.Option("--name", metavar="NAME", help="The name that `layby status` shows.")
     ] = None,
+    log_format: Annotated[LogFormat | None, typer.Option(help="json writes one object for each line.")] = None,
 ) -> None:
     """Run agents. On SIGTERM or Ctrl-C, steps in flight finish and runs move to other workers."""
     from layby.loading import load_app
@@ -37,6 +43,8 @@ def worker(
     if name is not None and not (name and name.isprintable() and "%" not in name):
         raise BadInput(f"{quoted(name)} is not a valid worker name. Use printable characters other than %.")
     chosen = None if lanes is None else [check_name("lane name", lane.strip()) for lane in lanes.split(",")]
+    if log_format:
+        os.environ["LAYBY_LOG_FORMAT"] = log_format.value
     celery = load_app(module).celery
     running = celery.Worker(
         hostname=name if name and "@" in name else f"{name or f'layby-{os.getpid()}'}@{socket.gethostname()}",

@@ -18,6 +18,7 @@ from layby.checkpoints.names import quoted
 from layby.checkpoints.records import ENDED, Checkpoint
 from layby.checkpoints.run_objects import stored_run_ids
 from layby.control import entries, holds, recovery, run_actions, runs
+from layby.control.actors import Actor
 from layby.control.starting import NewRun, start_runs
 from layby.errors import BadInput, LaybyError, RunBlocked, RunFailed
 from layby.run import Run
@@ -141,7 +142,7 @@ class Simulation:
             step = next(iter(self._claims[entry.id].history.intents))
             lost = self.lost.get((entry.id, step))
             result = self.deployment.keyring.unpack(lost.value) if lost and lost.value else None
-            run_actions.resolve(self.deployment, entry, step, result, by=_ME)
+            run_actions.resolve(self.deployment, entry, step, result, Actor(_ME))
             return True
         return False
 

@@ -40,9 +40,14 @@ def any_call(random, number, known: dict[str, Entry]):
     change = Change(run_id, pick([current.revision] * 4 + ["", "r1"]), pick([None, *[any_entry(random, run_id)] * 5]))
     stale, token, mail = random.random() < 0.15, pick([current.token] * 3 + ["t"]), pick([0, 1, 2])
     limits = {lane: pick([1, 1, 2]) for lane in some(random, LANES)}, dict.fromkeys(some(random, LANES), 600.0)
-    rules, exempt = Rules(pick([[], [], lanes, ["*"]]), *limits), pick(["", "rate", "all"])
+    rules, exempt = (
+        Rules(pick([[], [], lanes, ["*"], ["*", f"-{LANES[0]}", *lanes]]), *limits),
+        pick(["", "rate", "all"]),
+    )
     fact = pick(["ready", "ready", "control"]), number // 3, f"fact {number}", pick([None, rules, rules])
-    view = pick([("owner", owner), ("timer", ""), ("lease", pick(LANES)), ("lost", pick(LANES)), ("signal", pick(LANES))])
+    view = pick(
+        [("owner", owner), ("timer", ""), ("lease", pick(LANES)), ("lost", pick(LANES)), ("signal", pick(LANES))]
+    )
     page = lanes, some(random, STATES), pick([1, math.inf]), limit
     queues, reminders = some(random, QUEUES) * 2, (some(random, IDS), some(random, IDS), pick([0, 600]))
     return pick(

@@ -106,7 +106,7 @@ def test_each_call_of_an_agent_used_as_a_tool_is_a_step(sdk):
 
 
 def test_a_pause_inside_an_agent_used_as_a_tool_does_not_wait_for_the_rest_of_it(sdk):
-    pausing = sdk.tool(lambda text: Layby().lane("main").pause() and "A")
+    pausing = sdk.tool(lambda text: Layby().lane("main").pause(hold="default") and "A")
     helper = sdk.Agent("helper", model=sdk.model("write"), tools=[pausing])
     app, run = worked(sdk.asking(sdk.writer(model=sdk.model("ask"), tools=[helper.as_tool("ask", "Ask.")])))
     assert (run.status().state, sdk.calls) == ("paused", ["model", "model", "write"])
@@ -227,7 +227,9 @@ def test_a_call_to_an_mcp_server_is_a_step(sdk):
 @pytest.mark.parametrize("change", ["instructions", "prompt", "renamed", "removed"])
 def test_a_change_during_a_pause_blocks_the_run(sdk, change, monkeypatch):
     monkeypatch.setattr("layby.workers.execution._PATIENCE_TO_BLOCK", (0.2, 0.5))
-    app, run = worked(sdk.asking(sdk.writer(tools=[sdk.tool(lambda text: Layby().lane("main").pause() and "A")])))
+    app, run = worked(
+        sdk.asking(sdk.writer(tools=[sdk.tool(lambda text: Layby().lane("main").pause(hold="default") and "A")]))
+    )
     changes = {"instructions": {"instructions": "New."}, "renamed": {"tools": [sdk.tool(name="put")]}}
     changed = sdk.writer(**{**changes, "removed": {"tools": []}}.get(change, {}))
 

@@ -81,7 +81,7 @@ def test_a_replay_calls_nothing_and_keeps_the_ids():
 def test_a_change_during_a_pause_blocks_the_run_until_it_is_undone(change, monkeypatch):
     monkeypatch.setattr("layby.workers.execution._PATIENCE_TO_BLOCK", (0.2, 0.5))
     calls, change = [], dict(change)
-    app, run = worked(asking(writer(calls, effect=lambda text: Layby().lane("main").pause() and "A")))
+    app, run = worked(asking(writer(calls, effect=lambda text: Layby().lane("main").pause(hold="default") and "A")))
     assert run.status().state == "paused"
 
     app.lane("main").resume()

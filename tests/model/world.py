@@ -8,6 +8,7 @@ from contextlib import suppress
 from layby.broker_config.coordinator import Change
 from layby.broker_config.settings import Settings
 from layby.control import entries, holds, rebuild, recovery, reminders, run_actions, runs, status
+from layby.control.actors import Actor
 from layby.control.control_log import CONTROL_LOG
 from layby.control.starting import NewRun, start_runs
 from layby.errors import BadInput
@@ -19,6 +20,8 @@ from tests.model.programs import AGENT, LANE, SLEEP, expected
 from tests.model.servers import MemoryStore
 
 _MOST_ROUNDS = 40
+
+ME = Actor("test")
 
 
 class World:
@@ -122,14 +125,14 @@ class World:
         with suppress(BadInput):
             entry = runs.require(process, run)
             self._maybe_cancelled.add(run)
-            run_actions.cancel(process, entry, by="test")
+            run_actions.cancel(process, entry, ME)
             if entry.state != "failed":
                 self.judge.cancelled.add(run)
 
     def _signal(self, process, run):
         with suppress(BadInput):
             self._signals[run].add(process.name)
-            run_actions.signal(process, runs.require(process, run), "go", json.dumps(process.name).encode(), "test")
+            run_actions.signal(process, runs.require(process, run), "go", json.dumps(process.name).encode(), ME)
             self._signals_confirmed[run] += 1
 
     def _free(self, process, run, rerun):
@@ -144,7 +147,7 @@ class World:
                 label = next(label for label in due if label.endswith("once"))
                 self.judge.reruns[run, label] += rerun
                 result = None if rerun else json.dumps(f"{run} {label} {process}").encode()
-                run_actions.resolve(process, entry, "once", result, "test")
+                run_actions.resolve(process, entry, "once", result, ME)
                 return
             if entry.state == "failed":
                 fatal = [label for label in due if label.endswith("fatal")]
@@ -153,7 +156,7 @@ class World:
             else:
                 assert "Its worker died" in entry.reason, f"4: {run} is blocked for no cause: {entry.reason}"
             self.judge.retries[run] += 1
-            run_actions.retry(process, entry, by="test")
+            run_actions.retry(process, entry, ME)
 
     def _recover(self, process, zombies):
         """Declare the owners lost that are gone, and with `zombies` those that are only frozen."""

@@ -26,13 +26,13 @@ def work(app, **host):
 
 
 def pause(app):
-    app.lane("main").pause()
+    app.lane("main").pause(hold="default")
 
 
 def through_every_pause(app):
     work(app)
     while app.lane("main").status().holds:
-        app.lane("main").resume()
+        app.lane("main").resume(all_holds=True)
         work(app)
 
 

@@ -1,0 +1,116 @@
+"""`layby fork`: a new run that begins with another's checkpoints."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from collections.abc import Sequence
+
+from layby.broker_config.coordinator import Entry
+from layby.checkpoints.history import History
+from layby.checkpoints.names import check_name, quoted, unknown
+from layby.checkpoints.records import ENDED, Checkpoint, Intent, Origin, Page, Start, StepKind
+from layby.checkpoints.run_objects import find_start, read_start
+from layby.control import audit, runs
+from layby.control.actors import Actor
+from layby.control.catalog import AgentInfo
+from layby.control.deployment import Deployment
+from layby.control.inputs import SchemaCheck
+from layby.control.restore import entry_of
+from layby.control.starting import NewRun, start_runs
+from layby.errors import BadInput
+
+
+def fork(
+    deployment: Deployment, entry: Entry, step: str, result: bytes | None, actor: Actor, run_id: str | None = None
+) -> str:
+    """The new run does `step` again, or takes `result` for it. Returns its id."""
+    start, pages = read_start(deployment.store, entry.id), runs.pages_of(deployment, entry)
+    history, keyring = History.of(pages, start.origin), deployment.keyring
+    step_id, name, kind = _meant(history, step)
+    kept = []
+    for each_id, checkpoint in history.checkpoints.items():
+        if each_id == step_id:
+            break
+        # The fork has an inbox of its own, whose entries are numbered from 1 again.
+        kept.append(checkpoint.model_copy(update={"step": each_id, "mail": 0}))
+    if result is not None:
+        if kind not in ("call", "signal", "value", "join"):
+            raise BadInput(f"Step {quoted(name)} is a {kind}, whose result cannot be replaced. Leave the result out.")
+        _check_fit(pages, step_id, result)
+        position = history.checkpoints[step_id].position if step_id in history.checkpoints else ""
+        said = {"step": step_id, "name": name, "position": position, "by": actor.by}
+        kept.append(
+            Checkpoint.model_validate(
+                {"type": "step", "at": deployment.now(), "kind": kind, "value": keyring.pack(result), **said}
+            )
+        )
+    _refuse_running_children(deployment, kept)
+    kept_ids = {checkpoint.step for checkpoint in kept}
+    origin = Origin(
+        run=entry.id,
+        step=step_id,
+        checkpoints=kept,
+        optional=sorted(history.optional & kept_ids),
+        once=_once_steps(start, pages, kept_ids),
+    )
+    run_id = secrets.token_hex(8) if run_id is None else check_name("run id", run_id)
+    if earlier := find_start(deployment.store, run_id):
+        if not earlier.origin or _point(deployment, earlier.origin) != _point(deployment, origin):
+            raise BadInput(f"The id {quoted(run_id)} belongs to another run. Choose another id.")
+    else:
+        audit.record(deployment, actor, "fork", entry, f"as {run_id}, from {name}" + ", result given" * bool(result))
+    agent = AgentInfo(name=start.agent, version=start.version, lane=start.lane)
+    # The same salt, so that the fork's calls get the ids under which their checkpoints are kept.
+    new = NewRun(keyring.unpack(start.input), run_id, origin, keyring.unpack(start.salt))
+    return start_runs(deployment, agent, [new])[0]
+
+
+def _meant(history: History, step: str) -> tuple[str, str, StepKind]:
+    known: dict[str, tuple[str, StepKind]] = {
+        **{each: (found.name, found.kind) for each, found in history.checkpoints.items()},
+        **{each: (found.name, found.kind) for each, found in history.waits.items()},
+        **{each: (found.name, "call") for each, found in history.attempts.items()},
+        **{each: (found.name, "call") for each, found in history.intents.items()},
+    }
+    meant = [step] if step in known else [each for each, (name, _) in known.items() if name == step]
+    if not meant:
+        raise unknown("step of this run", step, {name for name, _ in known.values()}, "`layby show` lists its steps.")
+    if len(meant) > 1:
+        ids = ", ".join(meant[:10]) + ", ..." * (len(meant) > 10)
+        raise BadInput(f"{len(meant)} steps are named {quoted(step)}. Give the id of one, from `layby show`: {ids}")
+    return meant[0], *known[meant[0]]
+
+
+def _check_fit(pages: Sequence[Page], step_id: str, result: bytes) -> None:
+    """Only waits and `once` steps record their type. With others, a result that does not fit blocks the fork."""
+    for record in (record for page in pages for record in page.records if getattr(record, "step", "") == step_id):
+        if schema := getattr(record, "result_schema", "") or getattr(record, "answer_schema", ""):
+            SchemaCheck(json.loads(schema)).encode(json.loads(result), "The result does not fit the step")
+
+
+def _once_steps(start: Start, pages: Sequence[Page], kept_ids: set[str]) -> list[str]:
+    """By name, since a corrected result changes the arguments, and with them the ids, of later steps."""
+    intents = [record for page in pages for record in page.records if isinstance(record, Intent)]
+    called = {intent.name for intent in intents if intent.step not in kept_ids}
+    if start.origin:
+        # Inherited checkpoints do not say whether they were `once` steps, so each is taken for one.
+        called.update(start.origin.once, (each.name for each in start.origin.checkpoints if each.step not in kept_ids))
+    return sorted(called)
+
+
+def _refuse_running_children(deployment: Deployment, kept: Sequence[Checkpoint]) -> None:
+    """A child tells only its own parent when it ends."""
+    for checkpoint in kept:
+        if checkpoint.kind == "spawn" and checkpoint.value:
+            child = entry_of(deployment, json.loads(deployment.keyring.unpack(checkpoint.value)))
+            if child and child.state not in ENDED:
+                raise BadInput(
+                    f"The child run {child.id} is {child.state}, and two runs cannot share it. "
+                    f"Let it end, or fork from the step that started it: {checkpoint.step}"
+                )
+
+
+def _point(deployment: Deployment, origin: Origin) -> tuple[str, str, bytes | None]:
+    given = next((each.value for each in origin.checkpoints if each.step == origin.step), None)
+    return origin.run, origin.step, deployment.keyring.unpack(given) if given else None

@@ -1,0 +1,60 @@
+"""OpenTelemetry spans. Nothing is imported or recorded unless the program has imported OpenTelemetry itself."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+def traceparent() -> str:
+    """The current span, in the W3C's notation."""
+    carrier: dict[str, str] = {}
+    if _in_use():
+        _propagator().inject(carrier)
+    return carrier.get("traceparent", "")
+
+
+class Span:
+    def __init__(self, span: Any = None) -> None:
+        self._span = span
+
+    def note(self, **attributes: str | int) -> None:
+        if self._span:
+            self._span.set_attributes({f"layby.{name}": value for name, value in attributes.items()})
+
+    def fail(self, type_name: str) -> None:
+        """The type only: a message is users' data, which may be meant for the encrypted store alone."""
+        if self._span:
+            from opentelemetry.trace import StatusCode
+
+            self._span.set_status(StatusCode.ERROR, type_name)
+            self._span.set_attribute("error.type", type_name)
+
+
+@contextmanager
+def span(name: str, parent: str = "", **attributes: str | int) -> Iterator[Span]:
+    """A span that is current within the block, under `parent` or else under the one that is current now."""
+    if not _in_use():
+        yield Span()
+        return
+    from opentelemetry import trace
+
+    context = _propagator().extract({"traceparent": parent}) if parent else None
+    with trace.get_tracer("layby").start_as_current_span(
+        name, context, record_exception=False, set_status_on_exception=False
+    ) as started:
+        ours = Span(started)
+        ours.note(**attributes)
+        yield ours
+
+
+def _in_use() -> bool:
+    return "opentelemetry.trace" in sys.modules
+
+
+def _propagator() -> Any:
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    return TraceContextTextMapPropagator()

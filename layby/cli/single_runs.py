@@ -1,0 +1,95 @@
+"""Steering one run: `layby pause --run`, `resume --run`, `step` and `fork`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from layby.checkpoints.names import quoted
+from layby.cli import lane_views
+from layby.cli.arguments import AsJson, Reason, RunId, Timeout, connect, duration, stored_json
+from layby.cli.output import FAILED, NOT_YET, complain, emit, preview, progress, safe, say
+from layby.control import forking, run_actions, runs, status, stepping
+from layby.control.actors import Actor
+from layby.control.deployment import Deployment
+from layby.control.durations import spoken
+from layby.control.lane_status import LaneStatus
+from layby.control.runs import RunStatus
+
+
+def pause(deployment: Deployment, run: str, actor: Actor, timeout: float | None, waiting: bool, as_json: bool) -> None:
+    entry = runs.by_prefix(deployment, run)
+    run_actions.pause(deployment, entry, actor)
+    try:
+        if waiting:
+            run_actions.wait_until_parked(deployment, entry.id, timeout)
+    finally:
+        _report(deployment, entry.id, as_json, f"starts no further step until: layby resume --run {entry.id}")
+
+
+def resume(deployment: Deployment, run: str, actor: Actor, as_json: bool) -> None:
+    entry = runs.by_prefix(deployment, run)
+    run_actions.resume(deployment, entry, actor)
+    if (lane := _report(deployment, entry.id, as_json, "has no pause of its own.")).holds:
+        complain(lane_views.still_held(lane))
+        raise typer.Exit(NOT_YET)
+
+
+def step(run: RunId, reason: Reason = "", timeout: Timeout = None, as_json: AsJson = False) -> None:
+    """Let exactly one step through, of a paused run or of a run on a paused lane, and show its result."""
+    deployment, limit = connect(), duration(timeout)
+    entry = runs.by_prefix(deployment, run)
+    try:
+        with progress() as update:
+            stepped = stepping.step(deployment, entry, Actor(reason=reason), limit, update)
+    except TimeoutError as problem:
+        if as_json:
+            emit({"run": runs.brief(runs.require(deployment, entry.id)), "step": None})
+        complain(str(problem))
+        raise typer.Exit(NOT_YET) from None
+    done = stepped.step
+    if as_json:
+        emit(stepped)
+    else:
+        if done is None:
+            say("No step ran.")
+        else:
+            outcome = f"failed: {done.error}" if done.error else f"returned: {preview(done.result, 2000)}"
+            say(safe(f"Step {quoted(done.name)} ({done.id}) took {spoken(done.seconds)} and {outcome}"))
+        say(_standing(stepped.run))
+    if (done and done.error) or stepped.run.state in ("failed", "blocked"):
+        raise typer.Exit(FAILED)
+
+
+def fork(
+    run: RunId,
+    from_step: Annotated[
+        str, typer.Option("--from", metavar="STEP", help="An id from `layby show`, or a name only one step has.")
+    ],
+    result: Annotated[str | None, typer.Option(metavar="JSON", help="Take this as the step's result.")] = None,
+    run_id: Annotated[str | None, typer.Option("--id", metavar="ID", help="The new run's id.")] = None,
+    reason: Reason = "",
+    as_json: AsJson = False,
+) -> None:
+    """Start a new run from another's checkpoints before a step, and print its id. The original stays as it is."""
+    deployment, given = connect(), None if result is None else stored_json(result, "The result")
+    forked = forking.fork(deployment, runs.by_prefix(deployment, run), from_step, given, Actor(reason=reason), run_id)
+    if as_json:
+        emit({"id": forked, "runs": [runs.brief(runs.require(deployment, forked))]})
+    else:
+        say(forked)
+
+
+def _standing(run: RunStatus) -> str:
+    return safe(f"Run {run.id} is {run.state}. {run.reason or ''}".rstrip())
+
+
+def _report(deployment: Deployment, run_id: str, as_json: bool, outcome: str) -> LaneStatus:
+    run = runs.brief(runs.require(deployment, run_id))
+    report = status.status(deployment, [run.lane])
+    if as_json:
+        emit({**dict(report), "runs": [run]})
+    else:
+        say(f"Run {run_id} is {run.state}, and {outcome}")
+    return report.lanes[0]

@@ -1,0 +1,52 @@
+"""A worker's heartbeat. Its thread touches only the coordinator, so neither Celery nor a hanging store can stop it."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable
+
+from layby.control import recovery
+from layby.control.deployment import Deployment
+from layby.control.members import WorkerInfo
+from layby.errors import LaybyError
+
+log = logging.getLogger("layby")
+
+
+class Heartbeat:
+    def __init__(
+        self, deployment: Deployment, member: str, info: Callable[[], WorkerInfo], is_dropped: Callable[[str], bool]
+    ) -> None:
+        self._deployment = deployment
+        self._member = member
+        self._info = info
+        self._is_dropped = is_dropped
+        self._over = threading.Event()
+        self._thread = threading.Thread(target=self._keep_beating, name="layby-heartbeat", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._over.set()
+        self._thread.join(10)
+
+    def _keep_beating(self) -> None:
+        while not self._over.is_set():
+            try:
+                self._beat()
+            except LaybyError as problem:
+                log.debug("A heartbeat was not heard. %s", problem)
+            except Exception:
+                log.exception("The heartbeat failed, and goes on.")
+            self._over.wait(min(0.5, self._deployment.settings.worker_timeout / 5))
+
+    def _beat(self) -> None:
+        coordinator = self._deployment.coordinator
+        owned = coordinator.beat(self._member, self._info().model_dump_json())
+        # A child of the pool died, or the reply to a claim was lost.
+        if dropped := {run_id: token for run_id, token in owned.items() if self._is_dropped(token)}:
+            # Read again: a job that has just ended has given its run up by itself.
+            found = coordinator.get(list(dropped))
+            recovery.orphan(self._deployment, [entry for entry in found if entry and entry.token == dropped[entry.id]])
