@@ -108,6 +108,14 @@ class Tally:
     """Runs by lane and state."""
     runnable: dict[str, dict[str, int]] = field(default_factory=dict)
     """Claimable runs by lane and queue."""
+    urgent: dict[str, int] = field(default_factory=dict)
+    """By lane, those of them that rank below 0."""
+
+    def add(self, kind: str, lane: str, part: str, size: int) -> None:
+        if kind == "urgent":
+            self.urgent[lane] = self.urgent.get(lane, 0) + size
+        else:
+            (self.counts if kind == "state" else self.runnable).setdefault(lane, {})[part] = size
 
 
 class Coordinator(Protocol):

@@ -59,6 +59,10 @@ ORDER BY runs.created DESC, runs.id DESC LIMIT :limit
 
 -- name: tally
 SELECT * FROM counts WHERE size > 0
+UNION ALL
+SELECT 'urgent', counts.lane, part, count(*) FROM counts CROSS JOIN runs
+WHERE kind = 'queue' AND size > 0 AND runs.lane = counts.lane AND queue = part AND rank != 0 AND rank < 0
+GROUP BY counts.lane, part
 
 -- name: claimable
 SELECT id FROM (

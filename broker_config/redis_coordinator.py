@@ -85,7 +85,7 @@ class RedisCoordinator:
         for name, size in self._run("tally"):
             kind, _, rest = name.partition(":")
             lane, _, part = rest.partition("/")
-            (tally.counts if kind == "state" else tally.runnable).setdefault(lane, {})[part] = size
+            tally.add(kind, lane, part, size)
         return tally
 
     def claim(

@@ -55,7 +55,7 @@ class SqliteCoordinator:
     def tally(self) -> Tally:
         tally = Tally()
         for kind, lane, part, size in self._read("tally"):
-            (tally.counts if kind == "state" else tally.runnable).setdefault(lane, {})[part] = size
+            tally.add(kind, lane, part, size)
         return tally
 
     def claim(

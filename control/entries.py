@@ -30,6 +30,7 @@ PAUSABLE = ("queued", "paused", "waiting")
 
 CRASHES_TO_SUSPECT = 2
 CRASHES_TO_BLOCK = 3
+_TIMERS_AT_ONCE = 1000
 
 # Added to the time of creation, these put cancels and single steps first, then runs that have started, then new ones.
 _URGENT, _STARTED, _NEW = -1e10, 0, 1e10
@@ -125,6 +126,14 @@ def update(
             return new
         known = None
     return None
+
+
+def fire_timers(deployment: Deployment) -> bool:
+    """Make a batch of the runs whose timers are due runnable. False if there was none left for us."""
+    due = deployment.coordinator.find("timer", limit=_TIMERS_AT_ONCE)
+    return bool(due) and any(
+        deployment.coordinator.swap([Change(each.id, each.revision, runnable(each)) for each in due])
+    )
 
 
 def announce(deployment: Deployment, entry: Entry | None) -> None:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
-from layby.broker_config.coordinator import Change, Pulse
+from layby.broker_config.coordinator import Pulse
 from layby.control import entries, holds, rebuild, reminders
 from layby.control.control_log import CONTROL_LOG
 from layby.control.deployment import Deployment
@@ -21,7 +21,6 @@ from layby.workers.sampling import Sampler
 _EVERY = 0.5
 _READ_CONTROL_EVERY = 2.0
 _NOTE_FINISHED_EVERY = 60.0
-_TIMERS_AT_ONCE = 1000
 
 log = logging.getLogger("layby")
 
@@ -118,10 +117,7 @@ class Upkeep:
             self._dispatcher.wake()
 
     def _fire_timers(self, pulse: Pulse) -> None:
-        coordinator = self._deployment.coordinator
-        while due := coordinator.find("timer", limit=_TIMERS_AT_ONCE):
-            if not any(coordinator.swap([Change(entry.id, entry.revision, entries.runnable(entry)) for entry in due])):
-                return
+        while entries.fire_timers(self._deployment):
             self._dispatcher.wake()
             self._deployment.hints.wake_all()
 

@@ -25,6 +25,8 @@ spec:
   maxReplicaCount: {{ int $scaling.maxReplicas }}
   pollingInterval: 10
   cooldownPeriod: {{ int $scaling.cooldownSeconds }}
+  # The first worker has to boot and publish its agents before any run can be started.
+  initialCooldownPeriod: {{ int $group.startupSeconds }}
   advanced:
     horizontalPodAutoscalerConfig:
       behavior:

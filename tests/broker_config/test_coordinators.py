@@ -118,6 +118,13 @@ def test_the_tally_follows_every_change(coordinator):
     assert coordinator.tally() == Tally({"a": {"running": 2}, "b:c": {"failed": 1}}, {})
 
 
+def test_the_tally_counts_ranks_below_zero_by_lane(coordinator):
+    add(coordinator, entry("1", rank=-1), entry("2", rank=-2, queue="r"), entry("3", rank=1), entry("4", lane="b"))
+    assert coordinator.tally().urgent == {"a": 2}
+    claim(coordinator)
+    assert coordinator.tally().urgent == {"a": 1}
+
+
 def test_a_claim_takes_the_lowest_ranks_of_its_own_queues(coordinator):
     add(coordinator, entry("late", rank=3), entry("soon", rank=2, lane="b"), entry("idle"))
     add(coordinator, entry("first", rank=1, state="paused", reason="why", wake_at=9, lost="[]", mail=2))
