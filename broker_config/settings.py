@@ -29,7 +29,9 @@ class Settings(BaseSettings):
     namespace: str = ""
     worker_timeout: float = Field(default=10, ge=1, le=86400)
     encryption_keys: SecretStr = SecretStr("")
+    dashboard_token: SecretStr = SecretStr("")
     log_format: Literal["text", "json"] | None = None
+    liveness_file: Path | None = None
 
     @classmethod
     def load(cls, joined_broker_url: str = "", **given: Any) -> Settings:
@@ -41,6 +43,7 @@ class Settings(BaseSettings):
             raise BadInput(f"LAYBY_{str(problem['loc'][0]).upper()} is not valid: {problem['msg']}.") from None
         # An agent may change the working directory.
         settings.home = _folder("LAYBY_HOME", settings.home)
+        settings.liveness_file = settings.liveness_file and _folder("LAYBY_LIVENESS_FILE", settings.liveness_file)
         # A value that was read from a file often ends in a newline.
         settings.broker_url = settings.broker_url.strip() or joined_broker_url
         settings.coordinator_url = settings.coordinator_url.strip()

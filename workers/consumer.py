@@ -26,6 +26,7 @@ class LaneConsumer(bootsteps.StartStopStep):  # type: ignore[misc]
         consumer.layby_reconcile = self._reconcile
         control_commands.expose_tickets(consumer)
         self._reconcile()
+        self._service.consumer_rounds = 0
         # Without an event loop the timer has a thread of its own, and only the main one may touch the consumer.
         self._timer = consumer.timer.call_repeatedly(_RECONCILE_EVERY, consumer.call_soon, (self._reconcile,))
 
@@ -36,12 +37,15 @@ class LaneConsumer(bootsteps.StartStopStep):  # type: ignore[misc]
     def stop(self, consumer: Any) -> None:
         if hasattr(self, "_timer"):
             self._timer.cancel()
+            self._service.consumer_rounds = None
             self._service.feed.disconnected()
 
     shutdown = stop
 
     def _reconcile(self) -> None:
         consumer, service = self._consumer, self._service
+        if service.consumer_rounds is not None:
+            service.consumer_rounds += 1
         if consumer.task_consumer is None:
             return
         for lane in service.lanes:

@@ -39,12 +39,13 @@ class Dispatcher:
         self.lanes_with_suspects: set[str] = set()
         self.trouble = ""
         self.pacing = Pacing()
+        self.rounds = 0
         self._deployment = deployment
         self._feed = feed
         self._stopping = stopping
         self._jobs: dict[str, _Job] = {}
         self._settled = 0
-        self._heartbeat = Heartbeat(deployment, self.id, self._current_info, self._is_dropped)
+        self.heartbeat = Heartbeat(deployment, self.id, self._current_info, self._is_dropped)
         self._lanes = list(info.lanes)
         self._woken = threading.Event()
         self._pass_on = False
@@ -56,7 +57,7 @@ class Dispatcher:
         return len(self._jobs)
 
     def start(self) -> None:
-        self._heartbeat.start()
+        self.heartbeat.start()
         self._thread.start()
 
     def wake(self, *, only_us: bool = False) -> None:
@@ -75,7 +76,7 @@ class Dispatcher:
         self._over = True
         self.wake()
         self._thread.join(10)
-        self._heartbeat.stop()
+        self.heartbeat.stop()
         coordinator = self._deployment.coordinator
         try:
             recovery.orphan(self._deployment, coordinator.find("owner", self.id))
@@ -98,6 +99,7 @@ class Dispatcher:
                     log.warning("This worker takes no runs for now. %s", said := str(problem))
             except Exception:
                 log.exception("The dispatcher failed, and goes on.")
+            self.rounds += 1
             self._woken.wait(self.pacing.rest(_LOOK_EVERY))
 
     def _current_info(self) -> WorkerInfo:
@@ -111,6 +113,7 @@ class Dispatcher:
         pass_on, self._pass_on = self._pass_on, False
         dry: set[str] = set()
         while self._free_slots() and len(dry) < len(self._lanes):
+            self.rounds += 1
             # The lanes take turns, so that one's backlog does not starve another.
             self._lanes.append(lane := self._lanes.pop(0))
             if lane not in dry and not self._claim_from(lane):

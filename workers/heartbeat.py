@@ -18,6 +18,7 @@ class Heartbeat:
     def __init__(
         self, deployment: Deployment, member: str, info: Callable[[], WorkerInfo], is_dropped: Callable[[str], bool]
     ) -> None:
+        self.rounds = 0
         self._deployment = deployment
         self._member = member
         self._info = info
@@ -40,6 +41,7 @@ class Heartbeat:
                 log.debug("A heartbeat was not heard. %s", problem)
             except Exception:
                 log.exception("The heartbeat failed, and goes on.")
+            self.rounds += 1
             self._over.wait(min(0.5, self._deployment.settings.worker_timeout / 5))
 
     def _beat(self) -> None:

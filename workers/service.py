@@ -11,6 +11,7 @@ from layby.control.control_log import CONTROL_LOG
 from layby.control.deployment import Deployment
 from layby.control.members import WorkerInfo
 from layby.control.store_check import require_create_only
+from layby.workers import liveness
 from layby.workers.definition import Definition
 from layby.workers.dispatcher import Dispatcher
 from layby.workers.feeds import Feed, ForkFeed, ThreadFeed
@@ -29,6 +30,8 @@ class Service:
     ) -> None:
         self.lanes = lanes
         self.held: Sequence[str] = []
+        self.consumer_rounds: int | None = None
+        """None while Celery has no connection to the broker."""
         self.slots = Slots(deployment, agents)
         self.deployment = deployment()
         self._agents = agents
@@ -39,6 +42,8 @@ class Service:
     def prepare(self) -> None:
         """Check the deployment and publish our agents. Raises a LaybyError if the worker must not start."""
         deployment = self.deployment
+        if file := deployment.settings.liveness_file:
+            liveness.prepare(file)
         agents = [agent.info for agent in self._agents.values()]
         pulse = rebuild.ready(deployment)
         require_create_only(deployment.store)
@@ -67,12 +72,22 @@ class Service:
         self._upkeep = Upkeep(self.deployment, self.dispatcher, self.note_holds)
         self.dispatcher.start()
         self._upkeep.start()
+        if file := self.deployment.settings.liveness_file:
+            liveness.start(file, self.deployment.coordinator, self._loops())
         log.info("Worker %s serves the lanes %s, with %d slots (%s).", name, ", ".join(self.lanes), concurrency, kind)
 
     def note_holds(self, number: int, held: Sequence[str]) -> None:
         """Only decides which queues are consumed. The gate does not rely on it."""
         if number > self._holds_number:
             self._holds_number, self.held = number, held
+
+    def _loops(self) -> list[liveness.Rounds]:
+        # Not upkeep, which may spend a long time on a rebuild. Celery's timers stop with a shutdown.
+        return [
+            lambda: self.dispatcher.rounds,
+            lambda: self.dispatcher.heartbeat.rounds,
+            lambda: None if self.slots.is_stopping() else self.consumer_rounds,
+        ]
 
     def finish(self) -> None:
         if self._upkeep:

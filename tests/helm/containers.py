@@ -66,6 +66,17 @@ class Container(Worker):
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=20) as response:
             return response.read().decode()
 
+    def answers(self, port, path=None):
+        try:
+            if path:
+                # The kubelet calls a pod by its address.
+                self.get(port, path, {"Host": f"10.0.0.7:{port}"})
+            else:
+                socket.create_connection(("127.0.0.1", self.ports[str(port)])).close()
+        except OSError:
+            return False
+        return True
+
     def _localise(self, text):
         text = re.sub(r"(?<![\w/:])/\w+", lambda at: str(self._mounts.get(at[0], at[0])), text)
         text = re.sub(r"(^|=|127\.0\.0\.1:)(\d+)\b", lambda at: at[1] + self.ports.get(at[2], at[2]), text)
@@ -87,15 +98,7 @@ class Pod(Container):
         if probe is None or "exec" in probe:
             return probe is None or self.succeeds(probe["exec"]["command"])
         port = self._named_ports[(probe.get("httpGet") or probe["tcpSocket"])["port"]]
-        try:
-            if "httpGet" in probe:
-                # The kubelet calls a pod by its address.
-                self.get(port, probe["httpGet"]["path"], {"Host": f"10.0.0.7:{port}"})
-            else:
-                socket.create_connection(("127.0.0.1", self.ports[str(port)])).close()
-        except OSError:
-            return False
-        return True
+        return self.answers(port, probe.get("httpGet", {}).get("path"))
 
 
 def variables(container, find):
