@@ -50,6 +50,10 @@ spec:
             {{- toYaml ($own.resources | default dict) | nindent 12 }}
           env:
             {{- include "layby.trialCredentials" $ | nindent 12 }}
+            {{- if eq $server "s3" }}
+            # Or the first write waits 15 seconds for six more volumes.
+            - {name: WEED_MASTER_VOLUME_GROWTH_COPY_1, value: "1"}
+            {{- end }}
           ports:
             - {name: {{ $server }}, containerPort: {{ $port }}}
           {{- if eq $server "redis" }}

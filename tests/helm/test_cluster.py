@@ -1,0 +1,133 @@
+"""The chart on a real control plane. Its pods run as local processes, against real servers."""
+
+import os
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.helm.chart import CHART
+from tests.helm.cluster import Namespace, control_plane
+from tests.helm.node import Node
+from tests.support.fleet import reaches
+from tests.support.waiting import until
+
+WAIT = ("--wait", "--timeout=120s")
+KINDS = {
+    "": "pods services configmaps secrets",
+    "apps/v1": "deployments statefulsets replicasets",
+    "batch/v1": "jobs cronjobs",
+    "policy/v1": "poddisruptionbudgets",
+    "autoscaling/v2": "horizontalpodautoscalers",
+    "networking.k8s.io/v1": "ingresses networkpolicies",
+}
+
+
+@pytest.fixture(scope="module")
+def api(tmp_path_factory):
+    with control_plane(tmp_path_factory.mktemp("cluster")) as api:
+        yield api
+
+
+@pytest.fixture
+def namespace(api):
+    return Namespace(api, f"test-{secrets.token_hex(4)}")
+
+
+@pytest.fixture
+def node(namespace, tmp_path):
+    with Node(namespace, tmp_path / "pods") as node:
+        yield node
+
+
+@pytest.fixture
+def values(networked, namespace):
+    """A release on the test's Redis and MinIO, with what is secret in a Secret of the user's."""
+    secret = {name: os.environ[name] for name in ("LAYBY_BROKER_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
+    namespace.call("POST", "secrets", {"metadata": {"name": "mine"}, "stringData": secret})
+    return {
+        "module": "tests.agents.chains",
+        "existingSecret": "mine",
+        "store": {"url": os.environ["LAYBY_STORE_URL"], "endpoint": networked.s3.endpoint, "region": "us-east-1"},
+        "dashboard": {"enabled": False},
+    }
+
+
+def contents(namespace):
+    found = {(kind, name) for group in KINDS for kind in KINDS[group].split() for name in namespace.all(kind, group)}
+    return found - {("secrets", "mine")}
+
+
+def test_a_rolling_upgrade_repeats_no_step_and_an_uninstall_leaves_nothing(networked, namespace, node, values):
+    agents, ledger = networked.load("tests.agents.chains"), networked.ledger
+    values["workers"] = {
+        "review": {"lanes": ["review"], "replicas": 2, "concurrency": 2},
+        "ingest": {"lanes": ["ingest"], "replicas": 1, "concurrency": 2, "pool": "prefork"},
+    }
+    # With this timeout, a run that was left to be recovered would never move within the test.
+    values["settings"] = {"LAYBY_WORKER_TIMEOUT": 3600}
+    namespace.helm("install", "shop", CHART, *WAIT, values=values)
+    old = [*node.of("worker-review"), *node.of("worker-ingest")]
+    for label in ("review1", "ingest1"):
+        ledger.hold(label)
+    runs = [*agents.review.start_many([{}] * 4), *agents.ingest.start_many([{}] * 2)]
+    until(lambda: [label for _, label in ledger.in_flight() if label.endswith("1")][5:])
+
+    values["settings"]["EDITION"] = "second"
+    namespace.helm("upgrade", "shop", CHART, values=values)
+    until(lambda: [worker["state"] for worker in networked.json("status")["workers"]].count("stopping") == 3)
+    assert all(pod.passes("livenessProbe") for pod in old)
+    for label in ("review1", "ingest1"):
+        ledger.release(label)
+
+    assert [run.result(timeout=45) for run in runs] == [3] * 6
+    assert [pod.process.wait(45) for pod in old] == [0] * 3
+    assert (ledger.repeated(), len(ledger.events("end"))) == ([], 18)
+    new = {pod.pid for pod in node.started if pod.env.get("EDITION") == "second"}
+    assert {each["group"] for each in ledger.events("begin") if each["label"].endswith("2")} <= new
+    assert len(node.started) == 6
+
+    namespace.helm("test", "shop")
+    assert "Workers that serve it: 2." in node.of("doctor")[0].log()
+    job = namespace.all("cronjobs", "batch/v1")["shop-layby-gc"]["spec"]["jobTemplate"]
+    namespace.call("POST", "jobs", {**job, "metadata": {"name": "now"}}, group="batch/v1")
+    assert until(lambda: node.of("gc"))[0].process.wait(45) == 0
+    assert "Runs removed: 0." in node.of("gc")[0].log()
+    namespace.call("DELETE", "jobs/now", {"propagationPolicy": "Background"}, group="batch/v1")
+
+    namespace.helm("uninstall", "shop")
+    # Helm keeps a test's pod, for its logs.
+    until(lambda: contents(namespace) == {("pods", "shop-layby-doctor")})
+    assert {pod.process.returncode for pod in node.started} == {0}
+    assert [file for pod in node.started for file in pod.workdir.iterdir()] == []
+
+
+def test_hooks_drain_before_an_upgrade_and_release_only_their_own_hold(networked, namespace, node, values):
+    agents, ledger = networked.load("tests.agents.chains"), networked.ledger
+    values |= {"workerDefaults": {"replicas": 1}, "upgradeHooks": {"enabled": True, "drainSeconds": 1}}
+    namespace.helm("install", "shop", CHART, *WAIT, values=values)
+    [old] = node.started
+    agents.app.lane("ingest").pause(reason="someone else's")
+    ledger.hold("review1")
+    run = agents.review.start()
+    until(lambda: ledger.events("begin", label="review1"))
+
+    def holds(lane):
+        return [hold.name for hold in agents.app.lane(lane).status().holds]
+
+    values["settings"] = {"EDITION": "second"}
+    assert "pre-upgrade" in namespace.helm("upgrade", "shop", CHART, *WAIT, values=values, exit_code=1).stderr
+    assert (holds("review"), node.of("worker-all"), old.told_to_stop) == ([], [old], False)
+
+    values["upgradeHooks"]["drainSeconds"] = 90
+    with ThreadPoolExecutor() as pool:
+        upgrade = pool.submit(namespace.helm, "upgrade", "shop", CHART, *WAIT, values=values)
+        until(lambda: holds("review") == ["helm-shop"])
+        assert agents.app.lane("review").status().holds[0].until
+        assert node.of("worker-all") == [old]
+        ledger.release("review1")
+        upgrade.result()
+
+    reaches(run, "completed")
+    assert [each["group"] for each in ledger.events("begin")] == [old.pid, old.pid, node.of("worker-all")[1].pid]
+    assert (holds("review"), holds("ingest")) == ([], ["default"])
