@@ -1,0 +1,62 @@
+"""Who takes part. A contestant's module is imported only when its turn comes."""
+
+import importlib
+import inspect
+import shutil
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Literal
+
+from benchmarks.suite.work import Perform
+from layby import Layby
+
+DEFAULT, BUFFERED, EMBEDDED, LIMIT = "layby", "layby-buffered", "layby-embedded", "put-boto3"
+NETWORKED = (DEFAULT, BUFFERED)
+LAYBYS = (*NETWORKED, EMBEDDED)
+
+
+@dataclass(frozen=True)
+class Contestant:
+    """Booted, and ready for work."""
+
+    perform: Perform
+    stored_bytes: Callable[[], int] | None = None
+    """Of the records themselves: no indexes, write-ahead logs or unused parts of blocks."""
+
+
+@dataclass(frozen=True)
+class Entrant:
+    label: str
+    kind: Literal["layby", "peer", "limit"]
+    module: str
+    variant: str = ""
+    programs: tuple[str, ...] = ()
+    most_rounds: int | None = None
+
+    def obstacle(self) -> str:
+        if missing := [program for program in self.programs if not shutil.which(program)]:
+            return f"{' and '.join(missing)} not on PATH"
+        if self.variant == BUFFERED and "durability" not in inspect.signature(Layby.agent).parameters:
+            return "this version of Layby has no durability="
+        return ""
+
+    def enter(self, processes: int, slots: int) -> AbstractContextManager[Contestant]:
+        module = importlib.import_module(f"{__package__}.{self.module}")
+        entered: AbstractContextManager[Contestant] = module.enter(self.variant, processes, slots)
+        return entered
+
+
+_REDIS_AND_S3 = ("redis-server", "minio")
+ROSTER = {
+    DEFAULT: Entrant("Layby, Redis and S3", "layby", "layby_fleet", DEFAULT, _REDIS_AND_S3),
+    BUFFERED: Entrant("Layby, Redis and S3, buffered", "layby", "layby_fleet", BUFFERED, _REDIS_AND_S3),
+    EMBEDDED: Entrant("Layby, embedded", "layby", "layby_fleet", EMBEDDED),
+    "dbos": Entrant("DBOS, Postgres", "peer", "dbos_workflow", programs=("postgres",)),
+    "langgraph": Entrant("LangGraph, Postgres", "peer", "langgraph_loop", programs=("postgres",)),
+    "temporal-local": Entrant("Temporal, local activities", "peer", "temporal_workflow", "local", ("temporal",)),
+    "temporal": Entrant("Temporal, activities", "peer", "temporal_workflow", programs=("temporal",), most_rounds=1),
+    "celery": Entrant("Celery chain, Redis", "peer", "celery_chain", programs=("redis-server",)),
+    LIMIT: Entrant("Bare S3 PUTs, boto3", "limit", "bare_puts", "boto3", ("minio",)),
+    "put-http": Entrant("Bare S3 PUTs, plain HTTP", "limit", "bare_puts", "http", ("minio",)),
+}

@@ -1,0 +1,95 @@
+"""The servers of one turn, on loopback. Each keeps its data on disk, in the same temporary folder."""
+
+import os
+import pwd
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tests.support.servers import BUCKET, RedisServer, S3Server, Server, free_port
+from tests.support.waiting import PATIENCE, until
+
+
+def durable_redis(folder: Path) -> RedisServer:
+    return RedisServer(folder / "redis", "--appendonly", "yes", "--appendfsync", "always")
+
+
+@contextmanager
+def bucket(folder: Path) -> Iterator[S3Server]:
+    with S3Server(folder / "s3") as s3:
+        s3.client().create_bucket(Bucket=BUCKET)
+        os.environ["AWS_ENDPOINT_URL"] = s3.endpoint
+        yield s3
+
+
+class TemporalServer(Server):
+    _SETTINGS = (
+        "frontend.enableServerVersionCheck=false",
+        # A worker gets its activity in the reply to the workflow task, with no trip through the task queue.
+        "system.enableActivityEagerExecution=true",
+        # The dev server has one shard, and the default of 20 polls a second would add 50 ms to each task.
+        "history.transferProcessorMaxPollRPS=1000",
+    )
+
+    def command(self) -> list[str]:
+        place = ["--ip", "127.0.0.1", "--port", str(self.port), "--db-filename", "temporal.db"]
+        settings = [part for setting in self._SETTINGS for part in ("--dynamic-config-value", setting)]
+        return ["temporal", "server", "start-dev", "--headless", "--log-level", "error", *place, *settings]
+
+    def answers(self) -> bool:
+        return "Server:" in (self.folder / "server.log").read_text()
+
+
+@contextmanager
+def postgres(connections: int) -> Iterator[str]:
+    """Gives its URL. Commits are synchronous, as they are by default."""
+    import psycopg
+
+    programs, port = Path(shutil.which("postgres") or "postgres").resolve().parent, free_port()
+    url = f"postgresql://postgres@127.0.0.1:{port}/postgres"
+    with tempfile.TemporaryDirectory(prefix="layby-benchmark-") as folder:
+        log, user = Path(folder, "server.log"), _unprivileged(folder)
+        create = ["--pgdata", "data", "--username", "postgres", "--auth", "trust", "--encoding", "UTF8", "--no-locale"]
+        subprocess.run([programs / "initdb", *create, "--no-sync"], stdout=subprocess.DEVNULL, check=True, **user)
+        options = ["-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-N", str(connections + 50), "-B", "1GB"]
+        with log.open("wb") as output:
+            server = subprocess.Popen([programs / "postgres", *options], stdout=output, stderr=output, **user)
+
+        def answers() -> bool:
+            assert server.poll() is None, log.read_text()
+            try:
+                psycopg.connect(url).close()
+            except psycopg.OperationalError:
+                return False
+            return True
+
+        try:
+            until(answers, "Postgres to start")
+            yield url
+        finally:
+            server.send_signal(signal.SIGQUIT)
+            server.wait(PATIENCE)
+
+
+def postgres_row_bytes(url: str) -> int:
+    import psycopg
+    from psycopg import sql
+
+    with psycopg.connect(url) as connection:
+        tables = connection.execute("SELECT schemaname, relname FROM pg_stat_user_tables").fetchall()
+        sizes = sql.SQL("SELECT pg_column_size(t.*) FROM {} t")
+        return sum(size for table in tables for [size] in connection.execute(sizes.format(sql.Identifier(*table))))
+
+
+def _unprivileged(folder: str) -> dict[str, Any]:
+    """Postgres refuses to run as root."""
+    if os.getuid():
+        return {"cwd": folder}
+    nobody = pwd.getpwnam("nobody")
+    os.chown(folder, nobody.pw_uid, nobody.pw_gid)
+    return {"cwd": folder, "user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}

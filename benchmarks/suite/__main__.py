@@ -1,0 +1,108 @@
+"""Measures Layby beside its peers and against its targets. Prints tables, and writes results.json and chart.svg."""
+
+import argparse
+import json
+import resource
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from benchmarks.contestants.roster import ROSTER
+from benchmarks.suite import chart, machine, race
+from benchmarks.suite.results import markdown
+from benchmarks.suite.session import Session
+from tests.support.fleet import ROOT
+
+USUAL = ["throughput", "latency", "io"]
+ALONE: dict[str, Callable[[Session], None]] = {}
+WORKLOADS = [*race.HEATS, *ALONE]
+
+
+def main() -> int:
+    options = _parser().parse_args()
+    workloads = WORKLOADS if "all" in options.workloads else list(dict.fromkeys(options.workloads or USUAL))
+    session = Session(options.contestants, options.processes, options.slots, options.rounds, options.quick)
+    options.out.mkdir(parents=True, exist_ok=True)
+    _prepare_process()
+    began, facts = time.monotonic(), machine.describe()
+    if options.quick:
+        session.results.note("--quick is a smoke test at small sizes. Its figures say nothing about the targets.")
+    try:
+        if heats := [name for name in workloads if name in race.HEATS]:
+            race.run(session, heats)
+        for name in (name for name in workloads if name in ALONE):
+            ALONE[name](session)
+    except KeyboardInterrupt:
+        session.results.failures.append("Interrupted.")
+
+    facts["load_after"] = machine.load()
+    setup = {"workloads": workloads, "processes": options.processes, "slots": options.slots, "quick": options.quick}
+    document = {"machine": facts, "setup": setup, "seconds": round(time.monotonic() - began)}
+    document |= session.results.document()
+    print(*markdown(document), sep="\n")
+    print(
+        f"It took {document['seconds']} s, at a load of {facts['load_before']} before and {facts['load_after']} after."
+    )
+    for name, content in (("results.json", json.dumps(document, indent=2) + "\n"), ("chart.svg", chart.draw(document))):
+        if content:
+            (options.out / name).write_text(content)
+            print(f"Wrote {options.out / name}")
+    return 1 if session.results.failures or not session.results.figures else 0
+
+
+def _prepare_process() -> None:
+    # So that servers and workers are stopped on SIGTERM too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 10240 if hard < 0 else min(hard, 10240)), hard))
+
+
+def _parser() -> argparse.ArgumentParser:
+    listing = [
+        "workloads:",
+        *(f"  {name:<16}{heat.full}: {heat.unit}" for name, heat in race.HEATS.items()),
+        *(f"  {name:<16}{(measure.__doc__ or '').splitlines()[0]}" for name, measure in ALONE.items()),
+        "\ncontestants:",
+        *(f"  {name:<16}{entrant.label}" for name, entrant in ROSTER.items()),
+        "\nA missed target is reported. Only a wrong result, an error or having nothing to measure exits with 1.",
+    ]
+    parser = argparse.ArgumentParser(
+        "scripts/bench", None, __doc__, "\n".join(listing), formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("workloads", nargs="*", type=_workload, metavar="WORKLOAD", help=f'or "all" (default: {" ".join(USUAL)})')
+    add("-c", "--contestants", type=_contestants, default=list(ROSTER), metavar="A,B", help="default: all")
+    add("-r", "--rounds", type=_positive, help="for every contestant (default: mostly 3, and fewer for slow peers)")
+    add("--processes", type=_positive, default=2, help="worker processes of each contestant (default: %(default)s)")
+    add("--slots", type=_positive, default=100, help="runs at once in each process (default: %(default)s)")
+    add("--quick", action="store_true", help="small sizes and one round, to see that everything works")
+    add("--out", type=Path, default=ROOT / "dist/bench", metavar="FOLDER", help="default: dist/bench in the checkout")
+    return parser
+
+
+def _known(name: str, names: list[str]) -> str:
+    if name not in names:
+        raise argparse.ArgumentTypeError(f'"{name}" is not one of {", ".join(names)}')
+    return name
+
+
+def _workload(name: str) -> str:
+    return _known(name, [*WORKLOADS, "all"])
+
+
+def _contestants(names: str) -> list[str]:
+    return [_known(name.strip(), list(ROSTER)) for name in names.split(",")]
+
+
+def _positive(digits: str) -> int:
+    if not digits.isdecimal() or int(digits) < 1:
+        raise argparse.ArgumentTypeError("must be a whole number, 1 or more")
+    return int(digits)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

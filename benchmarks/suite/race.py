@@ -1,0 +1,98 @@
+"""The workloads that Layby and its peers run side by side."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from benchmarks.contestants.roster import BUFFERED, DEFAULT, EMBEDDED, LIMIT, ROSTER
+from benchmarks.suite.results import Figure, Results
+from benchmarks.suite.session import Session
+from benchmarks.suite.work import Work, timed, warm_up
+
+ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Heat:
+    full: Work
+    quick: Work
+    unit: str
+    score: Callable[[Work, float], float]
+    """Of the seconds that it took, or for `stored` the bytes that it left."""
+    kinds: tuple[str, ...] = ("layby", "peer")
+
+
+_ALL = ("layby", "peer", "limit")
+HEATS = {
+    "throughput": Heat(Work(200, 10), Work(20, 5), "steps/s", lambda work, took: work.runs * work.steps / took, _ALL),
+    "latency": Heat(Work(1, 200), Work(1, 20), "ms/step", lambda work, took: 1000 * took / work.steps, _ALL),
+    "io": Heat(Work(200, 10, seconds=0.1), Work(20, 3, seconds=0.1), "s", lambda _, took: took),
+    "stored": Heat(
+        Work(1, 500, 2048), Work(1, 50, 2048), "x returned", lambda work, size: size / work.steps / work.size
+    ),
+}
+
+
+def run(session: Session, workloads: Sequence[str]) -> None:
+    rounds = session.rounds_or(1 if list(workloads) == ["stored"] else ROUNDS)
+    names = session.among(list(ROSTER))
+    for index in range(rounds):
+        # Each round starts further on, so that nobody always runs at the same point of it.
+        first = index * len(names) // rounds
+        for name in names[first:] + names[:first]:
+            entrant = ROSTER[name]
+            # Bytes do not vary from round to round.
+            due = [each for each in workloads if entrant.kind in HEATS[each].kinds and (each != "stored" or not index)]
+            if due and entrant.most_rounds and index >= entrant.most_rounds and not session.rounds:
+                session.results.note(f"{name} is slow, and ran {entrant.most_rounds} of the {rounds} rounds.")
+            elif due:
+                with session.turn(f"round {index + 1} of {rounds}, {name}"):
+                    _take_turn(session, name, due)
+    for workload in workloads:
+        _judge(session.results, workload)
+
+
+def _take_turn(session: Session, name: str, workloads: Sequence[str]) -> None:
+    """On servers and workers of its own, which end with the turn: an idle rival would still poll."""
+    with ROSTER[name].enter(session.processes, session.slots) as contestant:
+        warm_up(contestant.perform, session.size(40, 4))
+        for workload in workloads:
+            heat = HEATS[workload]
+            work = heat.quick if session.quick else heat.full
+            if workload == "stored":
+                assert contestant.stored_bytes
+                before = contestant.stored_bytes()
+                timed(contestant.perform, work)
+                measured: float = contestant.stored_bytes() - before
+            else:
+                measured = timed(contestant.perform, work)
+            session.results.add(workload, str(work), name, heat.unit, heat.score(work, measured))
+
+
+def _judge(results: Results, workload: str) -> None:
+    figures = {each.contestant: each for each in results.figures if each.workload == workload}
+    peers = [figure for name, figure in figures.items() if ROSTER[name].kind == "peer"]
+    best = (max if workload == "throughput" else min)(peers, key=lambda figure: figure.median, default=None)
+
+    def compare(name: str, other: Figure | None, **target: float) -> None:
+        if name in figures and other:
+            results.judge(figures[name], other, **target)
+
+    match workload:
+        case "throughput":
+            compare(BUFFERED, best, at_least=2)
+            compare(EMBEDDED, best, at_least=2)
+            compare(DEFAULT, figures.get(LIMIT), at_least=0.6)
+        case "latency":
+            compare(BUFFERED, best, at_most=0.5)
+            compare(EMBEDDED, best, at_most=0.5)
+            compare(DEFAULT, figures.get(LIMIT), at_most=1.3)
+        case "io":
+            compare(BUFFERED, best, at_most=0.6)
+            compare(EMBEDDED, best)
+        case "stored":
+            for name in (name for name in figures if ROSTER[name].kind == "layby"):
+                results.judge(figures[name], at_most=1.25)
+                compare(name, best, at_most=1)
+            return
+    compare(DEFAULT, figures.get("put-http"))
+    compare(DEFAULT, best)
