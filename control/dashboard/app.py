@@ -1,0 +1,83 @@
+"""The web application: its routes, and how errors become answers."""
+
+from __future__ import annotations
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, JSONResponse
+from fastapi.security import HTTPBearer
+from fastapi.staticfiles import StaticFiles
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from layby.control.dashboard import audit_routes, lane_routes, run_routes, session_routes
+from layby.control.dashboard.guard import STATIC, Guard
+from layby.control.dashboard.metrics import FleetMetrics
+from layby.control.dashboard.requests import Deployed, Problem
+from layby.control.dashboard.sessions import Sessions
+from layby.control.deployment import Deployment
+from layby.errors import BadInput, LaybyError, Unavailable
+
+_PROBLEMS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": Problem, "description": "Refused. Nothing was changed."},
+    "5XX": {"model": Problem, "description": "A server is away (503), or a stored object is damaged (500)."},
+}
+
+_plain = APIRouter(include_in_schema=False)
+
+
+def make_app(deployment: Deployment, token: str, host: str) -> FastAPI:
+    # FastAPI's own pages for the document load from a CDN, so the dashboard has one.
+    app = FastAPI(
+        title="Layby",
+        version=version("layby"),
+        openapi_url="/api/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.deployment, app.state.sessions = deployment, Sessions(token)
+    # This only tells the document of the token. The guard enforces it.
+    security = [Depends(HTTPBearer(auto_error=False))] if token else []
+    for routes in (lane_routes, run_routes, audit_routes, session_routes):
+        app.include_router(routes.router, prefix="/api", responses=_PROBLEMS, dependencies=security)
+    app.include_router(_plain)
+    app.mount("/static", StaticFiles(directory=STATIC))
+    app.exception_handler(LaybyError)(_failed)
+    app.exception_handler(RequestValidationError)(_invalid)
+    app.add_middleware(Guard, sessions=app.state.sessions, host=host)
+    return app
+
+
+@_plain.get("/")
+async def page() -> Response:
+    return FileResponse(STATIC / "index.html")
+
+
+@_plain.api_route("/healthz", methods=["GET", "HEAD"])
+async def health() -> dict[str, bool]:
+    """It asks no server and takes no thread, so an outage never gets the dashboard restarted."""
+    return {"ok": True}
+
+
+@_plain.get("/metrics")
+def metrics(deployment: Deployed) -> Response:
+    return Response(generate_latest(FleetMetrics(deployment)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+async def _failed(request: Request, problem: LaybyError) -> Response:
+    return _problem(400 if isinstance(problem, BadInput) else 503 if isinstance(problem, Unavailable) else 500, problem)
+
+
+async def _invalid(request: Request, problem: RequestValidationError) -> Response:
+    first = problem.errors()[0]
+    where, *inside = first["loc"]
+    field = inside[0] if inside and isinstance(inside[0], str) else f"The {where}"
+    return _problem(400, f"{field}: {first['msg']}.")
+
+
+def _problem(status: int, detail: object) -> Response:
+    return JSONResponse({"detail": str(detail).encode(errors="replace").decode()}, status)

@@ -1,0 +1,101 @@
+"""What every request must pass: the Host check, the check against other sites, and the token."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from pathlib import Path
+
+from fastapi import HTTPException
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from layby.checkpoints.codec import MAX_VALUE_BYTES
+from layby.control.dashboard.sessions import Sessions
+
+STATIC = Path(__file__).with_name("static")
+
+_OPEN = ("/healthz", "/api/session", "/static/base.css", "/static/icon.svg", "/static/signin.js", "/static/theme.js")
+_LARGEST_SIGN_IN = 16_384
+_HOST = re.compile(r"(?:\[(?P<v6>[^\]]+)\]|(?P<name>[^:]+))(?::\d+)?")
+_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "cache-control": "no-store",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+    "x-frame-options": "DENY",
+}
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, sessions: Sessions, host: str) -> None:
+        self._app = app
+        self._sessions = sessions
+        self._names = ("localhost", host.lower())
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        room = _LARGEST_SIGN_IN if scope["path"] in _OPEN else 2 * MAX_VALUE_BYTES
+
+        async def receive_bounded() -> Message:
+            nonlocal room
+            message = await receive()
+            room -= len(message.get("body", b""))
+            if room < 0:
+                raise HTTPException(413, "The request is too large.")
+            return message
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        await (self._refusal(Request(scope)) or self._app)(scope, receive_bounded, send_with_headers)
+
+    def _refusal(self, request: Request) -> Response | None:
+        sessions, path = self._sessions, request.scope["path"]
+        # A site that points its own name at this machine passes for our origin. It never has the token, though.
+        if not sessions.required and not self._is_loopback(request.headers.get("host", "")):
+            return _no(403, "Without LAYBY_DASHBOARD_TOKEN, the dashboard answers only to localhost.")
+        # A link to the page may be followed from anywhere.
+        if _from_another_site(request) and (request.method, path) != ("GET", "/"):
+            return _no(403, "The request came from another site.")
+        if sessions.required and not (path in _OPEN or sessions.has_bearer(request) or sessions.name_in(request)):
+            challenge = {"www-authenticate": "Bearer"}
+            if path == "/":
+                return HTMLResponse((STATIC / "signin.html").read_bytes(), 401, challenge)
+            return JSONResponse({"detail": "Sign in, or send: Authorization: Bearer TOKEN"}, 401, challenge)
+        # No form can send JSON, which stops even a browser that does not say where a request is from.
+        kind = request.headers.get("content-type", "application/json").partition(";")[0].strip().lower()
+        if request.method == "POST" and kind != "application/json":
+            return _no(415, "Send JSON, with: Content-Type: application/json")
+        return None
+
+    def _is_loopback(self, host: str) -> bool:
+        found = _HOST.fullmatch(host.lower())
+        name = (found["v6"] or found["name"]) if found else ""
+        try:
+            return name in self._names or ipaddress.ip_address(name).is_loopback
+        except ValueError:
+            return False
+
+
+def _from_another_site(request: Request) -> bool:
+    """Another port of this host counts as one."""
+    # The browser's own verdict comes first, since a proxy may have changed the Host.
+    if site := request.headers.get("sec-fetch-site"):
+        return site not in ("same-origin", "none")
+    origin = request.headers.get("origin")
+    return origin is not None and origin.lower().partition("://")[2] != request.headers.get("host", "?").lower()
+
+
+def _no(status: int, detail: str) -> Response:
+    return JSONResponse({"detail": detail}, status)

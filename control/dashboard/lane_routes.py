@@ -1,0 +1,106 @@
+"""The API for lanes."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Request, Response
+from pydantic import Field
+
+from layby.control import holds, limits
+from layby.control.dashboard.requests import Action, Deployed
+from layby.control.durations import parse_duration, seconds_or_none
+from layby.control.status import Status, status, wait_until_drained
+from layby.control.times import parse_time
+from layby.errors import BadInput, PauseUnconfirmed, Unavailable
+
+router = APIRouter(tags=["Lanes"])
+
+LaneOrAll = Annotated[str, Path(description="A lane, or * for all, with those that appear later.")]
+_UNCONFIRMED = {"model": Status, "description": "Stored, but not confirmed. `notes` says why."}
+
+
+class Pause(Action):
+    hold: str = Field(default=holds.DEFAULT_HOLD, description="The hold's name.")
+    duration: float | str | None = Field(default=None, description='End the hold after so long: seconds, or "1h30m".')
+    until: str | None = Field(default=None, description='End the hold then: "2030-01-31T18:30:00Z".')
+    create: bool = Field(default=False, description="Hold a lane that does not exist yet.")
+
+
+class Resume(Action):
+    hold: str = Field(default=holds.DEFAULT_HOLD, description="The hold to release.")
+    all_holds: bool = Field(default=False, description="Release every hold, whoever placed it.")
+
+
+class SetLimit(Action):
+    concurrency: int | None = Field(default=None, description="Runs at once.")
+    rate: float | str | None = Field(default=None, description='Steps a second, or "30/min".')
+    clear: bool = Field(default=False, description="Lift the limits that are not given.")
+
+
+@router.get("/lanes")
+def lanes(deployment: Deployed) -> Status:
+    """Lanes, holds and workers, as from `layby status --json`."""
+    return status(deployment)
+
+
+@router.post("/lanes/{lane}/pause", responses={202: _UNCONFIRMED})
+def pause_lane(
+    lane: LaneOrAll, deployment: Deployed, request: Request, response: Response, body: Pause | None = None
+) -> Status:
+    """Place a hold. No step starts after the answer; those in flight finish while the lane is `draining`."""
+    body = body or Pause()
+    actor, length = body.actor(request), body.duration
+    try:
+        holds.pause(
+            deployment,
+            [lane],
+            hold=body.hold,
+            reason=actor.reason,
+            by=actor.by,
+            duration=parse_duration(length) if isinstance(length, str) else seconds_or_none(length, "The duration"),
+            until=None if body.until is None else parse_time(body.until),
+            create=body.create,
+        )
+        try:
+            return wait_until_drained(deployment, [lane], 0)
+        except Unavailable as outage:
+            raise PauseUnconfirmed(f"The hold is in place, but the drain could not be followed. {outage}") from None
+    except PauseUnconfirmed as problem:
+        return _unconfirmed(response, problem)
+
+
+@router.post("/lanes/{lane}/resume", responses={202: _UNCONFIRMED})
+def resume_lane(
+    lane: LaneOrAll, deployment: Deployed, request: Request, response: Response, body: Resume | None = None
+) -> Status:
+    """Release a hold. The lane stays paused if the answer lists another."""
+    body = body or Resume()
+    if body.all_holds and "hold" in body.model_fields_set:
+        raise BadInput("Give either hold or all_holds.")
+    actor = body.actor(request)
+    try:
+        holds.resume(deployment, [lane], hold=None if body.all_holds else body.hold, reason=actor.reason, by=actor.by)
+    except PauseUnconfirmed as problem:
+        return _unconfirmed(response, problem)
+    return status(deployment, [lane])
+
+
+@router.post("/lanes/{lane}/limit", responses={202: _UNCONFIRMED})
+def limit_lane(lane: str, deployment: Deployed, request: Request, response: Response, body: SetLimit) -> Status:
+    """Limit a lane across the whole fleet."""
+    if body.concurrency is None and body.rate is None and not body.clear:
+        raise BadInput("Give a concurrency, a rate or clear.")
+    rate = limits.parse_rate(body.rate) if isinstance(body.rate, str) else body.rate
+    try:
+        limits.set_limit(
+            deployment, lane, body.actor(request), concurrency=body.concurrency, rate=rate, clear=body.clear
+        )
+    except PauseUnconfirmed as problem:
+        return _unconfirmed(response, problem)
+    return status(deployment, [lane])
+
+
+def _unconfirmed(response: Response, problem: PauseUnconfirmed) -> Status:
+    response.status_code = 202
+    return Status(lanes=[], workers=[], notes=[str(problem)])

@@ -1,0 +1,63 @@
+"""What the routes take from a request: the deployment, the run that it names, and who acts and why."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from fastapi import Depends, HTTPException, Path, Request
+from pydantic import BaseModel, ConfigDict, Field
+
+from layby.broker_config.coordinator import Entry
+from layby.control import rebuild, runs
+from layby.control.actors import Actor, whoami
+from layby.control.dashboard.sessions import Sessions
+from layby.control.deployment import Deployment
+from layby.control.inputs import SchemaCheck
+from layby.errors import BadInput
+
+
+class Problem(BaseModel):
+    detail: str
+
+
+class Action(BaseModel):
+    # A misspelt field must not leave a hold without its end.
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+    reason: str = Field(default="", description="Why, for the audit trail.")
+    by: str = Field(default="", description="Who, for the audit trail. A signed-in person is always named as such.")
+
+    def actor(self, request: Request) -> Actor:
+        sessions: Sessions = request.app.state.sessions
+        if name := sessions.name_in(request):
+            return Actor(f"{name} (dashboard)", self.reason)
+        address = request.client.host if request.client else "unknown"
+        return Actor(self.by or (f"token@{address}" if sessions.required else f"{whoami()} (dashboard)"), self.reason)
+
+
+async def _deployment(request: Request) -> Deployment:
+    deployment: Deployment = request.app.state.deployment
+    return deployment
+
+
+Deployed = Annotated[Deployment, Depends(_deployment)]
+
+
+def _entry(deployment: Deployed, run: Annotated[str, Path(description="The run's whole id.")]) -> Entry:
+    # First, so that wrong settings are not reported as a missing run.
+    rebuild.ready(deployment)
+    try:
+        return runs.require(deployment, run)
+    except BadInput as missing:
+        raise HTTPException(404, str(missing)) from None
+
+
+NamedRun = Annotated[Entry, Depends(_entry)]
+
+
+def stored(value: Any, what: str) -> bytes:
+    return SchemaCheck({}).encode(value, f"{what} cannot be stored")
+
+
+def listed(text: str) -> list[str]:
+    return list(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))

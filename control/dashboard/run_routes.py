@@ -1,0 +1,153 @@
+"""The API for runs."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Annotated, Any
+
+from fastapi import APIRouter, HTTPException, Query, Request
+from pydantic import BaseModel, Field
+
+from layby.checkpoints.names import quoted
+from layby.control import forking, run_actions, runs, stepping
+from layby.control.dashboard.requests import Action, Deployed, NamedRun, Problem, listed, stored
+from layby.control.deployment import Deployment
+from layby.control.runs import RunReport, RunStatus
+from layby.control.stepping import Stepped
+from layby.errors import BadInput
+
+router = APIRouter(tags=["Runs"])
+
+# Below the time after which proxies commonly give up.
+_STEP_PATIENCE = 20.0
+
+
+class Runs(BaseModel):
+    runs: list[RunStatus]
+
+
+class RunsPage(Runs):
+    next: str | None = Field(description="Pass it as `before` for the next page. Null on the last.")
+
+
+class Signal(Action):
+    name: str = Field(description="The wait's name or id.")
+    value: Any = Field(default=None, description="The answer.")
+
+
+class Retry(Action):
+    keep_checkpoints: bool = Field(default=False, description="Accept results for steps whose arguments changed.")
+
+
+class Resolve(Action):
+    step: str = Field(description="The step's id, or a name that only it has.")
+    result: Any = Field(default=None, description="It took effect, with this result.")
+    rerun: bool = Field(default=False, description="It did not take effect: run it again.")
+
+
+class Fork(Action):
+    step: str = Field(description="The step to begin at: its id, or a name that only it has.")
+    result: Any = Field(default=None, description="Take this result for the step, and do not run it.")
+    id: str | None = Field(default=None, description="The new run's id.")
+
+
+@router.get("/runs")
+def list_runs(
+    deployment: Deployed,
+    lane: str = "",
+    state: Annotated[str, Query(description="One or more, with commas between.")] = "",
+    agent: str = "",
+    limit: Annotated[int, Query(ge=1, le=1000)] = 50,
+    before: Annotated[str, Query(description="`next` of the page before.")] = "",
+) -> RunsPage:
+    """Runs, newest first."""
+    matching = runs.matching(deployment, lane or None, listed(state) or runs.STATES, agent or None, _place(before))
+    found = list(itertools.islice(matching, limit + 1))
+    last = found[limit - 1] if len(found) > limit else None
+    return RunsPage(
+        runs=runs.statuses_of(deployment, found[:limit]), next=f"{last.created!r}~{last.id}" if last else None
+    )
+
+
+@router.get("/runs/{run}")
+def show_run(entry: NamedRun, deployment: Deployed) -> RunReport:
+    """One run with its steps, as from `layby show --json`."""
+    return runs.report(deployment, entry)
+
+
+@router.post("/runs/{run}/signal")
+def signal_run(entry: NamedRun, deployment: Deployed, request: Request, body: Signal) -> Runs:
+    """Answer a wait."""
+    run_actions.signal(deployment, entry, body.name, stored(body.value, "The answer"), body.actor(request))
+    return _now(deployment, entry.id)
+
+
+@router.post("/runs/{run}/cancel")
+def cancel_run(entry: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Runs:
+    """End a run once its steps in flight have finished."""
+    run_actions.cancel(deployment, entry, (body or Action()).actor(request))
+    return _now(deployment, entry.id)
+
+
+@router.post("/runs/{run}/retry")
+def retry_run(entry: NamedRun, deployment: Deployed, request: Request, body: Retry | None = None) -> Runs:
+    """Carry a failed or blocked run on from its last checkpoint."""
+    body = body or Retry()
+    run_actions.retry(deployment, entry, body.actor(request), keep_checkpoints=body.keep_checkpoints)
+    return _now(deployment, entry.id)
+
+
+@router.post("/runs/{run}/resolve")
+def resolve_step(entry: NamedRun, deployment: Deployed, request: Request, body: Resolve) -> Runs:
+    """Settle a `once` step whose outcome is unknown."""
+    if body.rerun == ("result" in body.model_fields_set):
+        raise BadInput("Give either a result or rerun.")
+    result = None if body.rerun else stored(body.result, "The result")
+    run_actions.resolve(deployment, entry, body.step, result, body.actor(request))
+    return _now(deployment, entry.id)
+
+
+@router.post("/runs/{run}/pause")
+def pause_run(entry: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Runs:
+    """Stop one run at its next boundary."""
+    run_actions.pause(deployment, entry, (body or Action()).actor(request))
+    return _now(deployment, entry.id)
+
+
+@router.post("/runs/{run}/resume")
+def resume_run(entry: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Runs:
+    """Undo the pause of one run. It releases no hold of the lane."""
+    run_actions.resume(deployment, entry, (body or Action()).actor(request))
+    return _now(deployment, entry.id)
+
+
+@router.post("/runs/{run}/step", responses={202: {"model": Problem, "description": "Let through, but not ended yet."}})
+def step_run(entry: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Stepped:
+    """Let exactly one step of a paused run through, and wait up to 20 seconds for it."""
+    try:
+        return stepping.step(deployment, entry, (body or Action()).actor(request), _STEP_PATIENCE)
+    except TimeoutError as not_yet:
+        raise HTTPException(202, str(not_yet)) from None
+
+
+@router.post("/runs/{run}/fork")
+def fork_run(entry: NamedRun, deployment: Deployed, request: Request, body: Fork) -> Runs:
+    """Start a new run from the checkpoints before a step."""
+    result = stored(body.result, "The result") if "result" in body.model_fields_set else None
+    return _now(deployment, forking.fork(deployment, entry, body.step, result, body.actor(request), body.id))
+
+
+def _now(deployment: Deployment, run_id: str) -> Runs:
+    return Runs(runs=[runs.brief(runs.require(deployment, run_id))])
+
+
+def _place(before: str) -> tuple[float, str]:
+    created, _, run_id = before.partition("~")
+    try:
+        if math.isfinite(moment := float(created)):
+            return moment, run_id
+    except ValueError:
+        if not before:
+            return math.inf, ""
+    raise BadInput(f"{quoted(before)} is not the `next` of a page.")
