@@ -12,8 +12,9 @@ from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from layby.control.dashboard import audit_routes, lane_routes, run_routes, session_routes
+from layby.control.dashboard import audit_routes, lane_routes, page_routes, run_routes, session_routes
 from layby.control.dashboard.guard import STATIC, Guard
+from layby.control.dashboard.inbox import Inbox
 from layby.control.dashboard.metrics import FleetMetrics
 from layby.control.dashboard.requests import Deployed, Problem
 from layby.control.dashboard.sessions import Sessions
@@ -39,11 +40,12 @@ def make_app(deployment: Deployment, token: str, host: str) -> FastAPI:
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.deployment, app.state.sessions = deployment, Sessions(token)
+    app.state.deployment, app.state.sessions, app.state.inbox = deployment, Sessions(token), Inbox(deployment)
     # This only tells the document of the token. The guard enforces it.
     security = [Depends(HTTPBearer(auto_error=False))] if token else []
     for routes in (lane_routes, run_routes, audit_routes, session_routes):
         app.include_router(routes.router, prefix="/api", responses=_PROBLEMS, dependencies=security)
+    app.include_router(page_routes.router)
     app.include_router(_plain)
     app.mount("/static", StaticFiles(directory=STATIC))
     app.exception_handler(LaybyError)(_failed)

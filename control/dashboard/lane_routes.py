@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Request, Response
-from pydantic import Field
+from fastapi import APIRouter, Path, Query, Request, Response
+from pydantic import BaseModel, Field
 
 from layby.control import holds, limits
-from layby.control.dashboard.requests import Action, Deployed
+from layby.control.dashboard.requests import Action, Deployed, listed
+from layby.control.demand import demand
 from layby.control.durations import parse_duration, seconds_or_none
 from layby.control.status import Status, status, wait_until_drained
 from layby.control.times import parse_time
@@ -38,10 +39,24 @@ class SetLimit(Action):
     clear: bool = Field(default=False, description="Lift the limits that are not given.")
 
 
+class Demand(BaseModel):
+    demand: int
+    lanes: dict[str, int]
+
+
 @router.get("/lanes")
 def lanes(deployment: Deployed) -> Status:
     """Lanes, holds and workers, as from `layby status --json`."""
     return status(deployment)
+
+
+@router.get("/demand")
+def slots_wanted(
+    deployment: Deployed, lanes: Annotated[str, Query(description="With commas between. Default: all.")] = ""
+) -> Demand:
+    """How many worker slots the lanes could use now, for an autoscaler."""
+    slots = demand(deployment, listed(lanes))
+    return Demand(demand=sum(slots.values()), lanes=slots)
 
 
 @router.post("/lanes/{lane}/pause", responses={202: _UNCONFIRMED})

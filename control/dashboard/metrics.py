@@ -10,6 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from layby.control import meters
+from layby.control.demand import demand
 from layby.control.deployment import Deployment
 from layby.control.lane_status import LaneStatus
 from layby.control.status import Status, WorkerStatus, status
@@ -31,14 +32,23 @@ class FleetMetrics(Collector):
         self._deployment = deployment
 
     def collect(self) -> Iterator[Metric]:
+        families: list[Metric] = []
         try:
             report = status(self._deployment)
             families = [*self._of_lanes(report), *_states(report), *self._measured(report)]
+            # It may need the store, and the rest is worth having without it.
+            families.append(self._demand())
             up = not report.notes
         except LaybyError:
-            families, up = [], False
+            up = False
         yield GaugeMetricFamily("layby_up", "Whether the deployment could be read.", value=up)
         yield from families
+
+    def _demand(self) -> Metric:
+        family = GaugeMetricFamily("layby_demand", "Worker slots that the lane could use now.", labels=["lane"])
+        for lane, slots in demand(self._deployment).items():
+            family.add_metric([lane], slots)
+        return family
 
     def _of_lanes(self, report: Status) -> Iterator[Metric]:
         now = self._deployment.now()

@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from layby.cli.dashboard import require_extra
 from layby.cli.output import FAILED, safe, say
 from layby.errors import BadInput
 
@@ -19,6 +20,10 @@ def demo(
         str | None,
         typer.Argument(metavar="FOLDER", help="Python code to review. Default: this Python's standard library."),
     ] = None,
+    dashboard: Annotated[
+        bool,
+        typer.Option("--dashboard", help="Keep runs going behind a dashboard until Ctrl-C, and steer them yourself."),
+    ] = False,
 ) -> None:
     """Watch a code review get paused, lose every worker, and carry on with no step lost or repeated.
 
@@ -31,6 +36,8 @@ def demo(
     from layby.demo.report import counted
     from layby.demo.stage import Stage
 
+    if dashboard:
+        require_extra()
     if folder == "":
         raise BadInput("The folder's name is empty. Name a folder of Python files, or none.")
     selection = sources.select(Path(folder or sysconfig.get_path("stdlib")))
@@ -41,15 +48,20 @@ def demo(
             signal.signal(number, lambda received, _: sys.exit(128 + received))
 
     with Stage() as stage:
-        from layby.demo.story import Story
-
         say(f"Reviewing {counted(len(selection.files), 'Python file')} in {safe(selection.folder)}.")
-        if not selection.is_whole:
+        if not selection.is_whole and not dashboard:
             say(
                 f"There are more. To stay under a minute, the demo takes at most {sources.MAX_FILES} files "
                 f"and {sources.MAX_BYTES // 10**6} MB, and none over {sources.MAX_FILE_BYTES // 1000} kB."
             )
         say(f"State is kept in {stage.description}, and removed at the end.")
+        if dashboard:
+            from layby.demo.live import keep_running
+
+            keep_running(stage, selection)
+
+        from layby.demo.story import Story
+
         held = Story(stage, selection).tell()
     if not held:
         raise typer.Exit(FAILED)

@@ -58,10 +58,10 @@ class Stage:
                 show("Removing the demo's state")
             self._janitor.wait()
 
-    def start_worker(self, name: str) -> None:
+    def start_worker(self, name: str, agents: str = "layby.demo.agents") -> None:
         with (self.folder / f"{name}.log").open("wb") as log:
             self.workers[name] = subprocess.Popen(
-                _module("worker", "--name", name, "--concurrency", str(SLOTS)),
+                _module("worker", agents, "--name", name, "--concurrency", str(SLOTS)),
                 cwd=self.folder,
                 stdin=subprocess.PIPE,
                 stdout=log,

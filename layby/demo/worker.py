@@ -16,5 +16,5 @@ if __name__ == "__main__":
 
     from layby.cli.main import main
 
-    sys.argv[1:1] = ["worker", "layby.demo.agents"]
+    sys.argv[1:1] = ["worker"]
     main()

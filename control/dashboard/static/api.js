@@ -1,0 +1,66 @@
+// Talking to the dashboard's server.
+
+const READ_PATIENCE = 10_000;
+const ACTION_PATIENCE = 45_000;
+
+export class Refused extends Error {
+  constructor(message, status = 0) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** JSON as a person typed it. It is sent as it stands, since parsing would round long numbers. */
+export class Typed {
+  constructor(text, what) {
+    try {
+      JSON.parse(text);
+    } catch {
+      throw new Refused(`${what} is not valid JSON. Write it like true, 42, "some text" or {"name": "value"}.`);
+    }
+    this.text = text;
+  }
+}
+
+export function query(values) {
+  const text = new URLSearchParams(Object.entries(values).filter(([, value]) => value)).toString();
+  return text && `?${text}`;
+}
+
+/** Null if the server says that nothing has changed. */
+export async function get(path, values = {}, patience = READ_PATIENCE) {
+  return (await send(path + query(values), {}, patience, "The dashboard does not answer.")).body;
+}
+
+/** Gives {body, unconfirmed}. */
+export function post(path, values) {
+  const fields = Object.entries(values)
+    .filter(([, value]) => value !== undefined)
+    .map(([name, value]) => `"${name}":${value instanceof Typed ? value.text : JSON.stringify(value)}`);
+  const request = { method: "POST", headers: { "Content-Type": "application/json" }, body: `{${fields}}` };
+  return send(path, request, ACTION_PATIENCE, "No answer came, so this may or may not have been done. The audit trail will say.");
+}
+
+export async function signOut() {
+  await fetch("api/session", { method: "DELETE" });
+  location.reload();
+}
+
+async function send(path, request, patience, silence) {
+  let answer, text;
+  try {
+    answer = await fetch(path, { ...request, signal: AbortSignal.timeout(patience) });
+    text = await answer.text();
+  } catch {
+    throw new Refused(silence);
+  }
+  // The same address then shows the form for signing in.
+  if (answer.status === 401) location.reload();
+  if (answer.status === 304) return { body: null };
+  if (!answer.headers.get("content-type")?.includes("json")) {
+    throw new Refused(`The answer was not the dashboard's usual one (HTTP ${answer.status}).`, answer.status);
+  }
+  const body = JSON.parse(text);
+  if (!answer.ok) throw new Refused(body.detail, answer.status);
+  return { body, unconfirmed: answer.status === 202 };
+}

@@ -1,0 +1,93 @@
+// Picks the page that the address names, and keeps it fresh.
+
+import { get } from "./api.js";
+import * as audit from "./audit.js";
+import { h, show } from "./dom.js";
+import { clock } from "./format.js";
+import { drawFrame } from "./frame.js";
+import * as inbox from "./inbox.js";
+import * as lanes from "./lanes.js";
+import { empty, heading, note } from "./parts.js";
+import * as reference from "./reference.js";
+import * as run from "./run.js";
+import * as runs from "./runs.js";
+import * as workers from "./workers.js";
+
+const PAGES = { lanes, runs, inbox, workers, audit, api: reference };
+const EVERY = 1000;
+const EVERY_WHILE_DRAINING = 400;
+const STALE_AFTER = 5000;
+
+const main = document.querySelector("main");
+let view, overview, timer;
+let round = 0;
+
+function route() {
+  const [, name, id, values] = location.hash.match(/^#\/([^/?]*)\/?([^?]*)(.*)/) ?? [];
+  const page = name === "runs" && id ? run : Object.hasOwn(PAGES, name) ? PAGES[name] : lanes;
+  const moved = view && (view.page !== page || view.rawId !== id);
+  view = { page, rawId: id, id: new URLSearchParams(`id=${id?.replaceAll("+", "%2B")}`).get("id"), values: Object.fromEntries(new URLSearchParams(values)) };
+  if (moved) {
+    main.replaceChildren(h("p.muted", "Loading…"));
+    main.focus({ preventScroll: true });
+  }
+  scrollTo(0, 0);
+  frame();
+  refresh(true);
+}
+
+async function load(current, force) {
+  const { page, data, loadedAt } = current;
+  if (!page.load || (data && !force && Date.now() - loadedAt < page.refreshEvery)) return {};
+  try {
+    return { data: await page.load(current, data), loadedAt: Date.now(), refusal: "" };
+  } catch (error) {
+    // A wrong address is no outage.
+    if (error.status !== 400 && error.status !== 404) throw error;
+    return { data: null, refusal: error.message };
+  }
+}
+
+async function refresh(force = false) {
+  clearTimeout(timer);
+  const [mine, began] = [++round, Date.now()];
+  view.askedAt ??= began;
+  try {
+    const [fresh, loaded] = await Promise.all([get("page/overview", { chart: view.page.wantsChart }), load(view, force)]);
+    // An answer that was overtaken could show the time before an action.
+    if (mine !== round) return;
+    [overview, clock.now] = [fresh, fresh.now];
+    Object.assign(view, loaded, { freshAt: Date.now(), failure: "" });
+    draw();
+  } catch (error) {
+    if (mine !== round) return;
+    view.failure = error.message;
+    if (!view.freshAt) show(main, heading(view.page.title, "", view.page === lanes && lanes.pauseAll()));
+  }
+  frame();
+  const draining = view.page === lanes && overview?.status.lanes.some((lane) => lane.state === "draining");
+  // A slow deployment is asked less often, and a hidden tab asks nothing.
+  const pause = Math.max(draining ? EVERY_WHILE_DRAINING : EVERY, Math.min(Date.now() - began, 3 * EVERY));
+  if (!document.hidden) timer = setTimeout(refresh, pause);
+}
+
+function draw() {
+  const notes = overview.status.notes.map((text) => note("bad", text));
+  const content = view.refusal ? [heading(view.page.title), empty("Nothing to show", view.refusal)] : view.page.render(overview, view.data, view);
+  const focused = document.activeElement;
+  show(main, notes, content);
+  if (!focused.isConnected) main.focus({ preventScroll: true });
+}
+
+function frame() {
+  const age = Date.now() - (view.freshAt ?? view.askedAt ?? Date.now());
+  const why = view.failure || (age > STALE_AFTER && !document.hidden && "No newer data has come yet.");
+  drawFrame(PAGES, view.page, overview, why ? { why, age: view.freshAt && age / 1000 } : null);
+}
+
+document.querySelector("#skip").onclick = () => main.focus();
+addEventListener("hashchange", route);
+addEventListener("acted", () => (frame(), refresh(true)));
+document.addEventListener("visibilitychange", () => document.hidden || (frame(), refresh()));
+setInterval(frame, EVERY);
+route();

@@ -1,0 +1,18 @@
+const form = document.querySelector("form");
+const problem = document.querySelector("[role=alert]");
+
+form.addEventListener("submit", async (event) => {
+  event.preventDefault();
+  try {
+    const answer = await fetch("api/session", {
+      method: "POST",
+      headers: { "Content-Type": "application/json" },
+      body: JSON.stringify({ name: form.who.value, token: form.token.value }),
+    });
+    if (answer.ok) return location.reload();
+    problem.textContent = (await answer.json()).detail;
+  } catch {
+    problem.textContent = "The dashboard does not answer.";
+  }
+  problem.hidden = false;
+});

@@ -1,0 +1,64 @@
+"""`layby demo --dashboard`: workers, a steady flow of runs and the dashboard. The viewer does the steering."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+import time
+from typing import NoReturn
+
+from layby.broker_config.settings import Settings
+from layby.cli.dashboard import LOOPBACK
+from layby.cli.output import complain, safe, say
+from layby.control import status
+from layby.control.dashboard.server import Dashboard
+from layby.control.deployment import Deployment
+from layby.demo import live_agents as agents
+from layby.demo.sources import Selection
+from layby.demo.stage import Stage
+from layby.errors import Unavailable
+
+_START_EVERY = 2.5
+_LONGEST_BACKLOG = 60
+_APPROVALS = 3
+_KEPT_SECONDS = 900
+
+
+def keep_running(stage: Stage, selection: Selection) -> NoReturn:
+    deployment = Deployment(Settings.load())
+    # A server that cannot be reached is named here, before any worker starts.
+    status.status(deployment)
+    for name in ("worker-1", "worker-2"):
+        stage.start_worker(name, agents.__name__)
+    dashboard = Dashboard(deployment, LOOPBACK, 0)
+    serving = threading.Thread(target=dashboard.serve, daemon=True)
+    serving.start()
+    try:
+        say(f"The dashboard is at {dashboard.url}")
+        say("Pause the review lane and watch it drain, or answer what is in the inbox. Ctrl-C ends the demo.")
+        _feed(stage, selection, deployment)
+    finally:
+        # Before the state is removed, or a late request would make its folder again.
+        dashboard.stop()
+        serving.join()
+
+
+def _feed(stage: Stage, selection: Selection, deployment: Deployment) -> NoReturn:
+    files = itertools.cycle((safe(path.relative_to(selection.folder)), os.fsencode(path)) for path in selection.files)
+    agents.publish.start(*next(files), sandbox_seconds=2)
+    swept = time.monotonic()
+    while True:
+        stage.require_workers_alive()
+        try:
+            runs = {lane.name: lane.runs for lane in status.status(deployment).lanes}
+            if sum(counts["queued"] for counts in runs.values()) < _LONGEST_BACKLOG:
+                agents.ingest.start(*next(files))
+            if sum(runs["publish"][state] for state in ("queued", "running", "paused", "waiting")) < _APPROVALS:
+                agents.publish.start(*next(files))
+            if time.monotonic() - swept > _KEPT_SECONDS:
+                swept = time.monotonic()
+                agents.app.gc(_KEPT_SECONDS, reason="The demo keeps its folder small.")
+        except Unavailable as outage:
+            complain(str(outage))
+        time.sleep(_START_EVERY)

@@ -1,0 +1,74 @@
+"""The agents behind `layby demo --dashboard`. Import this only inside a `Stage`.
+
+The checks are real. The delays and the rate limit stand in for a model, so that there is something to watch.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import random
+import secrets
+import time
+from pathlib import Path
+
+from layby import Context, Layby, Retry, Step, current_step
+from layby.cli.output import safe
+from layby.demo.checks import CHECKS
+from layby.demo.module import parse
+from layby.demo.sources import MAX_FILE_BYTES
+
+app = Layby()
+_PATIENT = functools.partial(Step, retry=Retry(attempts=4, backoff=2))
+
+
+class RateLimited(Exception):
+    pass
+
+
+@app.agent(lane="ingest")
+def ingest(ctx: Context, name: str, path: bytes) -> str:
+    ctx.step("measure", _measure, path)
+    return ctx.spawn(review, name, path).id
+
+
+@app.agent(lane="review")
+def review(ctx: Context, name: str, path: bytes) -> list[str]:
+    return [finding for check in CHECKS for finding in ctx.step(_PATIENT(check), _check, check, name, path)]
+
+
+@app.agent(lane="publish")
+def publish(ctx: Context, name: str, path: bytes, sandbox_seconds: float = 3600) -> str:
+    """With a sandbox that expires during the sleep, the run is blocked."""
+    ctx.lease("sandbox", _new_sandbox, ttl=sandbox_seconds)
+    ctx.sleep(3)
+    findings = ctx.call(review, name, path)
+    if not ctx.wait_for("approval", returns=bool, show={"file": name, "findings": findings}):
+        return "rejected"
+    return ctx.step(Step("post", once=True), _post, name)
+
+
+def _read(path: bytes) -> bytes:
+    with Path(os.fsdecode(path)).open("rb") as opened:
+        return opened.read(MAX_FILE_BYTES)
+
+
+def _measure(path: bytes) -> dict[str, int]:
+    time.sleep(random.uniform(0.5, 2))
+    return {"lines": len(_read(path).splitlines())}
+
+
+def _check(check: str, name: str, path: bytes) -> list[str]:
+    if current_step().attempt == 1 and random.random() < 0.05:
+        raise RateLimited("The pretend model asks for a moment.")
+    time.sleep(random.uniform(0.5, 5))
+    return [f"{name}:{line}: {safe(text)}" for line, _, text in CHECKS[check](parse(_read(path)))]
+
+
+def _new_sandbox() -> str:
+    return f"sandbox-{secrets.token_hex(3)}"
+
+
+def _post(name: str) -> str:
+    time.sleep(2)
+    return f"The review of {name} would be posted here."
