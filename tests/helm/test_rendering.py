@@ -3,6 +3,7 @@ import tomllib
 import pytest
 import yaml
 
+from tests.docs.pages import page_named
 from tests.helm.chart import CHART, container_of, helm, pod_of, render
 from tests.helm.containers import variables
 from tests.support.fleet import ROOT
@@ -135,3 +136,11 @@ def test_an_empty_list_of_callers_lets_nobody_reach_the_dashboard():
 )
 def test_bad_values_are_refused_by_name(values, named):
     assert named in helm("template", CHART, values=values, exit_code=1).stderr
+
+
+def test_the_values_in_the_docs_render():
+    [block] = [block for block in page_named("kubernetes.md").blocks() if block.language == "yaml"]
+    objects = render(yaml.safe_load(block.text))
+    assert objects["Deployment", "shop-layby-worker-review"]["spec"]["replicas"] == 8
+    assert objects["ScaledObject", "shop-layby-worker-batch"]["spec"]["minReplicaCount"] == 0
+    assert objects["ServiceAccount", "shop-layby"]["metadata"]["annotations"].keys() == {"eks.amazonaws.com/role-arn"}
