@@ -15,6 +15,12 @@ find_cluster_programs() {
     need weed            seaweedfs          seaweedfs
 }
 
+# For the dashboard's tests. It is large and needs root, so it is installed only in CI.
+find_browser() {
+    program=chromium
+    have chromium || have google-chrome || { [ -n "${CI:-}" ] && from_system '' chromium; } || do_without
+}
+
 need() {
     program=$1 conda_package=$2 brew_package=$3
     shift 3
