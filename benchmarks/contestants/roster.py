@@ -54,7 +54,7 @@ ROSTER = {
     EMBEDDED: Entrant("Layby, embedded", "layby", "layby_fleet", EMBEDDED),
     "dbos": Entrant("DBOS, Postgres", "peer", "dbos_workflow", programs=("postgres",)),
     "langgraph": Entrant("LangGraph, Postgres", "peer", "langgraph_loop", programs=("postgres",)),
-    "temporal-local": Entrant("Temporal, local activities", "peer", "temporal_workflow", "local", ("temporal",)),
+    "temporal-local": Entrant("Temporal, local activities", "peer", "temporal_workflow", "local", ("temporal",), 2),
     "temporal": Entrant("Temporal, activities", "peer", "temporal_workflow", programs=("temporal",), most_rounds=1),
     "celery": Entrant("Celery chain, Redis", "peer", "celery_chain", programs=("redis-server",)),
     LIMIT: Entrant("Bare S3 PUTs, boto3", "limit", "bare_puts", "boto3", ("minio",)),

@@ -32,8 +32,6 @@ class TemporalServer(Server):
         "frontend.enableServerVersionCheck=false",
         # A worker gets its activity in the reply to the workflow task, with no trip through the task queue.
         "system.enableActivityEagerExecution=true",
-        # The dev server has one shard, and the default of 20 polls a second would add 50 ms to each task.
-        "history.transferProcessorMaxPollRPS=1000",
     )
 
     def command(self) -> list[str]:

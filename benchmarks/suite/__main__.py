@@ -6,18 +6,31 @@ import resource
 import signal
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks.contestants.roster import ROSTER
-from benchmarks.suite import chart, machine, race
+from benchmarks.contestants.roster import DEFAULT, EMBEDDED, LAYBYS, NETWORKED, ROSTER
+from benchmarks.suite import chart, costs, distant_store, growth, machine, many_runs, race, scale
 from benchmarks.suite.results import markdown
 from benchmarks.suite.session import Session
+from benchmarks.suite.trial import Solo
 from tests.support.fleet import ROOT
 
 USUAL = ["throughput", "latency", "io"]
-ALONE: dict[str, Callable[[Session], None]] = {}
+ALONE = {
+    "slow-s3": Solo(distant_store.slow_s3, NETWORKED, rounds=3),
+    "resume": Solo(distant_store.resume, NETWORKED, rounds=3),
+    "drain": Solo(many_runs.drain, LAYBYS, rounds=3),
+    "tenfold-steps": Solo(growth.steps, LAYBYS, rounds=1),
+    "tenfold-runs": Solo(growth.runs, LAYBYS, rounds=1),
+    "tenfold-backlog": Solo(growth.backlog, LAYBYS, rounds=1),
+    "rebuild": Solo(many_runs.rebuild, [DEFAULT], rounds=1),
+    "idle": Solo(costs.idle, [DEFAULT, EMBEDDED], rounds=3),
+    "requests": Solo(costs.requests, NETWORKED, rounds=1),
+    "scale-workers": Solo(scale.workers, [DEFAULT], rounds=3),
+    "scale-join": Solo(scale.join, [DEFAULT], rounds=5),
+    "scale-pause": Solo(scale.pause, [DEFAULT], rounds=3),
+}
 WORKLOADS = [*race.HEATS, *ALONE]
 
 
@@ -34,7 +47,7 @@ def main() -> int:
         if heats := [name for name in workloads if name in race.HEATS]:
             race.run(session, heats)
         for name in (name for name in workloads if name in ALONE):
-            ALONE[name](session)
+            ALONE[name].run(session, name)
     except KeyboardInterrupt:
         session.results.failures.append("Interrupted.")
 
@@ -64,10 +77,10 @@ def _prepare_process() -> None:
 def _parser() -> argparse.ArgumentParser:
     listing = [
         "workloads:",
-        *(f"  {name:<16}{heat.full}: {heat.unit}" for name, heat in race.HEATS.items()),
-        *(f"  {name:<16}{(measure.__doc__ or '').splitlines()[0]}" for name, measure in ALONE.items()),
+        *(f"  {name:<17}{heat.full}: {heat.unit}" for name, heat in race.HEATS.items()),
+        *(f"  {name:<17}{solo.measure.__doc__}" for name, solo in ALONE.items()),
         "\ncontestants:",
-        *(f"  {name:<16}{entrant.label}" for name, entrant in ROSTER.items()),
+        *(f"  {name:<17}{entrant.label}" for name, entrant in ROSTER.items()),
         "\nA missed target is reported. Only a wrong result, an error or having nothing to measure exits with 1.",
     ]
     parser = argparse.ArgumentParser(

@@ -11,7 +11,8 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypedDict
+
+from typing_extensions import TypedDict
 
 PATIENCE = 600
 
@@ -33,7 +34,8 @@ class Work:
     seconds: float = 0
 
     def __str__(self) -> str:
-        kind = f"steps of {1000 * self.seconds:.0f} ms" if self.seconds else f"no-op steps of {self.size / 1024:g} KB"
+        steps = f"step{'s' * (self.steps > 1)} of"
+        kind = f"{steps} {1000 * self.seconds:.0f} ms" if self.seconds else f"no-op {steps} {self.size / 1024:g} KB"
         return f"{self.runs:,} run{'s' * (self.runs > 1)} x {self.steps:,} {kind}"
 
     def jobs(self) -> list[Job]:
