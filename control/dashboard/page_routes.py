@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query, Request
 from pydantic import BaseModel
 
-from layby.control import meters, runs, timeline
+from layby.control import entries, meters, runs, timeline
 from layby.control.catalog import CATALOG
 from layby.control.dashboard.inbox import Inbox, Listing, Question
 from layby.control.dashboard.requests import Deployed, NamedRun
@@ -36,6 +36,7 @@ class RunView(BaseModel):
     run: RunReport
     version: str
     """Unless it is empty, the view stays the same for as long as this does."""
+    own_pause: bool = False
     questions: list[Question]
     timeline: list[Moment]
     earlier: int
@@ -84,6 +85,7 @@ def run_view(
     return RunView(
         run=report,
         version=version,
+        own_pause=entry.awaits == entries.RESUME,
         questions=_inbox(request).questions(entry),
         timeline=moments[-most:],
         earlier=max(0, len(moments) - most),

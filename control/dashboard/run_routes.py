@@ -6,7 +6,7 @@ import itertools
 import math
 from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException, Query, Request
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from layby.checkpoints.names import quoted
@@ -70,10 +70,10 @@ def list_runs(
     )
 
 
-@router.get("/runs/{run}")
-def show_run(entry: NamedRun, deployment: Deployed) -> RunReport:
+@router.get("/runs/{run}", response_model=RunReport)
+def show_run(entry: NamedRun, deployment: Deployed) -> Response:
     """One run with its steps, as from `layby show --json`."""
-    return runs.report(deployment, entry)
+    return _with_results(runs.report(deployment, entry))
 
 
 @router.post("/runs/{run}/signal")
@@ -122,11 +122,15 @@ def resume_run(entry: NamedRun, deployment: Deployed, request: Request, body: Ac
     return _now(deployment, entry.id)
 
 
-@router.post("/runs/{run}/step", responses={202: {"model": Problem, "description": "Let through, but not ended yet."}})
-def step_run(entry: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Stepped:
+@router.post(
+    "/runs/{run}/step",
+    response_model=Stepped,
+    responses={202: {"model": Problem, "description": "Let through, but not ended yet."}},
+)
+def step_run(entry: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Response:
     """Let exactly one step of a paused run through, and wait up to 20 seconds for it."""
     try:
-        return stepping.step(deployment, entry, (body or Action()).actor(request), _STEP_PATIENCE)
+        return _with_results(stepping.step(deployment, entry, (body or Action()).actor(request), _STEP_PATIENCE))
     except TimeoutError as not_yet:
         raise HTTPException(202, str(not_yet)) from None
 
@@ -136,6 +140,11 @@ def fork_run(entry: NamedRun, deployment: Deployed, request: Request, body: Fork
     """Start a new run from the checkpoints before a step."""
     result = stored(body.result, "The result") if "result" in body.model_fields_set else None
     return _now(deployment, forking.fork(deployment, entry, body.step, result, body.actor(request), body.id))
+
+
+def _with_results(document: BaseModel) -> Response:
+    """FastAPI would write a result of NaN as null. The model writes "NaN", as the commands do."""
+    return Response(document.model_dump_json(), media_type="application/json")
 
 
 def _now(deployment: Deployment, run_id: str) -> Runs:

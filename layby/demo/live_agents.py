@@ -42,6 +42,7 @@ def publish(ctx: Context, name: str, path: bytes, sandbox_seconds: float = 3600)
     """With a sandbox that expires during the sleep, the run is blocked."""
     ctx.lease("sandbox", _new_sandbox, ttl=sandbox_seconds)
     ctx.sleep(3)
+    ctx.step("measure", _measure, path)
     findings = ctx.call(review, name, path)
     if not ctx.wait_for("approval", returns=bool, show={"file": name, "findings": findings}):
         return "rejected"

@@ -38,7 +38,12 @@ export function post(path, values) {
     .filter(([, value]) => value !== undefined)
     .map(([name, value]) => `"${name}":${value instanceof Typed ? value.text : JSON.stringify(value)}`);
   const request = { method: "POST", headers: { "Content-Type": "application/json" }, body: `{${fields}}` };
-  return send(path, request, ACTION_PATIENCE, "No answer came, so this may or may not have been done. The audit trail will say.");
+  return send(
+    path,
+    request,
+    ACTION_PATIENCE,
+    "No answer came, so this may or may not have been done. The audit trail will say.",
+  );
 }
 
 export async function signOut() {

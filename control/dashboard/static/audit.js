@@ -17,7 +17,10 @@ async function verify() {
   toast({ text: "Checking every record…", tone: "info" });
   try {
     const { records, digest, problems } = await get("api/audit/verify", {}, VERIFY_PATIENCE);
-    const whole = { text: `The trail is whole: ${count(records, "record")}. Digest of the last: ${digest || "none"}`, tone: "info" };
+    const whole = {
+      text: `The trail is whole: ${count(records, "record")}. Digest of the last: ${digest || "none"}`,
+      tone: "info",
+    };
     toast(problems.length ? { text: `The trail is broken. ${problems.slice(0, 5).join(" ")}`, tone: "bad" } : whole);
   } catch (error) {
     toast({ text: `The trail could not be checked. ${error.message}`, tone: "bad" });
@@ -39,8 +42,19 @@ export function render({ status }, { events, next }, { values }) {
   };
   return [
     heading("Audit trail", `Newest first · times in ${zone()}`, button("Verify the chain", verify)),
-    h("div.filters", filter("Lane", "lane", status.lanes.map((lane) => lane.name), "audit", values)),
-    events.length ? table(["When", "Who", "Action", "Lane", "Run", "Reason"], events.map(row)) : empty("No action has been recorded", "Each pause, resume, answer and retry will be listed here."),
+    h(
+      "div.filters",
+      filter(
+        "Lane",
+        "lane",
+        status.lanes.map((lane) => lane.name),
+        "audit",
+        values,
+      ),
+    ),
+    events.length
+      ? table(["When", "Who", "Action", "Lane", "Run", "Reason"], events.map(row))
+      : empty("No action has been recorded", "Each pause, resume, answer and retry will be listed here."),
     pager("audit", values, next),
   ];
 }

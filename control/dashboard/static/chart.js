@@ -15,7 +15,9 @@ function roundedUp(value) {
 
 export function chart(lane, throughput) {
   const span = SPANS.find((each) => clock.now - (throughput[0]?.[0] ?? clock.now) <= each) ?? SPANS.at(-1);
-  const samples = throughput.filter(([time]) => time >= clock.now - span).map(([time, rates]) => [time, Math.max(0, rates[lane.name] ?? 0)]);
+  const samples = throughput
+    .filter(([time]) => time >= clock.now - span)
+    .map(([time, rates]) => [time, Math.max(0, Number(rates[lane.name]) || 0)]);
   const top = roundedUp(Math.max(1, ...samples.map(([, rate]) => rate)));
   const x = (time) => Math.max(0, WIDTH * (1 - (clock.now - time) / span));
   const y = (rate) => (HEIGHT - 1) * (1 - rate / top);
@@ -39,7 +41,12 @@ export function chart(lane, throughput) {
       h("div.scale", { "aria-hidden": "true" }, h("span", number(top)), h("span", "0")),
       h(
         "svg",
-        { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", role: "img", "aria-label": `Steps a second on ${lane.name}, over ${span / 60} minutes` },
+        {
+          viewBox: `0 0 ${WIDTH} ${HEIGHT}`,
+          preserveAspectRatio: "none",
+          role: "img",
+          "aria-label": `Steps a second on ${lane.name}, over ${span / 60} minutes`,
+        },
         heldFrom !== null && h("rect.held", { x: heldFrom, width: WIDTH - heldFrom, height: HEIGHT }),
         [0.5, HEIGHT / 2, HEIGHT - 0.5].map((level) => h("line.grid", { x2: WIDTH, y1: level, y2: level })),
         h("path.area", { d: area }),

@@ -7,12 +7,16 @@ const dialog = document.querySelector("dialog");
 let toastTimer;
 
 export function field(label, name, { hint, lines, ...attributes } = {}) {
-  const input = lines ? h("textarea", { name, rows: lines, spellcheck: "false", ...attributes }) : h("input", { name, autocomplete: "off", ...attributes });
+  const input = lines
+    ? h("textarea", { name, rows: lines, spellcheck: "false", ...attributes })
+    : h("input", { name, autocomplete: "off", ...attributes });
   return h("label", label, input, hint && h("small", hint));
 }
 
-export const choice = (label, name, attributes) => h("label.choice", h("input", { name, ...attributes }), h("span", label));
-export const reason = (required = false) => field(required ? "Reason" : "Reason (optional)", "reason", { required, maxlength: 2000 });
+export const choice = (label, name, attributes) =>
+  h("label.choice", h("input", { name, ...attributes }), h("span", label));
+export const reason = (required = false) =>
+  field(required ? "Reason" : "Reason (optional)", "reason", { required, maxlength: 2000 });
 
 /** `act` gets the form's values, and gives what to tell the person: a text, or {text, tone}. */
 export function ask({ title, text, fields = [reason()], verb, style = "primary", act }) {
@@ -33,7 +37,15 @@ export function ask({ title, text, fields = [reason()], verb, style = "primary",
     dispatchEvent(new Event("acted"));
   };
   const back = h("button", { type: "button", onclick: () => dialog.close() }, "Back");
-  const form = h("form", { onsubmit }, h("h2", { id: "dialog-title" }, title), h("p.muted", text), fields, problem, h("div.actions", back, submit));
+  const form = h(
+    "form",
+    { onsubmit },
+    h("h2", { id: "dialog-title" }, title),
+    h("p.muted", text),
+    fields,
+    problem,
+    h("div.actions", back, submit),
+  );
   dialog.replaceChildren(form);
   dialog.showModal();
 }

@@ -5,7 +5,9 @@ const SVG = new Set(["svg", "path", "line", "circle", "rect"]);
 /** h("a.link", {href}, "text"). The attributes are optional; null and false are left out, as are such children. */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
-  const element = SVG.has(tag) ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
+  const element = SVG.has(tag)
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag);
   const attributes = children[0]?.constructor === Object ? children.shift() : {};
   if (classes.length) element.classList.add(...classes.filter(Boolean));
   for (const [name, value] of Object.entries(attributes)) {
@@ -35,7 +37,9 @@ function patchChildren(parent, model) {
   }
   const take = (fresh) => {
     if (keyOf(fresh) !== undefined) return keyed.get(keyOf(fresh));
-    const at = others.findIndex((node) => node.nodeName === fresh.nodeName && node.classList?.[0] === fresh.classList?.[0]);
+    const at = others.findIndex(
+      (node) => node.nodeName === fresh.nodeName && node.classList?.[0] === fresh.classList?.[0],
+    );
     return at < 0 ? undefined : others.splice(at, 1)[0];
   };
   const pairs = wanted.map((fresh) => [take(fresh), fresh]);
@@ -54,7 +58,8 @@ function patch(old, fresh) {
     return;
   }
   // What the reader has unfolded stays so.
-  for (const name of old.getAttributeNames()) if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const name of old.getAttributeNames())
+    if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   for (const handler of ["onclick", "onchange", "onsubmit"]) old[handler] = fresh[handler];
   const chosen = fresh.value;

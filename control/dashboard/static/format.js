@@ -3,15 +3,24 @@
 export const clock = { now: 0 };
 
 export const seconds = (time) => Date.parse(time) / 1000;
-export const number = (value) => value.toLocaleString("en", { maximumSignificantDigits: Number.isInteger(value) ? 21 : 2 });
+export const number = (value) =>
+  value.toLocaleString("en", { maximumSignificantDigits: Number.isInteger(value) ? 21 : 2 });
 export const count = (amount, noun) => `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 
 export function spoken(length) {
   if (length < 10) return `${Math.max(0, length).toFixed(1)}s`;
   const whole = Math.floor(length);
-  const parts = [[whole / 86400, "d"], [(whole / 3600) % 24, "h"], [(whole / 60) % 60, "m"], [whole % 60, "s"]];
+  const parts = [
+    [whole / 86400, "d"],
+    [(whole / 3600) % 24, "h"],
+    [(whole / 60) % 60, "m"],
+    [whole % 60, "s"],
+  ];
   const first = parts.findIndex(([amount]) => amount >= 1);
-  return parts.slice(first, first + 2).map(([amount, unit]) => Math.floor(amount) + unit).join(" ");
+  return parts
+    .slice(first, first + 2)
+    .map(([amount, unit]) => Math.floor(amount) + unit)
+    .join(" ");
 }
 
 export const took = (length) => (length < 1 ? `${Math.round(length * 1000)} ms` : spoken(length));
@@ -31,10 +40,16 @@ export function local(time) {
 }
 
 export const zone = () =>
-  new Intl.DateTimeFormat("en", { timeZoneName: "short" }).formatToParts().find((part) => part.type === "timeZoneName").value;
+  new Intl.DateTimeFormat("en", { timeZoneName: "short" }).formatToParts().find((part) => part.type === "timeZoneName")
+    .value;
 
 export function rate(perSecond) {
-  const units = [[1, "s"], [60, "min"], [3600, "h"], [86400, "day"]];
+  const units = [
+    [1, "s"],
+    [60, "min"],
+    [3600, "h"],
+    [86400, "day"],
+  ];
   const [length, unit] = units.find(([length]) => perSecond * length >= 0.999) ?? units.at(-1);
   return `${Number((perSecond * length).toPrecision(6))}/${unit}`;
 }

@@ -22,7 +22,12 @@ function inboxBadge(overview) {
 /** `stale` is null while the data is fresh, and else {why, age}. */
 export function drawFrame(pages, current, overview, stale) {
   const link = ([name, page]) =>
-    h("a", { href: `#/${name}`, "aria-current": page.title === current.title && "page" }, page.title, name === "inbox" && overview && inboxBadge(overview));
+    h(
+      "a",
+      { href: `#/${name}`, "aria-current": page.title === current.title && "page" },
+      page.title,
+      name === "inbox" && overview && inboxBadge(overview),
+    );
   show(document.querySelector("nav"), Object.entries(pages).map(link));
 
   const freshness = stale ? "stale" : overview ? "live" : "loading";
@@ -30,12 +35,18 @@ export function drawFrame(pages, current, overview, stale) {
   show(
     document.querySelector("#session"),
     overview?.namespace && h("span.tag", overview.namespace),
-    h(`span.freshness.${freshness}`, { title: overview && `As of ${local(clock.now * 1000)}` }, freshness === "stale" && stale.age ? `${spoken(stale.age)} old` : freshness),
+    h(
+      `span.freshness.${freshness}`,
+      { title: overview && `As of ${local(clock.now * 1000)}` },
+      freshness === "stale" && stale.age ? `${spoken(stale.age)} old` : freshness,
+    ),
     theme,
     overview?.signed_in_as && button("Sign out", signOut, { style: "quiet", about: overview.signed_in_as }),
   );
 
-  const since = stale?.age ? `Out of date: this is how things stood at ${local(clock.now * 1000)}.` : "Nothing could be read.";
+  const since = stale?.age
+    ? `Out of date: this is how things stood at ${local(clock.now * 1000)}.`
+    : "Nothing could be read.";
   show(document.querySelector("#stale"), stale && h("p", h("strong", since), ` ${stale.why} Trying again.`));
   document.body.classList.toggle("stale", Boolean(stale?.age));
   document.title = `${stale ? "(stale) " : ""}${current.title} · Layby`;

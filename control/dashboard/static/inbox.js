@@ -13,7 +13,10 @@ export const load = ({ values }) => get("page/inbox", values);
 
 export function render(_, listing, { values }) {
   if (!listing.approvals.length && !listing.blocked.length) {
-    return [heading("Inbox"), empty("Nothing needs you", "Blocked runs, and runs that wait for a signal, appear here.")];
+    return [
+      heading("Inbox"),
+      empty("Nothing needs you", "Blocked runs, and runs that wait for a signal, appear here."),
+    ];
   }
   const section = (name, order, items, more, state) =>
     items.length > 0 &&
@@ -22,7 +25,15 @@ export function render(_, listing, { values }) {
       { "data-key": name, "aria-label": name },
       h("div.subheading", h("h2", name), h("span.muted", order)),
       items.map(item),
-      more && h("div.pager", h("a.button", { href: values.most ? address("runs", { state }) : address("inbox", { most: MOST }) }, "Show more")),
+      more &&
+        h(
+          "div.pager",
+          h(
+            "a.button",
+            { href: values.most ? address("runs", { state }) : address("inbox", { most: MOST }) },
+            "Show more",
+          ),
+        ),
     );
   return [
     heading("Inbox", "Runs that go no further until someone acts"),
@@ -35,7 +46,7 @@ function item({ run, questions }) {
   return h(
     "article.item.card",
     { "data-key": run.id, "aria-label": `Run ${run.id}` },
-    h("p.about", runLink(run.id), h("span.muted", `${run.agent} on ${run.lane}`)),
+    h("p.about", runLink(run.id), h("span.muted", `agent ${run.agent} · lane ${run.lane}`)),
     run.state === "blocked" && note("bad", run.reason),
     questions.map((each) => question(run, each)),
   );
@@ -44,7 +55,11 @@ function item({ run, questions }) {
 export function question(run, asked) {
   if (asked.problem) return note("bad", asked.problem);
   const about = `run ${run.id}`;
-  const text = { signal: ["Waits for ", h("strong", asked.name)], resolve: ["Decide about ", h("strong", asked.name)], retry: "Mend the cause, then retry." };
+  const text = {
+    signal: ["Waits for ", h("strong", asked.name)],
+    resolve: ["Decide about ", h("strong", asked.name)],
+    retry: "Mend the cause, then retry.",
+  };
   const choices = {
     retry: () => button("Retry", () => actions.retry(run), { style: "primary", about }),
     resolve: () => button("Resolve", () => actions.resolve(run, asked), { style: "primary", about }),

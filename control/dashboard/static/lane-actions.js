@@ -31,7 +31,11 @@ export function pause(lane) {
     title: `Pause ${called(lane)}`,
     text: `Steps in flight finish and are checkpointed. No other starts. ${cost(lane)}`,
     fields: [
-      lane.earliest_lease && note("warn", `The first lease, "${lane.earliest_lease.name}", expires ${relative(lane.earliest_lease_expiry)}. A pause does not renew it.`),
+      lane.earliest_lease &&
+        note(
+          "warn",
+          `The first lease, "${lane.earliest_lease.name}", ${lane.earliest_lease.seconds_left > 0 ? "expires" : "expired"} ${relative(lane.earliest_lease_expiry)}. A pause does not renew it.`,
+        ),
       reason(true),
       h(
         "div.pair",
@@ -52,7 +56,9 @@ export function pause(lane) {
 /** Only a hold that the person has seen is released, never one that was placed meanwhile under another name. */
 export function resume(lane, holds) {
   const described = (hold) => [h("strong", hold.name), ` by ${hold.by}`, hold.reason && `: ${hold.reason}`];
-  const options = holds.map((hold) => choice(described(hold), "hold", { type: "radio", value: hold.name, required: true, checked: holds.length === 1 }));
+  const options = holds.map((hold) =>
+    choice(described(hold), "hold", { type: "radio", value: hold.name, required: true, checked: holds.length === 1 }),
+  );
   ask({
     title: `Resume ${called(lane)}`,
     text: "Once no hold is left, each parked run carries on from its last checkpoint.",
@@ -61,7 +67,9 @@ export function resume(lane, holds) {
     act: (values) =>
       act(lane, "resume", values, (lanes) => {
         const held = lanes.filter((each) => each.holds.length);
-        const left = held.map((each) => `${each.name} stays paused, held by: ${each.holds.map((hold) => hold.name).join(", ")}.`);
+        const left = held.map(
+          (each) => `${each.name} stays paused, held by: ${each.holds.map((hold) => hold.name).join(", ")}.`,
+        );
         return held.length ? { text: `Released. ${left.join(" ")}`, tone: "warn" } : `Resumed ${called(lane)}.`;
       }),
   });
@@ -82,7 +90,12 @@ export function limit(lane) {
     verb: "Set limits",
     act: ({ concurrency, rate, reason }) => {
       if (!/^\s*\d{0,9}\s*$/.test(concurrency)) throw new Refused("Runs at once must be a whole number.");
-      const values = { clear: true, concurrency: concurrency.trim() ? Number(concurrency) : null, rate: rate.trim() || null, reason };
+      const values = {
+        clear: true,
+        concurrency: concurrency.trim() ? Number(concurrency) : null,
+        rate: rate.trim() || null,
+        reason,
+      };
       return act(lane, "limit", values, () => `The limits of ${lane.name} are set.`);
     },
   });

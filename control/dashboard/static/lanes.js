@@ -11,18 +11,31 @@ const LEASE_SOON = 300;
 // The most runs that each drain was seen to wait for, which its bar starts from.
 const drains = new Map();
 
+const tasksOf = (lane) => lane.tasks ?? [];
+
 export const title = "Lanes";
 export const wantsChart = true;
 
 export function render({ status, throughput }) {
   const { lanes, workers, holds_on_all: onAll } = status;
-  const held = lanes.filter((lane) => lane.holds.length).length;
+  const held = lanes.filter((lane) => lane.holds.length).map((lane) => lane.name);
   const inFlight = lanes.reduce((sum, lane) => sum + lane.in_flight, 0);
-  const summary = [held ? `${held} of ${count(lanes.length, "lane")} held` : count(lanes.length, "lane"), `${count(inFlight, "step")} in flight`, count(workers.length, "worker")];
+  const summary = [
+    held.length ? `Held: ${held.join(", ")}` : "No lane is held",
+    `${count(inFlight, "step")} in flight`,
+    count(workers.length, "worker"),
+  ];
   return [
-    heading("Lanes", summary.join(" · "), onAll.length > 0 && button("Resume all", () => actions.resume(actions.ALL, onAll), { style: "primary" }), pauseAll()),
+    heading(
+      "Lanes",
+      summary.join(" · "),
+      onAll.length > 0 && button("Resume all", () => actions.resume(actions.ALL, onAll), { style: "primary" }),
+      pauseAll(),
+    ),
     onAll.length > 0 && h("div.card.everywhere", h("ul.holds", onAll.map(hold))),
-    lanes.length ? lanes.map((lane) => card(lane, throughput)) : empty("No lanes yet", "They appear when a worker boots: ", h("code", "layby worker MODULE")),
+    lanes.length
+      ? lanes.map((lane) => card(lane, throughput))
+      : empty("No lanes yet", "They appear when a worker boots: ", h("code", "layby worker MODULE")),
   ];
 }
 
@@ -32,7 +45,10 @@ export const pauseAll = () => button("Pause all", () => actions.pause(actions.AL
 function card(lane, throughput) {
   const about = lane.name;
   const { concurrency, rate: perSecond } = lane.limit;
-  const limits = [concurrency && `${count(concurrency, "run")} at once`, perSecond && rate(perSecond).replace("/", " steps/")].filter(Boolean);
+  const limits = [
+    concurrency && `${count(concurrency, "run")} at once`,
+    perSecond && rate(perSecond).replace("/", " steps/"),
+  ].filter(Boolean);
   if (lane.state !== "draining") drains.delete(lane.name);
   return h(
     `section.lane.card.${toneOf(lane.state)}`,
@@ -76,12 +92,22 @@ function hold(each) {
 }
 
 function drain(lane) {
-  const left = lane.runs.running;
+  const left = lane.runs.running + tasksOf(lane).length;
   drains.set(lane.name, Math.max(left, drains.get(lane.name) ?? 0));
-  const forecast = lane.likely_drain_seconds === null ? "no estimate: no recent step of that name took this long" : `about ${spoken(lane.likely_drain_seconds)} to go`;
+  const forecast =
+    lane.likely_drain_seconds === null
+      ? "no estimate of the time left"
+      : `about ${spoken(lane.likely_drain_seconds)} to go`;
   return h(
     "div.drain",
-    h("p", h("strong", `${count(lane.in_flight, "step")} still in flight`), h("span.muted", lane.in_flight ? forecast : `${count(left, "run")} parking`)),
+    h(
+      "p",
+      h("strong", `${count(lane.in_flight, "step")} still in flight`),
+      h(
+        "span.muted",
+        lane.in_flight ? forecast : left ? `${count(left, "run")} parking` : "waiting for the workers to report",
+      ),
+    ),
     h("progress", { max: drains.get(lane.name), value: left, "aria-label": "Runs still on a worker" }),
     steps(lane),
   );
@@ -89,7 +115,12 @@ function drain(lane) {
 
 function figures({ name, runs, in_flight: inFlight }) {
   const figure = (label, amount, state, tone = "") =>
-    h(`a.figure.${amount ? tone : "zero"}`, { href: address("runs", { lane: name, state }) }, h("span", label), h("strong", number(amount)));
+    h(
+      `a.figure.${amount ? tone : "zero"}`,
+      { href: address("runs", { lane: name, state }) },
+      h("span", label),
+      h("strong", number(amount)),
+    );
   return h(
     "div.figures",
     figure("In flight", inFlight, "running"),
@@ -108,16 +139,36 @@ function remarks(lane) {
   return h(
     "div.remarks",
     lost.length > 0 && note("bad", `${count(lane.lost.length, "step")} lost with a worker:`, lost),
+    lane.lost_tasks?.length > 0 && note("bad", `${count(lane.lost_tasks.length, "plain task")} lost with a worker.`),
     [...lane.warnings, ...lane.notes].map((text) => note("warn", text)),
-    urgent && note("warn", `The lease "${lease.name}" of `, runLink(lease.run), lease.seconds_left > 0 ? " expires " : " expired ", ago(lane.earliest_lease_expiry), "."),
+    urgent &&
+      note(
+        "warn",
+        `The lease "${lease.name}" of `,
+        runLink(lease.run),
+        lease.seconds_left > 0 ? " expires " : " expired ",
+        ago(lane.earliest_lease_expiry),
+        ".",
+      ),
   );
 }
 
 function cost(lane) {
   const once = lane.steps.filter((step) => step.once).length;
-  const drainTime = lane.likely_drain_seconds === null ? "time to drain unknown" : `about ${spoken(lane.likely_drain_seconds)} to drain`;
-  const lease = lane.earliest_lease?.seconds_left > 0 && `first lease expires in ${spoken(lane.earliest_lease.seconds_left)}`;
-  const parts = lane.in_flight ? [`${count(lane.in_flight, "step")} in flight`, drainTime, once && count(once, "once step")] : ["no step in flight"];
+  const drainTime =
+    lane.likely_drain_seconds === null
+      ? "time to drain unknown"
+      : `about ${spoken(lane.likely_drain_seconds)} to drain`;
+  const lease =
+    lane.earliest_lease?.seconds_left > 0 && `first lease expires in ${spoken(lane.earliest_lease.seconds_left)}`;
+  const parts = lane.in_flight
+    ? [
+        `${count(lane.in_flight, "step")} in flight`,
+        drainTime,
+        once && count(once, "once step"),
+        tasksOf(lane).length && `${count(tasksOf(lane).length, "plain task")} with no checkpoint`,
+      ]
+    : ["no step in flight"];
   return [...parts, lease].filter(Boolean).join(" · ");
 }
 
@@ -129,12 +180,27 @@ function steps(lane) {
       h("span.what", step.step, step.once && h("span.tag", "once"), step.overdue && h("span.tag.bad", "overdue")),
       runLink(step.run),
       h("span.where.muted", step.worker),
-      h("span.age", spoken(step.age), step.likely_seconds_left !== null && h("span.muted", ` of about ${spoken(step.age + step.likely_seconds_left)}`)),
+      h(
+        "span.age",
+        spoken(step.age),
+        step.likely_seconds_left !== null &&
+          h("span.muted", ` of about ${spoken(step.age + step.likely_seconds_left)}`),
+      ),
+    );
+  const task = (each) =>
+    h(
+      "li",
+      h("span.what", each.name, h("span.tag", "task")),
+      h("span.id", each.id),
+      h("span.where.muted", each.worker),
+      h("span.age", spoken(each.age)),
     );
   return h(
     "ul.steps",
     lane.steps.slice(0, STEPS_LISTED).map(row),
-    more > 0 && h("li", h("a", { href: address("runs", { lane: lane.name, state: "running" }) }, `and ${number(more)} more`)),
-    !lane.steps.length && h("li.muted", "No step would be lost or repeated."),
+    more > 0 &&
+      h("li", h("a", { href: address("runs", { lane: lane.name, state: "running" }) }, `and ${number(more)} more`)),
+    tasksOf(lane).slice(0, STEPS_LISTED).map(task),
+    !lane.in_flight && h("li.muted", "No step would be lost or repeated."),
   );
 }

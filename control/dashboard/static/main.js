@@ -26,7 +26,12 @@ function route() {
   const [, name, id, values] = location.hash.match(/^#\/([^/?]*)\/?([^?]*)(.*)/) ?? [];
   const page = name === "runs" && id ? run : Object.hasOwn(PAGES, name) ? PAGES[name] : lanes;
   const moved = view && (view.page !== page || view.rawId !== id);
-  view = { page, rawId: id, id: new URLSearchParams(`id=${id?.replaceAll("+", "%2B")}`).get("id"), values: Object.fromEntries(new URLSearchParams(values)) };
+  view = {
+    page,
+    rawId: id,
+    id: new URLSearchParams(`id=${id?.replaceAll("+", "%2B")}`).get("id"),
+    values: Object.fromEntries(new URLSearchParams(values)),
+  };
   if (moved) {
     main.replaceChildren(h("p.muted", "Loading…"));
     main.focus({ preventScroll: true });
@@ -53,7 +58,10 @@ async function refresh(force = false) {
   const [mine, began] = [++round, Date.now()];
   view.askedAt ??= began;
   try {
-    const [fresh, loaded] = await Promise.all([get("page/overview", { chart: view.page.wantsChart }), load(view, force)]);
+    const [fresh, loaded] = await Promise.all([
+      get("page/overview", { chart: view.page.wantsChart }),
+      load(view, force),
+    ]);
     // An answer that was overtaken could show the time before an action.
     if (mine !== round) return;
     [overview, clock.now] = [fresh, fresh.now];
@@ -73,7 +81,9 @@ async function refresh(force = false) {
 
 function draw() {
   const notes = overview.status.notes.map((text) => note("bad", text));
-  const content = view.refusal ? [heading(view.page.title), empty("Nothing to show", view.refusal)] : view.page.render(overview, view.data, view);
+  const content = view.refusal
+    ? [heading(view.page.title), empty("Nothing to show", view.refusal)]
+    : view.page.render(overview, view.data, view);
   const focused = document.activeElement;
   show(main, notes, content);
   if (!focused.isConnected) main.focus({ preventScroll: true });

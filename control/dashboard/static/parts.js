@@ -22,7 +22,11 @@ export const at = (time) => h("time", { datetime: time, title: time }, local(tim
 
 /** `about` tells it from its namesakes, for a screen reader. */
 export function button(label, onclick, { style = "", about } = {}) {
-  return h(`button.${style}`, { type: "button", "data-key": label, "aria-label": about && `${label} ${about}`, onclick }, label);
+  return h(
+    `button.${style}`,
+    { type: "button", "data-key": label, "aria-label": about && `${label} ${about}`, onclick },
+    label,
+  );
 }
 
 export function heading(title, summary, ...actions) {
@@ -31,13 +35,23 @@ export function heading(title, summary, ...actions) {
 
 /** On a phone each row becomes a block, and each cell carries its column's name. */
 export function table(columns, rows) {
-  const cell = (content, place) => h("td", { "data-label": columns[place] }, content || content === 0 ? h("div", content) : null);
+  const cell = (content, place) =>
+    h("td", { "data-label": columns[place] }, content || content === 0 ? h("div", content) : null);
   return h(
     "div.table.card",
     h(
       "table",
-      h("thead", h("tr", columns.map((name) => h("th", { scope: "col" }, name)))),
-      h("tbody", rows.map(([key, ...cells]) => h("tr", { "data-key": key }, cells.map(cell)))),
+      h(
+        "thead",
+        h(
+          "tr",
+          columns.map((name) => h("th", { scope: "col" }, name)),
+        ),
+      ),
+      h(
+        "tbody",
+        rows.map(([key, ...cells]) => h("tr", { "data-key": key }, cells.map(cell))),
+      ),
     ),
   );
 }

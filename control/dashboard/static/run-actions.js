@@ -8,12 +8,35 @@ import { note } from "./parts.js";
 const act = (run, verb, values) => post(`api/runs/${encodeURIComponent(run.id)}/${verb}`, values);
 
 function simple(verb, label, text, done, style) {
-  return (run) => ask({ title: `${label} ${run.id}`, text, verb: label, style, act: (values) => act(run, verb, values).then(() => done) });
+  return (run) =>
+    ask({
+      title: `${label} ${run.id}`,
+      text,
+      verb: label,
+      style,
+      act: (values) => act(run, verb, values).then(() => done),
+    });
 }
 
-export const pause = simple("pause", "Pause run", "Its steps in flight finish, and no other starts. Its children go on.", "The run starts no further step.");
-export const resume = simple("resume", "Resume run", "It carries on from its last checkpoint, unless its lane is paused.", "The run's own pause is lifted.");
-export const cancel = simple("cancel", "Cancel run", "This cannot be undone. Its steps in flight finish, its leases are released and its children are cancelled.", "The run starts no further step, and then ends.", "danger");
+export const pause = simple(
+  "pause",
+  "Pause run",
+  "Its steps in flight finish, and no other starts. Its children go on.",
+  "The run starts no further step.",
+);
+export const resume = simple(
+  "resume",
+  "Resume run",
+  "It carries on from its last checkpoint, unless its lane is paused.",
+  "The run's own pause is lifted.",
+);
+export const cancel = simple(
+  "cancel",
+  "Cancel run",
+  "This cannot be undone. Its steps in flight finish, its leases are released and its children are cancelled.",
+  "The run starts no further step, and then ends.",
+  "danger",
+);
 
 export function step(run) {
   ask({
@@ -24,7 +47,9 @@ export function step(run) {
       const { body, unconfirmed } = await act(run, "step", values);
       if (unconfirmed) return { text: body.detail, tone: "warn" };
       if (!body.step) return { text: `No step ran. The run is ${body.run.state}.`, tone: "warn" };
-      return body.step.error ? { text: `Step "${body.step.name}" failed.`, tone: "bad" } : `Step "${body.step.name}" ran.`;
+      return body.step.error
+        ? { text: `Step "${body.step.name}" failed.`, tone: "bad" }
+        : `Step "${body.step.name}" ran.`;
     },
   });
 }
@@ -33,9 +58,13 @@ export function retry(run) {
   ask({
     title: `Retry ${run.id}`,
     text: "It carries on from its last checkpoint. No finished step is repeated, and an expired lease is acquired again.",
-    fields: [reason(), choice("Keep stored results of steps whose arguments have changed", "keep", { type: "checkbox" })],
+    fields: [
+      reason(),
+      choice("Keep stored results of steps whose arguments have changed", "keep", { type: "checkbox" }),
+    ],
     verb: "Retry",
-    act: ({ reason, keep }) => act(run, "retry", { reason, keep_checkpoints: Boolean(keep) }).then(() => "The run will carry on."),
+    act: ({ reason, keep }) =>
+      act(run, "retry", { reason, keep_checkpoints: Boolean(keep) }).then(() => "The run will carry on."),
   });
 }
 
@@ -51,7 +80,11 @@ export function answer(run, question, given) {
     verb,
     style: given === false ? "danger" : "primary",
     act: ({ value, reason }) =>
-      act(run, "signal", { name: question.step, value: given ?? (isText ? value : new Typed(value, "The answer")), reason }).then(() => "The answer is stored."),
+      act(run, "signal", {
+        name: question.step,
+        value: given ?? (isText ? value : new Typed(value, "The answer")),
+        reason,
+      }).then(() => "The answer is stored."),
   });
 }
 
@@ -64,7 +97,11 @@ export function resolve(run, question) {
       h(
         "fieldset",
         h("legend", "What to do"),
-        choice("It took effect: go on with the result below", "how", { type: "radio", value: "result", required: true }),
+        choice("It took effect: go on with the result below", "how", {
+          type: "radio",
+          value: "result",
+          required: true,
+        }),
         choice("Run it again", "how", { type: "radio", value: "rerun" }),
       ),
       field("Result", "result", { lines: 2, hint: "JSON, if it took effect." }),
@@ -82,10 +119,17 @@ export function fork(run, moment) {
   ask({
     title: `Fork from "${moment.title}"`,
     text: `A new run begins with the checkpoints before this step. Run ${run.id} stays as it is.`,
-    fields: [field("Result (optional)", "result", { lines: 3, hint: "JSON to take for this step. Empty: run it again." }), reason()],
+    fields: [
+      field("Result (optional)", "result", { lines: 3, hint: "JSON to take for this step. Empty: run it again." }),
+      reason(),
+    ],
     verb: "Fork",
     act: async ({ result, reason }) => {
-      const { body } = await act(run, "fork", { step: moment.step, reason, result: result.trim() ? new Typed(result, "The result") : undefined });
+      const { body } = await act(run, "fork", {
+        step: moment.step,
+        reason,
+        result: result.trim() ? new Typed(result, "The result") : undefined,
+      });
       location.hash = `#/runs/${encodeURIComponent(body.runs[0].id)}`;
       return "This is the fork.";
     },

@@ -13,21 +13,32 @@ const SHORT_VALUE = 80;
 export const title = "Runs";
 
 export async function load({ id, values }, before) {
-  return (await get(`page/runs/${encodeURIComponent(id)}`, { most: values.most ?? LISTED, known: before?.version })) ?? before;
+  return (
+    (await get(`page/runs/${encodeURIComponent(id)}`, { most: values.most ?? LISTED, known: before?.version })) ??
+    before
+  );
 }
 
-export function render({ status }, { run, questions, timeline, earlier, problem }) {
+export function render({ status }, { run, own_pause: ownPause, questions, timeline, earlier, problem }) {
   const held = status.lanes.find((lane) => lane.name === run.lane)?.holds.length > 0;
   const ended = ["completed", "failed", "cancelled"].includes(run.state);
   const longest = timeline.reduce((most, each) => Math.max(most, each.seconds ?? 0), 0.001);
   const more = address(`runs/${encodeURIComponent(run.id)}`, { most: timeline.length * 5 });
   return [
-    h("div.heading", h("div.titled", h("h1.id", run.id), h("span", { role: "status" }, pill(run.state))), h("div.actions", buttons(run, held))),
+    h(
+      "div.heading",
+      h("div.titled", h("h1.id", run.id), h("span", { role: "status" }, pill(run.state))),
+      h("div.actions", buttons(run, ownPause, held)),
+    ),
     problem && note("bad", problem),
     run.reason && note(toneOf(run.state), run.reason),
-    held && !ended && run.reason !== "Its lane is paused." && note("warn", "Its lane is paused."),
+    held && !ended && (ownPause || run.state !== "paused") && note("warn", "Its lane is paused."),
     facts(run),
-    questions.length > 0 && h("div.questions.card", questions.map((each) => question(run, each))),
+    questions.length > 0 &&
+      h(
+        "div.questions.card",
+        questions.map((each) => question(run, each)),
+      ),
     run.traceback && h("details.traceback.card", h("summary", "Traceback"), h("pre", { tabindex: 0 }, run.traceback)),
     h("div.subheading", h("h2", "Timeline"), h("span.muted", `Times in ${zone()}`)),
     h(
@@ -35,18 +46,25 @@ export function render({ status }, { run, questions, timeline, earlier, problem 
       earlier > 0 && h("li.earlier", h("a", { href: more }, `Show more of the ${count(earlier, "earlier event")}`)),
       timeline.map((each, place) => moment(run, each, earlier + place, longest)),
       run.in_flight.map((step) =>
-        h("li.moment.flying", h("span.now.muted", "now"), h("div.told", h("strong", step.step), h("p.muted", `In flight on ${step.worker}`)), h("div.took", spoken(step.age))),
+        h(
+          "li.moment.flying",
+          h("span.now.muted", "now"),
+          h("div.told", h("strong", step.step), h("p.muted", `In flight on ${step.worker}`)),
+          h("div.took", spoken(step.age)),
+        ),
       ),
     ),
   ];
 }
 
-function buttons(run, laneHeld) {
+function buttons(run, ownPause, laneHeld) {
   const live = ["queued", "running", "waiting", "paused"].includes(run.state);
-  const ownPause = run.state === "paused" && run.reason?.startsWith("Paused by");
   return [
     live && (ownPause || laneHeld) && button("Run one step", () => actions.step(run)),
-    live && (ownPause ? button("Resume run", () => actions.resume(run), { style: "primary" }) : button("Pause run", () => actions.pause(run))),
+    live &&
+      (ownPause
+        ? button("Resume run", () => actions.resume(run), { style: "primary" })
+        : button("Pause run", () => actions.pause(run))),
     run.state === "failed" && button("Retry", () => actions.retry(run), { style: "primary" }),
     (live || run.state === "blocked") && button("Cancel run", () => actions.cancel(run), { style: "risky" }),
   ];
@@ -63,7 +81,10 @@ function facts(run) {
     ["Fork of", run.forked_from && runLink(run.forked_from)],
     ...leases.map((lease) => [`Expiry of lease "${lease.name}"`, ago(lease.expires_at)]),
   ];
-  return h("dl.facts.card", all.filter(([, fact]) => fact).map(([name, fact]) => h("div", h("dt", name), h("dd", fact))));
+  return h(
+    "dl.facts.card",
+    all.filter(([, fact]) => fact).map(([name, fact]) => h("div", h("dt", name), h("dd", fact))),
+  );
 }
 
 function moment(run, each, number, longest) {
@@ -72,10 +93,18 @@ function moment(run, each, number, longest) {
     `li.moment.${each.kind}`,
     { "data-key": number },
     at(each.at),
-    h("div.told", h(each.step ? "strong" : "span", each.title), each.detail && h("p.muted", each.detail), value(each.value)),
+    h(
+      "div.told",
+      h(each.step ? "strong" : "span", each.title),
+      each.detail && h("p.muted", each.detail),
+      value(each.value),
+    ),
     h(
       "div.took",
-      timed && [h("span", took(each.seconds)), h("progress", { max: longest, value: each.seconds, "aria-hidden": "true" })],
+      timed && [
+        h("span", took(each.seconds)),
+        h("progress", { max: longest, value: each.seconds, "aria-hidden": "true" }),
+      ],
       each.step && button("Fork", () => actions.fork(run, each), { style: "quiet", about: `from ${each.title}` }),
     ),
   );
@@ -84,5 +113,9 @@ function moment(run, each, number, longest) {
 function value(json) {
   if (json === null || json === "null") return null;
   if (json.length <= SHORT_VALUE) return h("p.value", h("code", json));
-  return h("details.value", h("summary", h("code", `${json.slice(0, SHORT_VALUE)}…`)), h("pre", { tabindex: 0 }, indented(json)));
+  return h(
+    "details.value",
+    h("summary", h("code", `${json.slice(0, SHORT_VALUE)}…`)),
+    h("pre", { tabindex: 0 }, indented(json)),
+  );
 }

@@ -28,12 +28,25 @@ export function render({ status, agents }, { runs, next }, { values }) {
     heading("Runs", "Newest first"),
     h(
       "div.filters",
-      filter("Lane", "lane", status.lanes.map((lane) => lane.name), "runs", values),
+      filter(
+        "Lane",
+        "lane",
+        status.lanes.map((lane) => lane.name),
+        "runs",
+        values,
+      ),
       filter("State", "state", STATES, "runs", values),
       filter("Agent", "agent", agents, "runs", values),
-      h("form", { onsubmit: open, role: "search" }, h("label", "Run id", h("input", { name: "run", required: true, autocomplete: "off" })), h("button", "Open")),
+      h(
+        "form",
+        { onsubmit: open, role: "search" },
+        h("label", "Run id", h("input", { name: "run", required: true, autocomplete: "off" })),
+        h("button", "Open"),
+      ),
     ),
-    runs.length ? table(["Run", "State", "Agent", "Lane", "Created", "Detail"], runs.map(row)) : empty("No run matches", "To start one: ", h("code", "layby start AGENT")),
+    runs.length
+      ? table(["Run", "State", "Agent", "Lane", "Created", "Detail"], runs.map(row))
+      : empty("No run matches", "To start one: ", h("code", "layby start AGENT")),
     pager("runs", values, next),
   ];
 }

@@ -1,0 +1,107 @@
+import time
+
+import pytest
+
+from layby.control.dashboard import sessions
+from layby.control.dashboard.guard import STATIC
+
+TOKEN = "open-sesame"
+BEARER = {"Authorization": f"Bearer {TOKEN}"}
+PAUSE = "/api/lanes/review/pause"
+
+
+@pytest.fixture
+def lane(agents):
+    agents.review.start()
+    return agents.app.lane("review")
+
+
+def test_without_a_token_only_loopback_names_are_answered(serve):
+    client = serve()
+
+    for host in ("localhost", "LOCALHOST:9", "127.0.0.1:8000", "[::1]:8000"):
+        assert client.get("/api/lanes", headers={"Host": host}).status_code == 200, host
+    for host in ("other.test", "localhost.other.test", "127.0.0.1.other.test:80", "localhost:80@other.test", ""):
+        for path in ("/", "/api/lanes", "/metrics"):
+            assert client.get(path, headers={"Host": host}).status_code == 403, host
+
+
+@pytest.mark.parametrize("token", ["", TOKEN])
+def test_another_site_can_neither_act_nor_read(serve, lane, token):
+    client = serve(token)
+    client.headers.update(BEARER)
+
+    for headers in (
+        {"Origin": "http://other.test"},
+        {"Origin": "null"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Sec-Fetch-Site": "same-site"},
+    ):
+        for answer in (client.post(PAUSE, json={}, headers=headers), client.get("/api/lanes", headers=headers)):
+            assert answer.status_code == 403, headers
+            assert "access-control-allow-origin" not in answer.headers
+    assert client.post(PAUSE, data={"reason": "a form"}).status_code == 415
+    assert client.post(PAUSE, content="{}", headers={"Content-Type": "text/plain"}).status_code == 415
+    assert client.get(PAUSE).status_code == 405
+    assert lane.status().holds == []
+
+    assert client.get("/", headers={"Sec-Fetch-Site": "cross-site"}).status_code == 200
+    assert client.post(PAUSE, headers={"Origin": str(client.base_url)}).status_code == 200
+
+
+def test_with_a_token_nothing_but_health_and_signing_in_works_without_it(serve, lane):
+    client = serve(TOKEN)
+    paths = client.get("/api/openapi.json", headers=BEARER).json()["paths"]
+    routes = [(method, path.format(lane="review", run="r")) for path, methods in paths.items() for method in methods]
+    others = ("/", "/metrics", "/api/openapi.json", "/page/overview", "/page/inbox", "/static/main.js", "/nothing")
+
+    for method, path in [*routes, *(("get", path) for path in others)]:
+        assert client.request(method, path).status_code == 401, path
+    for wrong in ("Bearer", f"Bearer {TOKEN}x", f"Basic {TOKEN}", TOKEN, "Bearer é".encode()):
+        assert client.get("/api/lanes", headers={"Authorization": wrong}).status_code == 401
+    assert client.get("/api/lanes", params={"token": TOKEN}).status_code == 401
+    assert lane.status().holds == []
+
+    assert client.get("/healthz", headers={"Host": "pod.test"}).status_code == 200
+    for path in ("/api/lanes", "/metrics"):
+        assert client.get(path, headers={**BEARER, "Host": "layby.test"}).status_code == 200
+
+
+def test_a_session_names_its_person_and_cannot_be_forged_or_outlive_its_time_or_token(serve, lane, monkeypatch):
+    client, replica, rotated = serve(TOKEN), serve(TOKEN), serve("another")
+
+    def sign_in(name="Zoë", token=TOKEN, **options):
+        return client.post("/api/session", json={"name": name, "token": token}, **options)
+
+    assert [sign_in(token="wrong").status_code, sign_in(name=" ").status_code] == [401, 400]
+    assert sign_in(token="x" * 20_000).status_code == 413
+    assert "Secure" in sign_in(headers={"Origin": "https://a.test", "Host": "a.test"}).headers["set-cookie"]
+    given = sign_in().headers["set-cookie"]
+    cookie = given.partition(";")[0]
+    assert "HttpOnly" in given
+    assert TOKEN not in given
+
+    assert replica.post(PAUSE, json={"by": "someone else"}, headers={"Cookie": cookie}).status_code == 200
+    assert [hold.by for hold in lane.status().holds] == ["Zoë (dashboard)"]
+    forged = cookie.replace("Zoë".encode().hex(), b"Ada".hex())
+    assert replica.get("/api/lanes", headers={"Cookie": forged}).status_code == 401
+    renamed = f"{sessions.Sessions('another').cookie}={cookie.partition('=')[2]}"
+    assert rotated.get("/api/lanes", headers={"Cookie": renamed}).status_code == 401
+    with monkeypatch.context() as patched:
+        later = time.time() + sessions.SESSION_SECONDS + 1
+        patched.setattr(time, "time", lambda: later)
+        assert client.get("/api/lanes").status_code == 401
+
+
+def test_every_answer_carries_a_strict_policy_and_no_file_names_another_site(serve):
+    client = serve()
+
+    for answer in (client.get("/"), client.get("/nothing"), client.get("/", headers={"Host": "other.test"})):
+        policy = answer.headers["content-security-policy"]
+        assert "default-src 'none'" in policy
+        assert "frame-ancestors 'none'" in policy
+        assert "unsafe" not in policy
+    assert [client.get(path).status_code for path in ("/docs", "/redoc", "/static/%2e%2e/app.py")] == [404] * 3
+    for file in STATIC.iterdir():
+        assert "://" not in file.read_text().replace("http://www.w3.org/2000/svg", ""), file
