@@ -1,0 +1,104 @@
+"""Whether reading slows down as runs pile up: the same requests to deployments of 100 and of 100,000 runs."""
+
+import http.client
+import itertools
+import logging
+import threading
+import time
+from contextlib import ExitStack, closing
+from unittest import mock
+
+from benchmarks import report
+from benchmarks.fleets import new_fleet
+from benchmarks.report import Figure
+from layby.broker_config.coordinator import Change
+from layby.control import runs, status
+from layby.control.dashboard.server import Dashboard
+from tests.support import inline
+
+FEW, MANY = 100, 100_000
+BATCH = 2000
+PAGES = {
+    "dashboard: lanes": ["/page/overview?chart=true"],
+    "dashboard: runs": ["/page/overview", "/api/runs"],
+    "dashboard: inbox": ["/page/overview", "/page/inbox"],
+    "dashboard: metrics": ["/metrics"],
+}
+
+
+def measure(setup, rounds):
+    with ExitStack() as stack:
+        few, many = (requests_to(stack, filled(stack.enter_context(new_fleet(setup)), size)) for size in (FEW, MANY))
+        for name in few:
+            # In turns, so that both meet the same load from other work. The first pair warms the caches.
+            pairs = [(timed(few[name]), timed(many[name])) for _ in range(rounds + 1)][1:]
+            yield Figure(f"{name}, {FEW} runs", setup, "µs", [small for small, _ in pairs])
+            yield Figure(f"{name}, {MANY:,} runs", setup, "µs", [large for _, large in pairs])
+            yield Figure(f"{name}, ratio", setup, "%", [100 * large / small for small, large in pairs], "200 %")
+
+
+def filled(fleet, size):
+    """A hundred real runs, and copies of their entries. The runs that a page reads from the store are real."""
+    agents, deployment = fleet.load("tests.agents.steered"), fleet.deployment()
+    waiting = agents.sandboxed.start_many([{}] * 30)
+    inline.work(agents.app)
+    fleet.ledger.hold("broken")
+    later = agents.charge.start_many([{}] * 50) + agents.brittle.start_many([{"text": "no"}] * 5)
+    inline.work(agents.app)
+    agents.app.lane("review").pause()
+    later += agents.review.start_many([{}] * 15)
+
+    real = deployment.coordinator.get([run.id for run in waiting + later])
+    # After the oldest, which the inbox lists, and before the newest, which a page of runs lists.
+    first, last = real[len(waiting) - 1].created, real[len(waiting)].created
+    copies = (
+        entry.model_copy(update={"id": f"copy-{number}", "created": first + (last - first) * number / size})
+        for number, entry in zip(range(1, size - len(real) + 1), itertools.cycle(real), strict=False)
+    )
+    while batch := [Change(entry.id, "", entry) for entry in itertools.islice(copies, BATCH)]:
+        deployment.coordinator.swap(batch)
+    assert sum(sum(lane.runs.values()) for lane in status.status(deployment).lanes) == size
+    return deployment
+
+
+def requests_to(stack, deployment):
+    list_keys = deployment.store.keys
+
+    def list_no_runs(prefix):
+        assert prefix.count("/") > 1 or prefix.startswith(("control/", "catalog/")), (
+            f"The copies have no objects, so a listing of {prefix} would look cheaper than it is."
+        )
+        return list_keys(prefix)
+
+    stack.enter_context(mock.patch.object(deployment.store, "keys", list_no_runs))
+    dashboard = Dashboard(deployment, "127.0.0.1", 0)
+    serving = threading.Thread(target=dashboard.serve)
+    serving.start()
+    stack.callback(serving.join)
+    stack.callback(dashboard.stop)
+    connection = stack.enter_context(closing(http.client.HTTPConnection(dashboard.url.removeprefix("http://"))))
+
+    def fetch(paths):
+        for path in paths:
+            connection.request("GET", path)
+            answer = connection.getresponse()
+            body = answer.read()
+            assert answer.status == 200, body
+
+    return {
+        "status": lambda: status.status(deployment),
+        "50 runs": lambda: runs.statuses_of(deployment, list(itertools.islice(runs.matching(deployment), 50))),
+        **{name: lambda paths=paths: fetch(paths) for name, paths in PAGES.items()},
+    }
+
+
+def timed(call):
+    began = time.perf_counter()
+    call()
+    return (time.perf_counter() - began) * 1e6
+
+
+if __name__ == "__main__":
+    # Five runs are meant to fail.
+    logging.getLogger("layby").setLevel(logging.ERROR)
+    report.main(__doc__, measure, rounds=51)
