@@ -74,16 +74,13 @@ services:
       - -s3.ip.bind=0.0.0.0
       - -s3.port=8333
       - -s3.port.iceberg=0
-    environment:
-      <<: *credentials
-      # Or the first write waits 15 seconds for six more volumes.
-      WEED_MASTER_VOLUME_GROWTH_COPY_1: "1"
+    environment: *credentials
     volumes: [store:/data]
     restart: unless-stopped
     healthcheck:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8333/healthz"]
-      interval: 2s
-      start_period: 1m
+      # It answers sooner, but until then it keeps writes waiting.
+      interval: 15s
 
 volumes:
   store:

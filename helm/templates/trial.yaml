@@ -50,10 +50,6 @@ spec:
             {{- toYaml ($own.resources | default dict) | nindent 12 }}
           env:
             {{- include "layby.trialCredentials" $ | nindent 12 }}
-            {{- if eq $server "s3" }}
-            # Or the first write waits 15 seconds for six more volumes.
-            - {name: WEED_MASTER_VOLUME_GROWTH_COPY_1, value: "1"}
-            {{- end }}
           ports:
             - {name: {{ $server }}, containerPort: {{ $port }}}
           {{- if eq $server "redis" }}
@@ -80,6 +76,8 @@ spec:
             - -s3.port.iceberg=0
           readinessProbe:
             httpGet: {path: /healthz, port: s3}
+            # It answers sooner, but until then it keeps writes waiting.
+            initialDelaySeconds: 15
             periodSeconds: 2
           volumeMounts:
             - {name: tmp, mountPath: /tmp}

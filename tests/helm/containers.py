@@ -9,6 +9,7 @@ import re
 import socket
 import subprocess
 import sys
+import time
 import urllib.request
 from collections import defaultdict
 from pathlib import Path
@@ -58,6 +59,8 @@ class Container(Worker):
         super().__init__(host, ["sh", "-c", 'cd "$0" && exec "$@"', self.workdir, *command], folder, self.env)
 
     def succeeds(self, command):
+        # A check that is asked again at once would take the processor from what it waits for.
+        time.sleep(0.1)
         command = [self._localise(word) for word in command]
         return subprocess.run(command, env=self.env, cwd=self.workdir, capture_output=True).returncode == 0
 

@@ -1,12 +1,17 @@
 """The chart on a real control plane. Its pods run as local processes, against real servers."""
 
+import base64
+import json
 import os
 import secrets
+import signal
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
 import pytest
 
-from tests.helm.chart import CHART
+from layby.control.members import presences
+from tests.helm.chart import CHART, render
 from tests.helm.cluster import Namespace, control_plane
 from tests.helm.node import Node
 from tests.support.fleet import reaches
@@ -71,11 +76,11 @@ def test_a_rolling_upgrade_repeats_no_step_and_an_uninstall_leaves_nothing(netwo
     for label in ("review1", "ingest1"):
         ledger.hold(label)
     runs = [*agents.review.start_many([{}] * 4), *agents.ingest.start_many([{}] * 2)]
-    until(lambda: [label for _, label in ledger.in_flight() if label.endswith("1")][5:])
+    until(lambda: sum(label.endswith("1") for _, label in ledger.in_flight()) == 6)
 
-    values["settings"]["EDITION"] = "second"
+    values["settings"]["EDITION"], deployment = "second", networked.deployment()
     namespace.helm("upgrade", "shop", CHART, values=values)
-    until(lambda: [worker["state"] for worker in networked.json("status")["workers"]].count("stopping") == 3)
+    until(lambda: sum(each.info.stopping for each in presences(deployment) if each.info) == 3)
     assert all(pod.passes("livenessProbe") for pod in old)
     for label in ("review1", "ingest1"):
         ledger.release(label)
@@ -95,8 +100,12 @@ def test_a_rolling_upgrade_repeats_no_step_and_an_uninstall_leaves_nothing(netwo
     assert "Runs removed: 0." in node.of("gc")[0].log()
     namespace.call("DELETE", "jobs/now", {"propagationPolicy": "Background"}, group="batch/v1")
 
+    lax = {**job["spec"]["template"]["spec"], "securityContext": {}}
+    assert b"violates PodSecurity" in namespace.request("POST", "pods", {"metadata": {"name": "a"}, "spec": lax}).data
+
     namespace.helm("uninstall", "shop")
     # Helm keeps a test's pod, for its logs.
+    until(lambda: list(namespace.all("pods")) == ["shop-layby-doctor"])
     until(lambda: contents(namespace) == {("pods", "shop-layby-doctor")})
     assert {pod.process.returncode for pod in node.started} == {0}
     assert [file for pod in node.started for file in pod.workdir.iterdir()] == []
@@ -131,3 +140,45 @@ def test_hooks_drain_before_an_upgrade_and_release_only_their_own_hold(networked
     reaches(run, "completed")
     assert [each["group"] for each in ledger.events("begin")] == [old.pid, old.pid, node.of("worker-all")[1].pid]
     assert (holds("review"), holds("ingest")) == ([], ["default"])
+
+
+def test_a_trial_with_every_option_works_and_serves_its_demand_to_keda_and_prometheus(embedded, namespace, node):
+    group = {"lanes": ["review", "ingest"], "autoscaling": {"kind": "hpa"}}
+    values = {
+        "module": "tests.agents.chains",
+        "trial": {"enabled": True},
+        "workers": {"both": group},
+        "dashboard": {"ingress": {"enabled": True, "host": "layby.example.org", "tlsSecret": "tls"}},
+        "networkPolicy": {"enabled": True, "egress": [{"ports": [{"port": 443}]}]},
+        "serviceAccount": {"annotations": {"example.org/role": "layby"}},
+    }
+    namespace.helm("install", "shop", CHART, *WAIT, values=values)
+    [dashboard] = node.alive("dashboard")
+    embedded.cli("start", "review", "--wait", env=dashboard.env)
+    assert len(embedded.ledger.events("end")) == 3
+
+    values["workers"]["both"] = {"lanes": group["lanes"], "replicas": 0}
+    namespace.helm("upgrade", "shop", CHART, values=values)
+    until(lambda: not node.alive("worker-both"))
+    assert node.alive("dashboard") == [dashboard]
+    embedded.cli("start", "review", env=dashboard.env)
+
+    # This cluster has neither KEDA nor Prometheus, so the test asks as their objects tell them to.
+    values["workers"]["both"]["autoscaling"] = {"kind": "keda"}
+    objects = render({**values, "serviceMonitor": {"enabled": True}})
+
+    def get(path, secret):
+        token = base64.b64decode(namespace.find("Secret", secret["name"])["data"][secret["key"]]).decode()
+        return dashboard.get(8000, path, {"Authorization": f"Bearer {token}", "Host": url.netloc})
+
+    [trigger] = objects["ScaledObject", "shop-layby-worker-both"]["spec"]["triggers"]
+    [secret] = objects["TriggerAuthentication", trigger["authenticationRef"]["name"]]["spec"]["secretTargetRef"]
+    url = urlsplit(trigger["metadata"]["url"])
+    [port] = namespace.all("services")[url.hostname.split(".")[0]]["spec"]["ports"]
+    assert port["port"] == url.port
+    assert json.loads(get(f"{url.path}?{url.query}", secret))[trigger["metadata"]["valueLocation"]] == 1
+    [endpoint] = objects["ServiceMonitor", "shop-layby-dashboard"]["spec"]["endpoints"]
+    assert 'layby_demand{lane="review"} 1' in get(endpoint["path"], endpoint["authorization"]["credentials"])
+
+    node.alive("redis")[0].signal_group(signal.SIGSTOP)
+    assert dashboard.passes("livenessProbe")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import shutil
 import subprocess
 import sys
@@ -10,12 +11,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.helm.chart import container_of, render
 from tests.helm.containers import Container, Network
 from tests.support.fleet import ROOT
-from tests.support.servers import program
+from tests.support.servers import BUCKET, DUMMY_AWS, program
 from tests.support.waiting import until
-
-PORTS = {"redis": [6379], "s3": [8333], "dashboard": [8000], "worker": []}
 
 
 def compose_config(home, **env):
@@ -24,55 +24,56 @@ def compose_config(home, **env):
 
 
 @pytest.fixture
-def up(tmp_path, embedded):
+def services(tmp_path):
     done = compose_config(tmp_path, LAYBY_DASHBOARD_TOKEN="chosen")
     assert (done.returncode, done.stderr) == (0, "")
-    services, network, running = json.loads(done.stdout)["services"], Network(), {}
+    return json.loads(done.stdout)["services"]
 
-    def start(name, number):
-        service, volumes = services[name], services[name].get("volumes", ())
+
+def test_the_services_of_the_compose_file_run_the_example_together(services, embedded, s3, tmp_path):
+    network = Network()
+    # SeaweedFS takes 15 seconds to start, and the chart's trial already runs the same command.
+    store = {"AWS_ENDPOINT_URL": s3.endpoint, "LAYBY_STORE_URL": f"s3://{BUCKET}/{secrets.token_hex(6)}", **DUMMY_AWS}
+
+    def start(name, number=0, ports=()):
+        service = services[name]
         container = Container(
             name,
-            [*(service.get("entrypoint") or ()), *service["command"]],
-            service.get("environment", {}),
+            service["command"],
+            service.get("environment", {}) | store,
             tmp_path / f"{name}{number}",
             network,
-            mounts=[*service.get("tmpfs", ()), *(each["target"] for each in volumes if each["type"] == "volume")],
-            ports=PORTS[name],
-            workdir=next((Path(each["source"]) for each in volumes if each["target"] == "/app"), None),
+            mounts=service.get("tmpfs", ()),
+            ports=ports,
+            workdir=next((Path(each["source"]) for each in service.get("volumes", ())), None),
         )
         embedded.workers.append(container)
         return container
 
-    def is_healthy(name, number):
-        if (name, number) not in running or running[name, number].process.poll() is not None:
-            # SeaweedFS can keep two workers that race to publish their agents waiting until one gives up.
-            assert (name, number) not in running or services[name]["restart"] == "unless-stopped"
-            running[name, number] = start(name, number)
-        container = running[name, number]
-        check = services[name].get("healthcheck", {"test": ["CMD", "true"]})["test"][1:]
-        if check[0] == "wget":
-            return container.answers(8333, check[-1].partition(":8333")[2])
-        return container.succeeds(check)
+    def wait_until_healthy(container):
+        until(lambda: container.succeeds(services[container.name]["healthcheck"]["test"][1:]))
 
-    def up(*names):
-        counts = {name: services[name].get("deploy", {}).get("replicas", 1) for name in names}
-        wanted = [(name, number) for name in names for number in range(counts[name])]
-        until(lambda: sum(is_healthy(*each) for each in wanted) == len(wanted), timeout=90)
-        return [running[each] for each in wanted]
+    wait_until_healthy(start("redis", ports=[6379]))
+    workers = [start("worker", number) for number in range(services["worker"]["deploy"]["replicas"])]
+    [published] = services["dashboard"]["ports"]
+    dashboard = start("dashboard", ports=[port := published["target"]])
+    for worker in workers:
+        wait_until_healthy(worker)
 
-    return up
+    said = embedded.cli("start", "write", "--input", '{"text": "a", "seconds": 0}', "--wait", env=dashboard.env)
+    assert "edit(draft(outline(a)))" in said.stdout
+    until(lambda: dashboard.answers(port, "/healthz"))
+    assert len(json.loads(dashboard.get(port, "/api/lanes", {"Authorization": "Bearer chosen"}))["workers"]) == 2
 
 
-def test_the_services_of_the_compose_file_run_the_example_together(up, embedded):
-    up("redis", "s3")
-    *_, dashboard = up("worker", "dashboard")
-
-    started = embedded.json("start", "write", "--input", '{"text": "a", "seconds": 0}', "--wait", env=dashboard.env)
-    assert embedded.json("show", started["runs"][0]["id"], env=dashboard.env)["result"] == "edit(draft(outline(a)))"
-    assert len(embedded.json("status", env=dashboard.env)["workers"]) == 2
-    until(lambda: dashboard.answers(8000, "/healthz"))
-    assert 'lane="writing"' in dashboard.get(8000, "/metrics", {"Authorization": "Bearer chosen"})
+def test_the_compose_file_starts_the_s3_server_of_the_trial_and_points_layby_at_it(services):
+    trial = container_of(render({"trial": {"enabled": True}})["StatefulSet", "shop-layby-s3"])
+    server, port = services["s3"], trial["ports"][0]["containerPort"]
+    assert server["entrypoint"] + server["command"] == trial["command"]
+    assert server["healthcheck"]["test"][-1].endswith(f":{port}{trial['readinessProbe']['httpGet']['path']}")
+    assert server["environment"].keys() == {each["name"] for each in trial["env"]}
+    wanted = {**server["environment"], "AWS_ENDPOINT_URL": f"http://s3:{port}"}
+    assert all(services[name]["environment"].items() >= wanted.items() for name in ("worker", "dashboard"))
 
 
 def test_the_compose_file_has_no_token_that_everyone_knows(tmp_path):
