@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 
 from layby.checkpoints.names import quoted
 from layby.control import forking, run_actions, runs, stepping
+from layby.control.dashboard.inbox import require_unanswered
 from layby.control.dashboard.requests import Action, Deployed, NamedRun, Problem, listed, stored
 from layby.control.deployment import Deployment
 from layby.control.runs import RunReport, RunStatus
@@ -78,7 +79,8 @@ def show_run(entry: NamedRun, deployment: Deployed) -> Response:
 
 @router.post("/runs/{run}/signal")
 def signal_run(entry: NamedRun, deployment: Deployed, request: Request, body: Signal) -> Runs:
-    """Answer a wait."""
+    """Answer a wait. One that is given by its id takes only one answer."""
+    require_unanswered(deployment, entry, body.name)
     run_actions.signal(deployment, entry, body.name, stored(body.value, "The answer"), body.actor(request))
     return _now(deployment, entry.id)
 

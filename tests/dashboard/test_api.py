@@ -96,6 +96,22 @@ def test_a_run_is_shown_as_the_command_shows_it_even_with_a_result_that_json_lac
     assert shown["steps"][0]["result"] == "NaN"
 
 
+def test_the_second_person_to_answer_a_wait_is_told_who_was_first(serve, agents):
+    client, run = serve(), agents.sandboxed.start()
+    inline.work(agents.app)
+    [item] = client.get("/page/inbox").json()["approvals"]
+
+    def answer(by, value):
+        body = {"name": item["questions"][0]["step"], "value": value, "by": by}
+        return client.post(f"/api/runs/{run.id}/signal", json=body)
+
+    assert answer("first", 1).status_code == 200
+    assert "answered by first" in answer("second", 2).json()["detail"]
+    inline.work(agents.app)
+    assert "answered by first" in answer("third", 3).json()["detail"]
+    assert run.result(0) == 1
+
+
 def test_a_damaged_journal_spoils_neither_the_inbox_nor_the_page_of_its_run(serve, embedded, agents):
     broken, whole = agents.approve.start("one"), agents.approve.start("two")
     until(lambda: inline.work(agents.app) or all("approval" in (run.status().reason or "") for run in (broken, whole)))
