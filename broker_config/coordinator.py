@@ -102,6 +102,16 @@ class Member:
     info: str
 
 
+@dataclass(frozen=True)
+class TaskReport:
+    """What a worker last said of the plain Celery tasks that it runs on one lane."""
+
+    member: str
+    text: str
+    lost: bool
+    """The worker is no longer a member."""
+
+
 @dataclass
 class Tally:
     counts: dict[str, dict[str, int]] = field(default_factory=dict)
@@ -193,6 +203,18 @@ class Coordinator(Protocol):
 
     def retire(self, member: str) -> None:
         """Forget a member, unless it owns a run."""
+
+    def report_tasks(
+        self, member: str, number: int, running: Mapping[str, str], if_open: Mapping[str, str]
+    ) -> list[str] | None:
+        """The gate for plain tasks. For each lane in `running`, replace the member's report, unless that is newer.
+
+        A lane that is not held gets its text from `if_open`, if it has one there, and is returned. While the state is
+        not ready, none is open and the answer is None. Whoever reports becomes a member.
+        """
+
+    def task_reports(self, lane: str, keep_lost: float) -> list[TaskReport] | None:
+        """Those that are not empty, or None while the state is not ready. Lost ones last for `keep_lost` seconds."""
 
     def remind(self, add: Sequence[str] = (), remove: Sequence[str] = (), delay: float = 0) -> None:
         """Set reminders, or put them off, until `delay` from now; and drop others."""

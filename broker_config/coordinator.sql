@@ -6,6 +6,9 @@ CREATE TABLE IF NOT EXISTS reminders (text TEXT PRIMARY KEY, due REAL);
 CREATE TABLE IF NOT EXISTS turns (lane TEXT PRIMARY KEY, last REAL);
 CREATE TABLE IF NOT EXISTS counters (name TEXT PRIMARY KEY, amount REAL);
 CREATE TABLE IF NOT EXISTS kept (key TEXT PRIMARY KEY, text TEXT, until REAL);
+CREATE TABLE IF NOT EXISTS task_reports (
+    lane TEXT, member TEXT, number INTEGER, at REAL, text TEXT, opened INTEGER, PRIMARY KEY (lane, member)
+);
 CREATE TABLE IF NOT EXISTS counts (kind TEXT, lane TEXT, part TEXT, size INTEGER, PRIMARY KEY (kind, lane, part));
 
 -- The columns are the fields of Entry, in the same order.
@@ -46,6 +49,10 @@ CREATE TRIGGER IF NOT EXISTS rules_changed AFTER UPDATE ON facts WHEN new.rules 
     INSERT INTO intervals SELECT key, value FROM json_each(new.rules, '$[2]');
 END;
 
+CREATE TRIGGER IF NOT EXISTS tasks_reported AFTER INSERT ON task_reports BEGIN
+    INSERT INTO members SELECT new.member, new.at, '' WHERE new.member NOT IN (SELECT id FROM members);
+END;
+
 CREATE TRIGGER IF NOT EXISTS text_kept AFTER INSERT ON kept BEGIN
     DELETE FROM kept WHERE until <= (SELECT now FROM clock);
 END;
@@ -62,6 +69,7 @@ CREATE TRIGGER IF NOT EXISTS new_generation AFTER UPDATE ON stamp BEGIN
     DELETE FROM locks;
     DELETE FROM members;
     DELETE FROM reminders;
+    DELETE FROM task_reports;
     DELETE FROM runs;
 END;
 

@@ -138,6 +138,29 @@ SELECT * FROM members ORDER BY seen, id
 -- name: retire
 DELETE FROM members WHERE id = :member AND NOT EXISTS (SELECT 1 FROM runs WHERE owner = :member AND owner != '')
 
+-- name: report_tasks
+INSERT OR REPLACE INTO task_reports SELECT lane, :member, :number, now, coalesce(admitted, text), admitted IS NOT NULL
+FROM clock, (
+    SELECT running.key AS lane, running.value AS text, (
+        SELECT value FROM json_each(:if_open) WHERE key = running.key AND EXISTS (SELECT 1 FROM facts WHERE name = 'ready')
+        AND 0 >= (SELECT total(weight) FROM held WHERE held.lane IN (running.key, '*', '-' || running.key))
+    ) AS admitted FROM json_each(:running) AS running
+) AS given
+WHERE NOT EXISTS (SELECT 1 FROM task_reports WHERE lane = given.lane AND member = :member AND number >= :number)
+
+-- name: opened_for_tasks
+SELECT EXISTS (SELECT 1 FROM facts WHERE name = 'ready'), json_group_array(lane) FROM task_reports
+WHERE member = :member AND number = :number AND opened
+
+-- name: task_reports
+SELECT EXISTS (SELECT 1 FROM facts WHERE name = 'ready'),
+    json_group_array(json_array(member, text, lost, lost AND (text = '' OR now - at >= :keep_lost)))
+FROM clock, (SELECT *, member NOT IN (SELECT id FROM members) AS lost FROM task_reports WHERE lane = :lane)
+
+-- name: forget_task_reports
+DELETE FROM task_reports WHERE lane = :lane AND member NOT IN (SELECT id FROM members)
+AND (text = '' OR (SELECT now FROM clock) - at >= :keep_lost)
+
 -- name: remind
 INSERT OR REPLACE INTO reminders SELECT value, now + :delay FROM json_each(:texts), clock
 

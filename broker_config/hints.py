@@ -14,14 +14,16 @@ if TYPE_CHECKING:
 
 WAKE_TASK = "layby.wake"
 LOOK_COMMAND = "layby_look"
+IMPATIENT = {"max_retries": 0, "socket_timeout": 2, "read_timeout": 2, "write_timeout": 2}
 _REST_AFTER_FAILURE = 2.0
 
 log = logging.getLogger("layby")
 
 
 class Hints:
-    def __init__(self, celery: Callable[[], Celery]) -> None:
+    def __init__(self, celery: Callable[[], Celery], namespace: str = "") -> None:
         self._celery = celery
+        self._namespace = namespace
         self._lock = threading.Lock()
         self._producer: Any = None
         self._quiet_until = 0.0
@@ -32,8 +34,10 @@ class Hints:
 
         def send(celery: Celery) -> None:
             headers = {"task": WAKE_TASK, "id": str(uuid.uuid4())}
-            queue = celery.amqp.queues[lane]
-            self._producer.publish([[], {}, {}], routing_key=lane, headers=headers, declare=[queue], serializer="json")
+            queues = celery.amqp.queues
+            queue = queues[lane].name if queues.create_missing or lane in queues.aliases else lane
+            # Only workers declare it: a joined app may give it arguments of which we know nothing.
+            self._producer.publish([[], {}, {}], routing_key=queue, headers=headers, serializer="json")
 
         self._send(send)
 
@@ -41,10 +45,13 @@ class Hints:
         """Broadcast "look for work", with the lanes held as of a control log number, if one is given."""
 
         def send(celery: Celery) -> None:
-            exchange = celery.control.mailbox.exchange
-            body = {"method": LOOK_COMMAND, "arguments": {"number": number, "held": list(held)}}
+            mailbox = celery.control.mailbox
+            # Joined apps of different namespaces may share an exchange.
+            whose = {"namespace": self._namespace} if self._namespace else {}
+            body = {"method": LOOK_COMMAND, "arguments": {"number": number, "held": list(held), **whose}}
+            exchange, serializer = mailbox.exchange, mailbox.serializer or "json"
             # Not `control.broadcast`, which retries for as long as the broker is away.
-            self._producer.publish(body, exchange=exchange.name, declare=[exchange], serializer="json")
+            self._producer.publish(body, exchange=exchange.name, declare=[exchange], serializer=serializer)
 
         self._send(send)
 
@@ -60,7 +67,7 @@ class Hints:
                 try:
                     celery = self._celery()
                     if not reused:
-                        options = {**celery.conf.broker_transport_options, "max_retries": 0, "socket_timeout": 2}
+                        options = {**celery.conf.broker_transport_options, **IMPATIENT}
                         connection = celery.connection_for_write(transport_options=options, connect_timeout=2)
                         self._producer = connection.Producer()
                     send(celery)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from importlib import resources
 from itertools import chain
 from typing import Any
@@ -12,14 +14,29 @@ from typing import Any
 import redis
 from pydantic import TypeAdapter
 from redis.backoff import NoBackoff
+from redis.commands.core import Script
 from redis.retry import Retry
 
-from layby.broker_config.coordinator import Change, Entry, Exemption, Member, Pulse, Rules, Tally, Verdict, View
-from layby.broker_config.settings import without_secrets
+from layby.broker_config.coordinator import (
+    Change,
+    Entry,
+    Exemption,
+    Member,
+    Pulse,
+    Rules,
+    Tally,
+    TaskReport,
+    Verdict,
+    View,
+)
+from layby.broker_config.sentinel_link import TRUST, Master, SentinelLink
+from layby.broker_config.sentinel_url import EXAMPLE, SentinelUrl
+from layby.broker_config.settings import NO_CLUSTER, without_secrets
 from layby.errors import BadInput, Unavailable
 
 _TIMEOUT = 2.5
 _BATCH = 500
+_NO_CLIENT: Any = None
 _ENTRIES = TypeAdapter(list[Entry])
 _MAYBE_ENTRIES = TypeAdapter(list[Entry | None])
 
@@ -30,29 +47,21 @@ class RedisCoordinator:
         self.failures = 0
         self._root = f"{namespace}:layby" if namespace else "layby"
         self._server_id = ""
-        try:
-            self._redis = redis.Redis.from_url(
-                # Celery spells this option CERT_REQUIRED, and redis-py spells it required.
-                re.sub(r"ssl_cert_reqs=CERT_(\w+)", lambda found: f"ssl_cert_reqs={found[1].lower()}", url),
-                decode_responses=True,
-                protocol=2,
-                socket_timeout=_TIMEOUT,
-                socket_connect_timeout=_TIMEOUT,
-                max_connections=100_000,
-                # A silent retry would hide an outage, and could apply a claim twice.
-                retry=Retry(NoBackoff(), 0),
-                redis_connect_func=self._on_connect,
-            )
-            self._redis.connection_pool.connection_class(**self._redis.connection_pool.connection_kwargs)
-        except (TypeError, ValueError, redis.RedisError) as error:
-            raise BadInput(f"The Redis URL {self.location} has an option that is not valid: {error}") from None
         folder = resources.files(__package__) / "lua"
         sources = {
             file.name.removesuffix(".lua"): file.read_text() for file in folder.iterdir() if file.name.endswith(".lua")
         }
-        self._stamp = sources.pop("stamp")
+        self._stamp, self._reign = sources.pop("stamp"), sources.pop("reign")
         prelude = sources.pop("prelude")
-        self._scripts = {name: self._redis.register_script(prelude + source) for name, source in sources.items()}
+        # Given as bytes, a script needs no client until it is run.
+        self._scripts = {name: Script(_NO_CLIENT, (prelude + source).encode()) for name, source in sources.items()}
+        self._call: Callable[[Callable[[redis.Redis], Any]], Any]
+        if url.startswith("sentinel://"):
+            sentinels = SentinelUrl.parse(url)
+            self._call = SentinelLink(sentinels, functools.partial(self._open_master, sentinels)).call
+        else:
+            client = self._open(url)
+            self._call = lambda request: request(client)
 
     def pulse(self) -> Pulse:
         now, generation, facts = self._run("pulse", self._server_id)
@@ -120,6 +129,16 @@ class RedisCoordinator:
     def retire(self, member: str) -> None:
         self._run("retire", member)
 
+    def report_tasks(
+        self, member: str, number: int, running: Mapping[str, str], if_open: Mapping[str, str]
+    ) -> list[str] | None:
+        opened = self._run("report_tasks", member, number, json.dumps(running), json.dumps(if_open))
+        return None if opened is None else sorted(opened)
+
+    def task_reports(self, lane: str, keep_lost: float) -> list[TaskReport] | None:
+        rows = self._run("task_reports", lane, keep_lost)
+        return None if rows is None else [TaskReport(member, text, bool(lost)) for member, text, lost in sorted(rows)]
+
     def remind(self, add: Sequence[str] = (), remove: Sequence[str] = (), delay: float = 0) -> None:
         self._run("remind", json.dumps(add), json.dumps(remove), delay)
 
@@ -141,29 +160,68 @@ class RedisCoordinator:
 
     def eviction_policy(self) -> str:
         try:
-            memory: Any = self._redis.info("memory")
+            memory: Any = self._call(lambda client: client.info("memory"))
         except redis.RedisError:
             return "unknown"
         return str(memory.get("maxmemory_policy", "unknown"))
 
     def _run(self, script: str, *arguments: str | float) -> Any:
         try:
-            return self._scripts[script](keys=[self._root], args=arguments)
+            return self._call(functools.partial(self._scripts[script], [self._root], arguments))
         except redis.RedisError as error:
             self.failures += 1
             answered = isinstance(error, redis.ResponseError | redis.AuthenticationError)
             problem = "Redis at {} refused a request" if answered else "Cannot reach Redis at {}"
             raise Unavailable(f"{problem.format(self.location)}: {str(error).rstrip('.')}.") from None
 
-    def _on_connect(self, connection: Any) -> None:
-        connection.on_connect()
-        connection.send_command("INFO", "server")
-        info = dict(line.split(":", 1) for line in connection.read_response().splitlines() if ":" in line)
-        if "cluster" in (info.get("redis_mode"), info.get("server_mode")):
-            raise redis.ResponseError("Layby does not support Redis Cluster. Use a single Redis")
+    def _open(self, url: str, master: Master | None = None, **options: Any) -> redis.Redis:
+        try:
+            client = redis.Redis.from_url(
+                # Celery spells this option CERT_REQUIRED, and redis-py spells it required.
+                re.sub(r"ssl_cert_reqs=CERT_(\w+)", lambda found: f"ssl_cert_reqs={found[1].lower()}", url),
+                decode_responses=True,
+                protocol=2,
+                socket_timeout=_TIMEOUT,
+                socket_connect_timeout=_TIMEOUT,
+                max_connections=100_000,
+                # A silent retry would hide an outage, and could apply a claim twice.
+                retry=Retry(NoBackoff(), 0),
+                redis_connect_func=functools.partial(self._on_connect, master),
+                **options,
+            )
+            client.connection_pool.connection_class(**client.connection_pool.connection_kwargs)
+        except (TypeError, ValueError, redis.RedisError) as error:
+            raise BadInput(f"The Redis URL {self.location} has an option that is not valid: {error}") from None
+        return client
+
+    def _open_master(self, url: SentinelUrl, master: Master) -> redis.Redis:
+        return self._open("redis://", master, host=master.host, port=master.port, db=url.db, **url.master_login)
+
+    def _on_connect(self, master: Master | None, connection: Any) -> None:
+        info = self._greet(connection)
+        mode = info.get("redis_mode") or info.get("server_mode")
+        if mode in ("cluster", "sentinel"):
+            connection.disconnect()
+            way_out = NO_CLUSTER if mode == "cluster" else f"Write its URL like {EXAMPLE}."
+            raise BadInput(f"The server at {self.location} is in {mode} mode. {way_out}")
+        if master:
+            connection.send_command("EVAL", self._reign, 1, self._root, f"{master.epoch} {info['run_id']}")
+            # Until then, some process may still believe the master before it.
+            time.sleep(min(TRUST, max(0, TRUST - float(connection.read_response()))))
         connection.send_command("EVAL", self._stamp, 1, self._root, info["run_id"])
         connection.read_response()
         self._server_id = info["run_id"]
+
+    def _greet(self, connection: Any) -> dict[str, str]:
+        try:
+            connection.on_connect()
+        except redis.ResponseError as error:
+            # A cluster has only database 0.
+            if "cluster mode" in str(error):
+                return {"redis_mode": "cluster"}
+            raise
+        connection.send_command("INFO", "server")
+        return dict(line.split(":", 1) for line in connection.read_response().splitlines() if ":" in line)
 
 
 def _fields(entry: Entry | None) -> dict[str, str] | None:

@@ -11,12 +11,15 @@ from urllib.parse import urlsplit
 from pydantic import Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from layby.broker_config import sentinel_url
 from layby.checkpoints.names import check_name
 from layby.errors import BadInput
 
 _REDIS = ("redis", "rediss")
 _ODD_PATH = re.compile(r"//.|/\.\.?(/|$)")
-_BROKERS = (*_REDIS, "amqp", "amqps", "pyamqp")
+_COORDINATORS = (*_REDIS, "sentinel")
+_BROKERS = (*_COORDINATORS, "amqp", "amqps", "pyamqp")
+NO_CLUSTER = "Layby does not support Redis Cluster. Use a single Redis, with Sentinel if it must fail over."
 
 
 class Settings(BaseSettings):
@@ -45,10 +48,11 @@ class Settings(BaseSettings):
         settings.home = _folder("LAYBY_HOME", settings.home)
         settings.liveness_file = settings.liveness_file and _folder("LAYBY_LIVENESS_FILE", settings.liveness_file)
         # A value that was read from a file often ends in a newline.
-        settings.broker_url = settings.broker_url.strip() or joined_broker_url
+        own_broker_url = settings.broker_url.strip()
+        settings.broker_url = own_broker_url or joined_broker_url
         settings.coordinator_url = settings.coordinator_url.strip()
         settings.store_url = settings.store_url.strip()
-        settings._check()
+        settings._check("LAYBY_BROKER_URL" if own_broker_url else "The Celery app's broker")
         return settings
 
     def keys(self) -> list[bytes]:
@@ -63,17 +67,17 @@ class Settings(BaseSettings):
                 )
         return [base64.urlsafe_b64decode(text + "=") for text in texts]
 
-    def _check(self) -> None:
+    def _check(self, broker_source: str) -> None:
         if self.namespace:
             check_name("LAYBY_NAMESPACE", self.namespace)
         self.keys()
         if self.broker_url:
-            scheme = _check_url("LAYBY_BROKER_URL", self.broker_url, _BROKERS)
-            if not self.coordinator_url and scheme not in _REDIS:
+            scheme = _check_url(broker_source, self.broker_url, _BROKERS)
+            if not self.coordinator_url and scheme not in _COORDINATORS:
                 raise BadInput("Beside RabbitMQ, Layby needs a Redis. Set LAYBY_COORDINATOR_URL=redis://HOST.")
             self.coordinator_url = self.coordinator_url or self.broker_url
         if self.coordinator_url:
-            _check_url("LAYBY_COORDINATOR_URL", self.coordinator_url, _REDIS)
+            _check_url("LAYBY_COORDINATOR_URL", self.coordinator_url, _COORDINATORS)
             if not self.store_url:
                 raise BadInput(
                     "A network broker needs a store that every worker shares. "
@@ -92,8 +96,12 @@ class Settings(BaseSettings):
 
 
 def without_secrets(url: str) -> str:
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    parts = map(urlsplit, _addresses(url))
+    return ";".join(f"{each.scheme}://{each.netloc.rpartition('@')[2]}{each.path}" for each in parts)
+
+
+def _addresses(url: str) -> list[str]:
+    return url.split(";") if url.startswith("sentinel://") else [url]
 
 
 def _folder(variable: str, path: Path) -> Path:
@@ -105,17 +113,35 @@ def _folder(variable: str, path: Path) -> Path:
 
 def _check_url(variable: str, url: str, schemes: tuple[str, ...]) -> str:
     # The URL is never echoed here: in one that does not parse, the password could be anywhere.
-    try:
-        parts = urlsplit(url)
-        valid = url.partition("://")[0] in schemes and parts.port != 0 and bool(parts.hostname)
-        # A bare / ? or # in a password ends the host early, and would make the password part of the address.
-        valid = valid and "@" not in parts.path + parts.query and not re.search(r"[#\s]", url)
-    except ValueError:
-        valid = False
-    if not valid or (parts.scheme in _REDIS and not re.fullmatch(r"/?\d*", parts.path)):
+    scheme = url.partition("://")[0]
+    if re.fullmatch(r"(rediss?|valkeys?)[+-]?cluster", scheme):
+        raise BadInput(f"{variable} names a cluster. {NO_CLUSTER}")
+    if scheme == "sentinel":
+        try:
+            if all(_is_valid(address, ("sentinel",)) for address in _addresses(url)):
+                sentinel_url.SentinelUrl.parse(url)
+                return scheme
+        except ValueError:
+            pass
+        raise BadInput(
+            f"{variable} is not a valid URL. For Sentinel it looks like {sentinel_url.EXAMPLE}. Its only other options "
+            "are sentinel_username and sentinel_password, so TLS is not supported."
+        )
+    if not _is_valid(url, schemes):
         starts = ", ".join(f"{scheme}://" for scheme in schemes)
         raise BadInput(
             f"{variable} is not a valid URL. It starts with one of {starts} and looks like "
             "redis://:PASSWORD@HOST:6379/0, with special characters in the password percent-encoded."
         )
-    return parts.scheme
+    return scheme
+
+
+def _is_valid(url: str, schemes: tuple[str, ...]) -> bool:
+    try:
+        parts = urlsplit(url)
+        valid = url.partition("://")[0] in schemes and parts.port != 0 and bool(parts.hostname)
+    except ValueError:
+        return False
+    # A bare / ? or # in a password ends the host early, and would make the password part of the address.
+    valid = valid and "@" not in parts.path + parts.query and not re.search(r"[#\s]", url)
+    return valid and (parts.scheme not in _COORDINATORS or bool(re.fullmatch(r"/?\d*", parts.path)))

@@ -11,7 +11,18 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from layby.broker_config.coordinator import Change, Entry, Exemption, Member, Pulse, Rules, Tally, Verdict, View
+from layby.broker_config.coordinator import (
+    Change,
+    Entry,
+    Exemption,
+    Member,
+    Pulse,
+    Rules,
+    Tally,
+    TaskReport,
+    Verdict,
+    View,
+)
 from layby.broker_config.sqlite_file import SqliteFile
 
 _FIELDS = list(Entry.model_fields)
@@ -101,6 +112,22 @@ class SqliteCoordinator:
 
     def retire(self, member: str) -> None:
         self._write("retire", member=member)
+
+    def report_tasks(
+        self, member: str, number: int, running: Mapping[str, str], if_open: Mapping[str, str]
+    ) -> list[str] | None:
+        texts = {"running": json.dumps(running), "if_open": json.dumps(if_open)}
+        self._write("report_tasks", member=member, number=number, **texts)
+        [(ready, opened)] = self._read("opened_for_tasks", member=member, number=number)
+        return sorted(json.loads(opened)) if ready or opened != "[]" else None
+
+    def task_reports(self, lane: str, keep_lost: float) -> list[TaskReport] | None:
+        [(ready, text)] = self._read("task_reports", lane=lane, keep_lost=keep_lost)
+        rows = sorted(json.loads(text))
+        if any(over for *_, over in rows):
+            self._write("forget_task_reports", lane=lane, keep_lost=keep_lost)
+        reports = [TaskReport(member, text, bool(lost)) for member, text, lost, over in rows if text and not over]
+        return reports if ready else None
 
     def remind(self, add: Sequence[str] = (), remove: Sequence[str] = (), delay: float = 0) -> None:
         if add:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from layby.broker_config.backlog import QueueAddress
 from layby.broker_config.coordinator import Pulse
 from layby.checkpoints.records import Model
 from layby.control.deployment import Deployment
@@ -26,6 +27,8 @@ class Catalog(Model):
     lanes: list[str] = []
     agents: list[AgentInfo] = []
     """In order of publication, so the last of a name is its newest version."""
+    plain_lanes: dict[str, QueueAddress] = {}
+    """Those that may also carry plain Celery tasks."""
 
     def newest(self, name: str) -> AgentInfo | None:
         return next((agent for agent in reversed(self.agents) if name in (agent.name, agent.key)), None)
@@ -39,7 +42,13 @@ def agent_key(name: str, version: str) -> str:
 
 
 def publish(
-    deployment: Deployment, pulse: Pulse, agents: Iterable[AgentInfo], lanes: Iterable[str] = (), *, replace: bool
+    deployment: Deployment,
+    pulse: Pulse,
+    agents: Iterable[AgentInfo],
+    lanes: Iterable[str] = (),
+    *,
+    replace: bool,
+    plain_lanes: Mapping[str, QueueAddress] | None = None,
 ) -> None:
     """Workers `replace` what is known of their agents. A client's code may be older, so it only adds."""
     agents, lanes = list(agents), list(lanes)
@@ -50,7 +59,8 @@ def publish(
             if replace or agent.key not in known:
                 known[agent.key] = agent
         all_lanes = sorted({*head.state.lanes, *lanes, *(agent.lane for agent in agents)})
-        catalog = Catalog(lanes=all_lanes, agents=list(known.values()))
+        plain = {**head.state.plain_lanes, **(plain_lanes or {})}
+        catalog = Catalog(lanes=all_lanes, agents=list(known.values()), plain_lanes=plain)
         return None if catalog == head.state else catalog
 
     CATALOG.publish(deployment, pulse, CATALOG.append(deployment, CATALOG.latest(deployment, pulse), decide))

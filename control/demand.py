@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from layby.broker_config import backlog
 from layby.broker_config.coordinator import ALL_LANES, Pulse, Tally
 from layby.checkpoints.names import check_name
-from layby.control import entries, holds, rebuild, reminders
+from layby.control import entries, holds, plain_tasks, rebuild, reminders
 from layby.control.catalog import CATALOG
 from layby.control.control_log import CONTROL_LOG, Control
 from layby.control.deployment import Deployment
@@ -23,9 +24,17 @@ def demand(deployment: Deployment, lanes: Sequence[str] = ()) -> dict[str, int]:
         _stand_in_for_upkeep(deployment)
     pulse, tally = _counted(deployment)
     control = CONTROL_LOG.cached(pulse).state
-    published = {*CATALOG.cached(pulse).state.lanes, *tally.counts}
+    catalog = CATALOG.cached(pulse).state
+    published = {*catalog.lanes, *tally.counts}
     everything = sorted({*published, *control.held_lanes()} - {ALL_LANES})
-    return {lane: _slots(lane, control, tally, lane in published) for lane in lanes or everything}
+    slots = {lane: _slots(lane, control, tally, lane in published) for lane in lanes or everything}
+    for lane in slots.keys() & catalog.plain_lanes.keys():
+        # The queue first: a task that starts in between is then counted twice, and not missed.
+        if not control.holds_on(lane):
+            slots[lane] += backlog.waiting(deployment.celery(), catalog.plain_lanes[lane])
+        plain = plain_tasks.on_lane(deployment, lane, pulse.now)
+        slots[lane] += len(plain.running) or plain.unheard
+    return slots
 
 
 def _slots(lane: str, control: Control, tally: Tally, published: bool) -> int:

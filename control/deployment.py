@@ -25,7 +25,8 @@ class Deployment:
     def __init__(self, settings: Settings, celery: Callable[[], Celery] | None = None) -> None:
         self.settings = settings
         self.keyring = Keyring(settings.keys())
-        self.hints = Hints(celery or (lambda: self._own_celery))
+        self.celery = celery or (lambda: self._own_celery)
+        self.hints = Hints(self.celery, settings.namespace)
         self.meter = Meter()
         self.store_checked_in = ""
         """The generation in which the coordinator was last seen to belong to this store."""

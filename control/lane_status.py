@@ -11,11 +11,12 @@ from typing import Literal, get_args
 from layby.broker_config.coordinator import ALL_LANES, Entry, Tally
 from layby.checkpoints.names import quoted
 from layby.checkpoints.records import Model, RunState
-from layby.control import entries, meters
+from layby.control import entries, meters, plain_tasks
 from layby.control.control_log import Control, Hold, Limit
 from layby.control.deployment import Deployment
 from layby.control.durations import as_time, rfc3339, spoken
 from layby.control.members import Presence
+from layby.control.plain_tasks import TaskInFlight
 
 _LEASES_LISTED = 10
 
@@ -71,6 +72,11 @@ class LaneStatus(Model):
     between_steps: list[str]
     """Runs that a worker holds with no step in flight. A drain waits for them to park."""
     lost: list[LostStep]
+    tasks: list[TaskInFlight] = []
+    """The plain Celery tasks in flight, oldest first."""
+    lost_tasks: list[TaskInFlight] = []
+    tasks_unheard: bool = False
+    """The coordinator has just been rebuilt, and workers may yet report more tasks. A drain waits for that."""
     warnings: list[str]
     notes: list[str]
 
@@ -85,6 +91,11 @@ class LaneStatus(Model):
                     for each in self.steps
                 ),
                 *(f"run {run}, between steps" for run in self.between_steps),
+                *(
+                    f"task {quoted(each.name)} {each.id}, on {each.worker} for {spoken(each.age)}"
+                    for each in self.tasks
+                ),
+                *["tasks that workers may yet report to the rebuilt coordinator"] * self.tasks_unheard,
             ]
         )
 
@@ -96,14 +107,16 @@ def lane_status(
     counts = {state: tally.counts.get(lane, {}).get(state, 0) for state in get_args(RunState)}
     running = coordinator.page([lane], ["running"], float("inf"), 100_000) if counts["running"] else []
     steps = _with_forecast(deployment, lane, [step for entry in running for step in steps_in_flight(entry, now)])
-    left = [step.likely_seconds_left for step in steps]
+    plain = plain_tasks.on_lane(deployment, lane, now)
+    left = [step.likely_seconds_left for step in steps] + [None] * len(plain.running)
+    busy = counts["running"] or plain.running or plain.unheard
     holds = control.holds_on(lane)
     leases = coordinator.find("lease", lane, _LEASES_LISTED)
     leased = next(iter(leases), None)
     return LaneStatus(
         name=lane,
-        state="running" if not holds else "draining" if counts["running"] else "paused",
-        in_flight=len(steps),
+        state="running" if not holds else "draining" if busy else "paused",
+        in_flight=len(steps) + len(plain.running),
         runs=counts,
         holds=[hold_status(hold) for hold in holds],
         limit=control.limits.get(lane, Limit()),
@@ -119,6 +132,9 @@ def lane_status(
             for entry in coordinator.find("lost", lane, 1000)
             for name in json.loads(entry.lost)
         ],
+        tasks=plain.running,
+        lost_tasks=plain.lost,
+        tasks_unheard=plain.unheard,
         notes=[*_delays(running), *_unserved(lane, tally, present)],
     )
 

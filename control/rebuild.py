@@ -12,6 +12,7 @@ from layby.checkpoints import envelope
 from layby.checkpoints.records import Model
 from layby.checkpoints.run_objects import run_ids_with_mail, stored_run_ids
 from layby.checkpoints.store import Store, in_parallel
+from layby.control import plain_tasks
 from layby.control.catalog import CATALOG
 from layby.control.control_log import CONTROL_LOG
 from layby.control.deployment import Deployment
@@ -85,7 +86,9 @@ def _rebuild(deployment: Deployment, pulse: Pulse, me: str) -> None:
     coordinator.publish(pulse.generation, "store", 0, f"{identity.id} {store.location}")
     check_store(deployment, deployment.pulse())
     CONTROL_LOG.sync(deployment, pulse)
-    CATALOG.sync(deployment, pulse)
+    catalog = CATALOG.sync(deployment, pulse).state
+    if not pulse.ready:
+        plain_tasks.await_reports(deployment, list(catalog.plain_lanes))
 
     run_ids = set(stored_run_ids(store))
     hints = in_parallel(lambda key: finished_in(store, key), list(store.keys(FINISHED)))

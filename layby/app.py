@@ -139,4 +139,8 @@ class Layby:
 
     @cached_property
     def _settings(self) -> Settings:
-        return Settings.load((self._joined.conf.broker_url or "") if self._joined else "")
+        if self._joined is None:
+            return Settings.load()
+        from layby.broker_config.joined_broker import joined_broker_url
+
+        return Settings.load(joined_broker_url(self._joined.conf))

@@ -15,6 +15,11 @@ find_cluster_programs() {
     need weed            seaweedfs          seaweedfs
 }
 
+find_other_brokers() {
+    need rabbitmq-server  rabbitmq-server  rabbitmq
+    need valkey-server    valkey-server    ''  valkey-server valkey
+}
+
 # For the dashboard's tests. It is large and needs root, so it is installed only in CI.
 find_browser() {
     program=chromium

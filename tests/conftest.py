@@ -3,7 +3,7 @@ import secrets
 
 import pytest
 
-from tests.support import ledger
+from tests.support import brokers, ledger
 from tests.support.fleet import ROOT, Fleet
 from tests.support.servers import BUCKET, DUMMY_AWS, RedisServer, S3Server
 
@@ -46,12 +46,39 @@ def embedded(tmp_path):
     fleet.close()
 
 
+@pytest.fixture(scope="session")
+def rabbitmq(tmp_path_factory):
+    with brokers.RabbitServer(tmp_path_factory.mktemp("rabbitmq")) as server:
+        yield server
+
+
 @pytest.fixture
-def networked(tmp_path, monkeypatch, redis_server, s3):
-    monkeypatch.setenv("LAYBY_BROKER_URL", redis_server.url)
+def broker_kind():
+    return os.environ.get("TEST_BROKER") or "redis"
+
+
+@pytest.fixture
+def broker(broker_kind, request, tmp_path):
+    if broker_kind == "redis":
+        yield brokers.OneRedis(request.getfixturevalue("redis_server"))
+    elif broker_kind == "rabbitmq":
+        yield brokers.RabbitBesideRedis(request.getfixturevalue("rabbitmq"), request.getfixturevalue("redis_server"))
+    elif broker_kind == "valkey":
+        with brokers.ValkeyServer(tmp_path / "valkey") as server:
+            yield brokers.OneRedis(server)
+    else:
+        assert broker_kind == "sentinel", "TEST_BROKER is one of redis, rabbitmq, valkey and sentinel."
+        with brokers.Sentinels(tmp_path / "sentinels") as servers:
+            yield servers
+
+
+@pytest.fixture
+def networked(tmp_path, monkeypatch, broker, s3):
+    for name, value in broker.settings.items():
+        monkeypatch.setenv(name, value)
     monkeypatch.setenv("LAYBY_STORE_URL", f"s3://{BUCKET}/{secrets.token_hex(6)}")
     monkeypatch.setenv("AWS_ENDPOINT_URL", s3.endpoint)
-    fleet = Fleet(tmp_path, redis_server, s3)
+    fleet = Fleet(tmp_path, broker.redis, s3)
     yield fleet
     fleet.close()
 

@@ -12,11 +12,12 @@ from typing import Any
 
 from celery import Celery, bootsteps, signals
 from celery.concurrency import get_implementation
+from celery.utils.text import str_to_list
 
-from layby.checkpoints.names import unknown
+from layby.broker_config.backlog import QueueAddress
 from layby.control.deployment import Deployment
 from layby.errors import BadInput, LaybyError
-from layby.workers import control_commands, logs
+from layby.workers import control_commands, lane_queues, logs, plain_checks
 from layby.workers.consumer import LaneConsumer, register_wake_task
 from layby.workers.definition import Definition
 from layby.workers.service import Service
@@ -33,7 +34,9 @@ def install(
         if sender.app is celery and not joined:
             _apply_defaults(sender)
 
-    def before_worker_init(instance: Any, **_: Any) -> None:
+    def before_worker_init(instance: Any, options: Mapping[str, Any], **_: Any) -> None:
+        # Celery applies -X before the agents' lanes are among its queues, and then forgets it.
+        instance.layby_excluded = str_to_list(options.get("exclude_queues")) or ()
         # A joined app keeps its own format unless it asks for ours.
         if instance.app is celery and (kind := _log_format(deployment) or ("" if joined else "text")):
             logs.use_format(kind)
@@ -63,7 +66,14 @@ class WorkerStep(bootsteps.StartStopStep):  # type: ignore[misc]
         super().__init__(worker)
         try:
             self._kind = _pool_kind(worker.pool_cls)
-            self._service = worker.layby = Service(deployment, agents, _select_lanes(worker, agents, joined))
+            agent_lanes = {agent.lane for agent in agents.values()}
+            select = lane_queues.select_joined if joined else lane_queues.select_own
+            lanes = select(worker.app.amqp.queues, agent_lanes, getattr(worker, "layby_excluded", ()))
+            self._serves_agents = not agent_lanes.isdisjoint(lanes)
+            if self._serves_agents and self._kind == "prefork" and worker.pool_start_method != "fork":
+                raise BadInput('Agents need worker_pool_start_method = "fork", or the pool threads.')
+            plain = joined or plain_checks.plain_tasks_of(worker.app)
+            self._service = worker.layby = Service(deployment, agents, lanes, _addresses(worker.app) if plain else None)
             self._service.prepare()
         except LaybyError as problem:
             print(problem, file=sys.stderr)
@@ -72,7 +82,9 @@ class WorkerStep(bootsteps.StartStopStep):  # type: ignore[misc]
         signals.worker_shutdown.connect(lambda **_: self._service.finish(), weak=False)
 
     def start(self, worker: Any) -> None:
-        self._service.start(worker.hostname, worker.pool, self._kind, worker.concurrency, bool(worker.use_eventloop))
+        for warning in plain_checks.warnings(worker, self._kind, self._serves_agents):
+            log.warning("%s", warning)
+        self._service.start(worker, self._kind)
         signal.signal(signal.SIGINT, self._on_interrupt)
 
     def close(self, worker: Any) -> None:
@@ -120,17 +132,6 @@ def _pool_kind(pool: type) -> str:
     raise BadInput(f"Layby runs on the pools threads and prefork, not on {pool.__module__.rpartition('.')[2]}.")
 
 
-def _select_lanes(worker: Any, agents: Mapping[str, Definition[..., Any]], joined: bool) -> list[str]:
-    """The lanes among the queues that `-Q` names, or all of them. Makes sure that their queues are consumed."""
-    queues, known = worker.app.amqp.queues, {agent.lane for agent in agents.values()}
-    if not known and not joined:
-        raise BadInput(
-            "This app has no agent. Define one with @app.agent(lane=...) in the module that the worker loads."
-        )
-    if queues._consume_from is not None:
-        chosen = set(queues.consume_from)
-        if not joined and (strangers := sorted(chosen - known)):
-            raise unknown("lane", strangers[0], known)
-        return sorted(chosen & known)
-    queues.select(sorted({*known, *(queues if joined else ())}))
-    return sorted(known)
+def _addresses(celery: Celery) -> dict[str, QueueAddress]:
+    queues = celery.amqp.queues.consume_from.values()
+    return {lane: QueueAddress.of(celery, queue.name) for queue in queues if (lane := lane_queues.lane_of(queue))}

@@ -71,8 +71,8 @@ def lanes(state: Any, **_: Any) -> Reply:
     return _answer(state, report)
 
 
-def look(state: Any, number: int = 0, held: list[str] | None = None, **_: Any) -> None:
-    if service := _service(state):
+def look(state: Any, number: int = 0, held: list[str] | None = None, namespace: str = "", **_: Any) -> None:
+    if (service := _service(state)) and namespace == service.deployment.settings.namespace:
         if number:
             service.note_holds(number, held or [])
         service.dispatcher.wake()

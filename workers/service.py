@@ -6,6 +6,8 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from layby.broker_config.backlog import QueueAddress
+from layby.broker_config.coordinator import is_held
 from layby.control import catalog, rebuild
 from layby.control.control_log import CONTROL_LOG
 from layby.control.deployment import Deployment
@@ -15,6 +17,8 @@ from layby.workers import liveness
 from layby.workers.definition import Definition
 from layby.workers.dispatcher import Dispatcher
 from layby.workers.feeds import Feed, ForkFeed, ThreadFeed
+from layby.workers.plain_dispatcher import PlainDispatcher
+from layby.workers.plain_gate import PlainGate
 from layby.workers.slots import Slots
 from layby.workers.upkeep import Upkeep
 
@@ -24,9 +28,15 @@ log = logging.getLogger("layby")
 class Service:
     feed: Feed
     dispatcher: Dispatcher
+    plain_gate: PlainGate | None = None
+    """Only where the app has tasks of its own."""
 
     def __init__(
-        self, deployment: Callable[[], Deployment], agents: Mapping[str, Definition[..., Any]], lanes: list[str]
+        self,
+        deployment: Callable[[], Deployment],
+        agents: Mapping[str, Definition[..., Any]],
+        lanes: list[str],
+        plain_lanes: Mapping[str, QueueAddress] | None,
     ) -> None:
         self.lanes = lanes
         self.held: Sequence[str] = []
@@ -35,6 +45,7 @@ class Service:
         self.slots = Slots(deployment, agents)
         self.deployment = deployment()
         self._agents = agents
+        self._plain_lanes = plain_lanes
         self._holds_number = -1
         self._intervals: Mapping[str, float] = {}
         self._upkeep: Upkeep | None = None
@@ -47,12 +58,13 @@ class Service:
         agents = [agent.info for agent in self._agents.values()]
         pulse = rebuild.ready(deployment)
         require_create_only(deployment.store)
-        catalog.publish(deployment, pulse, agents, self.lanes, replace=True)
+        catalog.publish(deployment, pulse, agents, self.lanes, replace=True, plain_lanes=self._plain_lanes)
         head = CONTROL_LOG.sync(deployment, pulse)
         self.note_holds(head.number, head.state.rules().held)
         self._intervals = head.state.rules().intervals
 
-    def start(self, name: str, pool: Any, kind: str, concurrency: int, needs_hub: bool) -> None:
+    def start(self, worker: Any, kind: str) -> None:
+        name, pool, concurrency = worker.hostname, worker.pool, worker.max_concurrency or worker.concurrency
         timeout = self.deployment.settings.worker_timeout
         agents = list(self._agents)
         info = WorkerInfo(
@@ -64,8 +76,14 @@ class Service:
             timeout=timeout,
             key_ids=self.deployment.keyring.key_ids,
         )
-        self.feed = ForkFeed(pool, needs_hub) if kind == "prefork" else ThreadFeed(pool)
-        self.dispatcher = Dispatcher(self.deployment, info, self.feed, self.slots.is_stopping)
+        self.feed = ForkFeed(pool, bool(worker.use_eventloop)) if kind == "prefork" else ThreadFeed(pool)
+        parts = self.deployment, info, self.feed, self.slots.is_stopping
+        if self._plain_lanes is None:
+            self.dispatcher = Dispatcher(*parts)
+        else:
+            self.dispatcher = PlainDispatcher(*parts, worker, {agent.lane for agent in self._agents.values()})
+            self.plain_gate = self.dispatcher.gate
+            self.plain_gate.held, self.plain_gate.on_holds = self.held, self.note_holds
         self.dispatcher.pacing.intervals = self._intervals
         if not self.feed.isolated:
             self.slots.on_progress = self.dispatcher.progressed
@@ -80,6 +98,13 @@ class Service:
         """Only decides which queues are consumed. The gate does not rely on it."""
         if number > self._holds_number:
             self._holds_number, self.held = number, held
+            if self.plain_gate:
+                self.plain_gate.held = held
+
+    def is_closed(self, lane: str) -> bool:
+        """Whether to stay off the lane's queue. A task that waits here for long would time out in the broker."""
+        gate = self.plain_gate
+        return is_held(self.held, lane) or bool(gate and (gate.shut or self.dispatcher.trouble))
 
     def _loops(self) -> list[liveness.Rounds]:
         # Not upkeep, which may spend a long time on a rebuild. Celery's timers stop with a shutdown.

@@ -35,6 +35,13 @@ def show(report: Status, *, with_workers: bool = True) -> None:
 
 def drain_progress(report: Status) -> str:
     steps = [step for lane in report.lanes for step in lane.steps]
+    if tasks := [task for lane in report.lanes for task in lane.tasks]:
+        eldest = max(tasks, key=lambda task: task.age)
+        return (
+            f"Draining: {len(steps) + len(tasks)} in flight. Oldest task: {quoted(eldest.name)}, {spoken(eldest.age)}."
+        )
+    if not steps and any(lane.tasks_unheard for lane in report.lanes):
+        return "Draining: the coordinator was rebuilt, and workers may yet report tasks."
     if not steps:
         return "Draining: no step is in flight, and the last runs are parking."
     oldest = max(steps, key=lambda step: step.age)
@@ -85,6 +92,18 @@ def _show_lanes(lanes: list[LaneStatus]) -> None:
         )
         if len(steps) > _STEPS_SHOWN:
             say(f"And {len(steps) - _STEPS_SHOWN} younger ones. --json lists them all.")
+    _show_tasks(lanes)
+
+
+def _show_tasks(lanes: list[LaneStatus]) -> None:
+    if tasks := sorted(((lane, task) for lane in lanes for task in lane.tasks), key=lambda pair: -pair[1].age):
+        say()
+        table(
+            ["task in flight", "id", "age", "lane", "worker"],
+            [(task.name, task.id, spoken(task.age), lane.name, task.worker) for lane, task in tasks[:_STEPS_SHOWN]],
+        )
+        if len(tasks) > _STEPS_SHOWN:
+            say(f"And {len(tasks) - _STEPS_SHOWN} younger ones. --json lists them all.")
 
 
 def _hold_remark(hold: HoldStatus) -> str:
@@ -96,7 +115,7 @@ def _hold_remark(hold: HoldStatus) -> str:
 def _cost_of_stopping(lane: LaneStatus) -> str:
     left, once = lane.likely_drain_seconds, sum(step.once for step in lane.steps)
     drain = "an unknown time" if left is None else f"about {spoken(left)}"
-    repeated = lane.in_flight - once
+    repeated = len(lane.steps) - once
     killing = [f"repeat {repeated} step{'s' * (repeated != 1)}"] * bool(repeated)
     killing += [f"leave {once} once step{'s' * (once != 1)} for a person to resolve"] * bool(once)
     return f"A drain loses nothing and takes {drain}. Killing the workers now would {' and '.join(killing)}."
@@ -116,6 +135,15 @@ def _remarks(lane: LaneStatus) -> Iterator[str]:
             yield f"Too late for {whose}: it expired at {expiry}."
     for lost in lane.lost:
         yield f"Step {quoted(lost.step)} of run {lost.run} was lost with the worker {lost.worker}, and will run again."
+    if lane.tasks:
+        yield "Plain Celery tasks have no checkpoints. A drain lets them finish. Killing a worker loses their work."
+    if lane.tasks_unheard and lane.holds:
+        yield "The coordinator was rebuilt. For one worker timeout, workers may yet report tasks that are running."
+    for task in lane.lost_tasks:
+        yield (
+            f"Task {quoted(task.name)} {task.id} was lost with the worker {task.worker}. "
+            "Celery runs it again only with acks_late."
+        )
     if lane.runs["blocked"]:
         yield f"Blocked runs need a person: layby runs --lane {lane.name} --state blocked"
     yield from lane.notes

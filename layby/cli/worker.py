@@ -31,7 +31,9 @@ def worker(
         int | None,
         typer.Option(min=1, metavar="N", help="Runs at once. Default: 32 threads, or a process for each core."),
     ] = None,
-    pool: Annotated[Pool, typer.Option(help="prefork gives each run a process of its own.")] = Pool.threads,
+    pool: Annotated[
+        Pool | None, typer.Option(help="prefork gives each run a process. Default: threads, or a joined app's pool.")
+    ] = None,
     name: Annotated[
         str | None, typer.Option("--name", metavar="NAME", help="The name that `layby status` shows.")
     ] = None,
@@ -46,17 +48,18 @@ def worker(
     if log_format:
         os.environ["LAYBY_LOG_FORMAT"] = log_format.value
     celery = load_app(module).celery
+    # Celery's heartbeats and gossip slow the boot, and only a joined app has a use for them.
+    alone = celery.conf.get("layby_made", False)
     running = celery.Worker(
         hostname=name if name and "@" in name else f"{name or f'layby-{os.getpid()}'}@{socket.gethostname()}",
         queues=chosen,
         concurrency=concurrency,
-        pool_cls=pool.value,
+        pool_cls=pool and pool.value,
         loglevel="INFO",
         quiet=True,
-        # These only tell Celery workers of each other, and slow the boot.
-        without_mingle=True,
-        without_gossip=True,
-        without_heartbeat=True,
+        without_mingle=alone,
+        without_gossip=alone,
+        without_heartbeat=alone,
     )
     running.start()
     sys.exit(running.exitcode)

@@ -50,6 +50,7 @@ def any_call(random, number, known: dict[str, Entry]):
     )
     page = lanes, some(random, STATES), pick([1, math.inf]), limit
     queues, reminders = some(random, QUEUES) * 2, (some(random, IDS), some(random, IDS), pick([0, 600]))
+    running = {lane: pick(["", f"running {number}"]) for lane in some(random, LANES)}
     return pick(
         [
             *[lambda c, generation: c.swap([change], "over" if stale else generation)] * 4,
@@ -64,6 +65,10 @@ def any_call(random, number, known: dict[str, Entry]):
             lambda c, _: c.lock(run_id, owner, 600),
             lambda c, _: c.beat(owner, f"info {number}"),
             lambda c, _: c.retire(owner),
+            lambda c, _: c.report_tasks(
+                owner, 1000 + (-number if stale else number), running, dict.fromkeys(lanes, f"open {number}")
+            ),
+            lambda c, _: c.task_reports(LANES[mail % 2], 600 * limit),
             lambda c, _: c.remind(*reminders),
         ]
     )

@@ -64,6 +64,11 @@ BAD_URLS = [
     "redis://:hunter2@[::1",
     "redis://:hunter2@local host",
     "redis://me:hunter2",
+    "rediscluster://:hunter2@127.0.0.1",
+    "sentinel://:hunter2@127.0.0.1",
+    "sentinel://:hunter2@127.0.0.1?master_name=m&ssl=true",
+    "sentinel://:1;hunter2@127.0.0.1?master_name=m",
+    "sentinel://:hunter2@127.0.0.1;redis://127.0.0.1?master_name=m",
     *(f"redis://hunter2:12{mark}34@127.0.0.1" for mark in "/?#"),
 ]
 BAD_VALUES = {

@@ -50,10 +50,14 @@ def test_an_object_is_created_once_and_never_changed(store):
         assert store.read(key) == data
 
 
-def test_exactly_one_of_many_racing_writers_wins(store, request):
+@pytest.fixture
+def writers():
+    return 12
+
+
+def test_exactly_one_of_many_racing_writers_wins(store, writers, request):
     if isinstance(store, S3Store) and request.getfixturevalue("s3").is_moto:
         pytest.skip("moto can let two racing writers both win; this needs MinIO")
-    writers = 12
     together = threading.Barrier(writers)
 
     def write(key, number):

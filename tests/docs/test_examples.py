@@ -8,8 +8,11 @@ from tests.docs.reader import follow, matches
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(block.runs for block in page.blocks())], ids=repr)
-def test_a_reader_who_follows_the_page_sees_what_it_shows(page, embedded, monkeypatch):
-    follow(page, embedded, monkeypatch)
+def test_a_reader_who_follows_the_page_sees_what_it_shows(page, request, monkeypatch):
+    fleet = request.getfixturevalue("networked" if "CELERY_BROKER_URL" in page.text else "embedded")
+    if fleet.redis:
+        monkeypatch.setenv("CELERY_BROKER_URL", fleet.redis.url)
+    follow(page, fleet, monkeypatch)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=repr)

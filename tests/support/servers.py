@@ -11,6 +11,7 @@ import urllib.request
 import boto3
 import pytest
 import redis
+from botocore.exceptions import BotoCoreError, ClientError
 
 from tests.support.waiting import until
 
@@ -147,4 +148,28 @@ class S3Server(Server):
             with direct.open(self.endpoint + ("/" if self.is_moto else "/minio/health/cluster"), timeout=5):
                 return True
         except OSError:
+            return False
+
+
+class SeaweedServer(S3Server):
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.is_moto = False
+
+    def command(self):
+        ports = [
+            f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")
+        ]
+        s3 = ["-s3", f"-s3.port={self.port}", f"-s3.port.grpc={free_port()}", "-s3.port.iceberg=0"]
+        alone = ["-ip=127.0.0.1", "-master.peers=none", "-master.volumeSizeLimitMB=64", "-volume.max=0"]
+        return [program("weed"), "-logtostderr=true", "server", f"-dir={self.folder}", *alone, *ports, *s3]
+
+    def environment(self):
+        return DUMMY_AWS
+
+    def answers(self):
+        """The first create-only write makes the bucket, and waits for the service that locks keys."""
+        try:
+            return self.client().put_object(Bucket=BUCKET, Key=f"probe{random.random()}", Body=b"x", IfNoneMatch="*")
+        except (BotoCoreError, ClientError):
             return False

@@ -1,0 +1,90 @@
+"""The way to whichever Redis the Sentinels call the master.
+
+After a failover the old master may go on taking writes, and its gates would know nothing of a new pause. So an answer
+counts only if a majority of the Sentinels vouched for its server at most TRUST seconds before, or have since. Nobody
+uses a new master for its first TRUST seconds. Two masters are thus never believed at once.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from layby.broker_config.sentinel_url import SentinelUrl
+
+TRUST = 1.0
+_SENTINEL_TIMEOUT = 0.5
+
+T = TypeVar("T")
+
+
+class Master(NamedTuple):
+    host: str
+    port: int
+    epoch: int
+    """It grows with each failover, so a server that becomes the master again is not mistaken for its old self."""
+
+
+class SentinelLink:
+    def __init__(self, url: SentinelUrl, connect: Callable[[Master], redis.Redis]) -> None:
+        self._name = url.master_name
+        self._connect = connect
+        options: dict[str, Any] = {
+            "socket_timeout": _SENTINEL_TIMEOUT,
+            "socket_connect_timeout": _SENTINEL_TIMEOUT,
+            "retry": Retry(NoBackoff(), 0),
+            **url.sentinel_login,
+        }
+        self._sentinels = [redis.Redis(host, port, protocol=2, **options) for host, port in url.sentinels]
+        self._asking = threading.Lock()
+        self._current: tuple[Master, redis.Redis] | None = None
+        self._trusted_until = 0.0
+        self._doubt: tuple[float, redis.RedisError] | None = None
+
+    def call(self, request: Callable[[redis.Redis], T]) -> T:
+        client = self._client()
+        answer = request(client)
+        if self._client() is not client:
+            raise redis.ConnectionError("the master changed during the request")
+        return answer
+
+    def _client(self) -> redis.Redis:
+        began = time.monotonic()
+        with self._asking:
+            # Threads that queued behind a failed round share its outcome, and do not each wait for one of their own.
+            if self._doubt and self._doubt[0] > began:
+                raise redis.ConnectionError(str(self._doubt[1]))
+            if self._current is None or began >= self._trusted_until:
+                asked = time.monotonic()
+                try:
+                    master = self._elect()
+                except redis.RedisError as error:
+                    self._doubt = time.monotonic(), error
+                    raise
+                if self._current is None or self._current[0] != master:
+                    self._current = master, self._connect(master)
+                self._trusted_until = asked + TRUST
+            return self._current[1]
+
+    def _elect(self) -> Master:
+        votes, trouble = Counter[Master](), "they disagree"
+        for sentinel in list(self._sentinels):
+            try:
+                said: Any = sentinel.sentinel_master(self._name)
+            except redis.RedisError as error:
+                trouble = str(error)
+                # Last from now on, so that one which is down costs no time.
+                self._sentinels.remove(sentinel)
+                self._sentinels.append(sentinel)
+                continue
+            votes[master := Master(said["ip"], said["port"], said["config-epoch"])] += 1
+            if 2 * votes[master] > len(self._sentinels):
+                return master
+        raise redis.ConnectionError(f'no majority of the Sentinels names a master for "{self._name}": {trouble}')
