@@ -165,11 +165,12 @@ class SeaweedServer(S3Server):
         return [program("weed"), "-logtostderr=true", "server", f"-dir={self.folder}", *alone, *ports, *s3]
 
     def environment(self):
-        return DUMMY_AWS
+        # One volume for each bucket, in place of seven.
+        return {**DUMMY_AWS, "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
 
     def answers(self):
-        """The first create-only write makes the bucket, and waits for the service that locks keys."""
+        """It takes one write at once, and then none until its master has warmed up, for some 15 seconds."""
         try:
-            return self.client().put_object(Bucket=BUCKET, Key=f"probe{random.random()}", Body=b"x", IfNoneMatch="*")
+            return all(self.client().put_object(Bucket=BUCKET, Key="probe", Body=b"x") for _ in range(2))
         except (BotoCoreError, ClientError):
             return False
