@@ -89,7 +89,7 @@ class LaneConsumer(bootsteps.StartStopStep):  # type: ignore[misc]
 
 
 def register_wake_task(celery: Celery) -> None:
-    @celery.task(name=WAKE_TASK, ignore_result=True, shared=False, lazy=False, Strategy=staticmethod(_wake_strategy))  # type: ignore[untyped-decorator]
+    @celery.task(name=WAKE_TASK, ignore_result=True, shared=False, Strategy=staticmethod(_wake_strategy))  # type: ignore[untyped-decorator]
     def wake() -> None:
         """Never run: its strategy handles the message on arrival."""
 

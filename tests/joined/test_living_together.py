@@ -21,7 +21,9 @@ def consumed(shop):
 
 def test_joining_changes_no_setting_of_the_app():
     joined, other = (Celery("shop", set_as_current=False, broker="memory://", backend="rpc://") for _ in range(2))
-    Layby(joined).status()
+    app = Layby(joined)
+    assert not joined.configured, "Django's settings, for one, may not be ready yet"
+    app.status()
     assert dict(joined.conf) == dict(other.conf)
 
 
