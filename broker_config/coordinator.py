@@ -31,6 +31,15 @@ class Rules(NamedTuple):
     """The least time from one step of a lane to the next."""
 
 
+class Commit(NamedTuple):
+    """A text for a run's buffer. The buffer goes when the run has no owner, unless it is blocked."""
+
+    number: int
+    text: str
+    stored: int
+    """The texts up to this number are no longer needed."""
+
+
 def is_held(held: Sequence[str], lane: str) -> bool:
     return lane in held or (ALL_LANES in held and f"-{lane}" not in held)
 
@@ -184,14 +193,25 @@ class Coordinator(Protocol):
         """
 
     def gate(
-        self, run_id: str, token: str, mail: int, flights: str, if_open: str, exempt: Exemption = ""
+        self,
+        run_id: str,
+        token: str,
+        mail: int,
+        flights: str,
+        if_open: str,
+        exempt: Exemption = "",
+        commit: Commit | None = None,
     ) -> tuple[Verdict, int]:
         """Check readiness, ownership, unread mail, holds and limits, in that order.
 
         "crowded": the lane's most running are all older than this run. "paced": it has a rate, so `take_turn` first.
         The number is 0 with "rebuilding" and "not_owner", the caller's own with "open", and else the entry's `mail`.
         The owner's steps in flight become `if_open` if the verdict is "open", else `flights`.
+        The `commit` is kept unless the verdict is "rebuilding" or "not_owner".
         """
+
+    def buffer(self, run_id: str) -> list[str]:
+        """The texts committed for a run, in order."""
 
     def take_turn(self, lane: str, longest_wait: float) -> float:
         """The seconds until the lane's rate allows another step. Up to `longest_wait`, that turn is the caller's."""

@@ -9,6 +9,7 @@ CREATE TABLE IF NOT EXISTS kept (key TEXT PRIMARY KEY, text TEXT, until REAL);
 CREATE TABLE IF NOT EXISTS task_reports (
     lane TEXT, member TEXT, number INTEGER, at REAL, text TEXT, opened INTEGER, PRIMARY KEY (lane, member)
 );
+CREATE TABLE IF NOT EXISTS buffers (run TEXT, number INTEGER, text TEXT, stored INTEGER, PRIMARY KEY (run, number));
 CREATE TABLE IF NOT EXISTS counts (kind TEXT, lane TEXT, part TEXT, size INTEGER, PRIMARY KEY (kind, lane, part));
 
 -- The columns are the fields of Entry, in the same order.
@@ -20,9 +21,9 @@ CREATE TABLE IF NOT EXISTS runs (
 CREATE INDEX IF NOT EXISTS by_state ON runs (lane, state, created, id);
 CREATE INDEX IF NOT EXISTS by_queue ON runs (lane, queue, rank, id) WHERE rank != 0;
 CREATE INDEX IF NOT EXISTS by_owner ON runs (owner) WHERE owner != '';
-CREATE INDEX IF NOT EXISTS by_timer ON runs (wake_at) WHERE wake_at != 0;
-CREATE INDEX IF NOT EXISTS by_lease ON runs (lane, lease_at) WHERE lease_at != 0;
-CREATE INDEX IF NOT EXISTS by_lost ON runs (lane, created) WHERE lost != '';
+CREATE INDEX IF NOT EXISTS by_timer ON runs (wake_at, id) WHERE wake_at != 0;
+CREATE INDEX IF NOT EXISTS by_lease ON runs (lane, lease_at, id) WHERE lease_at != 0;
+CREATE INDEX IF NOT EXISTS by_lost ON runs (lane, created, id) WHERE lost != '';
 CREATE INDEX IF NOT EXISTS by_signal ON runs (lane, created, id) WHERE instr(awaits, '"signal:');
 CREATE INDEX IF NOT EXISTS by_due ON reminders (due);
 CREATE INDEX IF NOT EXISTS by_until ON kept (until);
@@ -57,6 +58,15 @@ CREATE TRIGGER IF NOT EXISTS text_kept AFTER INSERT ON kept BEGIN
     DELETE FROM kept WHERE until <= (SELECT now FROM clock);
 END;
 
+CREATE TRIGGER IF NOT EXISTS committed AFTER INSERT ON buffers BEGIN
+    DELETE FROM buffers WHERE run = new.run AND number <= new.stored;
+END;
+
+CREATE TRIGGER IF NOT EXISTS run_released AFTER UPDATE OF revision ON runs
+WHEN new.owner = '' AND new.state != 'blocked' BEGIN
+    DELETE FROM buffers WHERE run = new.id;
+END;
+
 -- A power cut can undo the last commits, so state from before a reboot is dropped and rebuilt.
 CREATE TRIGGER IF NOT EXISTS new_generation AFTER UPDATE ON stamp BEGIN
     DELETE FROM facts;
@@ -88,6 +98,7 @@ CREATE TRIGGER IF NOT EXISTS run_changed AFTER UPDATE OF revision ON runs BEGIN
 END;
 
 CREATE TRIGGER IF NOT EXISTS run_removed AFTER DELETE ON runs BEGIN
+    DELETE FROM buffers WHERE run = old.id;
     INSERT INTO counts VALUES ('state', old.lane, old.state, -1), ('queue', old.lane, old.queue, -(old.rank != 0))
         ON CONFLICT DO UPDATE SET size = size + excluded.size;
 END

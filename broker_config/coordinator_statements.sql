@@ -92,6 +92,13 @@ WHERE id IN ({claimable})
 -- name: claimed
 SELECT * FROM runs WHERE owner = :owner AND owner != '' AND token = :token || '.' || id ORDER BY created, id
 
+-- name: commit
+INSERT OR REPLACE INTO buffers SELECT id, :number, :text, :stored FROM runs
+WHERE id = :id AND token = :token AND token != '' AND EXISTS (SELECT 1 FROM facts WHERE name = 'ready')
+
+-- name: buffer
+SELECT text FROM buffers WHERE run = :id ORDER BY number
+
 -- name: admit
 UPDATE runs SET flights = :if_open WHERE id = :id AND ({judgement}) = 'open'
 

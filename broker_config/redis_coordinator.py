@@ -14,11 +14,11 @@ from typing import Any
 import redis
 from pydantic import TypeAdapter
 from redis.backoff import NoBackoff
-from redis.commands.core import Script
 from redis.retry import Retry
 
 from layby.broker_config.coordinator import (
     Change,
+    Commit,
     Entry,
     Exemption,
     Member,
@@ -29,6 +29,7 @@ from layby.broker_config.coordinator import (
     Verdict,
     View,
 )
+from layby.broker_config.redis_script import Script
 from layby.broker_config.sentinel_link import TRUST, Master, SentinelLink
 from layby.broker_config.sentinel_url import EXAMPLE, SentinelUrl
 from layby.broker_config.settings import NO_CLUSTER, without_secrets
@@ -36,7 +37,6 @@ from layby.errors import BadInput, Unavailable
 
 _TIMEOUT = 2.5
 _BATCH = 500
-_NO_CLIENT: Any = None
 _ENTRIES = TypeAdapter(list[Entry])
 _MAYBE_ENTRIES = TypeAdapter(list[Entry | None])
 
@@ -53,8 +53,7 @@ class RedisCoordinator:
         }
         self._stamp, self._reign = sources.pop("stamp"), sources.pop("reign")
         prelude = sources.pop("prelude")
-        # Given as bytes, a script needs no client until it is run.
-        self._scripts = {name: Script(_NO_CLIENT, (prelude + source).encode()) for name, source in sources.items()}
+        self._scripts = {name: Script(prelude + source, self._root) for name, source in sources.items()}
         self._call: Callable[[Callable[[redis.Redis], Any]], Any]
         if url.startswith("sentinel://"):
             sentinels = SentinelUrl.parse(url)
@@ -112,10 +111,20 @@ class RedisCoordinator:
         return sorted(claimed, key=lambda entry: (entry.created, entry.id))
 
     def gate(
-        self, run_id: str, token: str, mail: int, flights: str, if_open: str, exempt: Exemption = ""
+        self,
+        run_id: str,
+        token: str,
+        mail: int,
+        flights: str,
+        if_open: str,
+        exempt: Exemption = "",
+        commit: Commit | None = None,
     ) -> tuple[Verdict, int]:
-        verdict, posted = self._run("gate", run_id, token, mail, flights, if_open, exempt)
+        verdict, posted = self._run("gate", run_id, token, mail, flights, if_open, exempt, *commit or ())
         return verdict, posted
+
+    def buffer(self, run_id: str) -> list[str]:
+        return list(self._run("buffer", run_id))
 
     def take_turn(self, lane: str, longest_wait: float) -> float:
         return float(self._run("take_turn", lane, longest_wait))
@@ -167,7 +176,7 @@ class RedisCoordinator:
 
     def _run(self, script: str, *arguments: str | float) -> Any:
         try:
-            return self._call(functools.partial(self._scripts[script], [self._root], arguments))
+            return self._call(lambda client: self._scripts[script].run(client.connection_pool, arguments))
         except redis.RedisError as error:
             self.failures += 1
             answered = isinstance(error, redis.ResponseError | redis.AuthenticationError)

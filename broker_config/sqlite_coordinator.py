@@ -13,6 +13,7 @@ from typing import Any
 
 from layby.broker_config.coordinator import (
     Change,
+    Commit,
     Entry,
     Exemption,
     Member,
@@ -84,8 +85,17 @@ class SqliteCoordinator:
         return []
 
     def gate(
-        self, run_id: str, token: str, mail: int, flights: str, if_open: str, exempt: Exemption = ""
+        self,
+        run_id: str,
+        token: str,
+        mail: int,
+        flights: str,
+        if_open: str,
+        exempt: Exemption = "",
+        commit: Commit | None = None,
     ) -> tuple[Verdict, int]:
+        if commit and not self._write("commit", id=run_id, token=token, **commit._asdict()):
+            return "not_owner" if self.pulse().ready else "rebuilding", 0
         while not self._write("admit", id=run_id, token=token, mail=mail, exempt=exempt, if_open=if_open):
             [(verdict, posted)] = self._read("verdict", id=run_id, token=token, mail=mail, exempt=exempt)
             if verdict in ("rebuilding", "not_owner"):
@@ -95,6 +105,9 @@ class SqliteCoordinator:
                 self._write("report", id=run_id, token=token, flights=flights)
                 return verdict, posted
         return "open", mail
+
+    def buffer(self, run_id: str) -> list[str]:
+        return [text for (text,) in self._read("buffer", id=run_id)]
 
     def take_turn(self, lane: str, longest_wait: float) -> float:
         while found := self._read("next_turn", lane=lane):

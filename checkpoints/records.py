@@ -226,6 +226,8 @@ class Page(Model):
 
     writer: str
     records: list[Record]
+    commit: int = 0
+    """Of a buffered run: the journal, up to this page, holds the writer's commits up to this number."""
 
     @property
     def rest(self) -> Rested | None:

@@ -6,6 +6,8 @@ import json
 import time
 from contextlib import suppress
 
+from pydantic import ValidationError
+
 from layby.broker_config.coordinator import Change, Entry
 from layby.checkpoints.records import ENDED, Attempt, Checkpoint, Lost, Page, Record, Rested, Retried
 from layby.checkpoints.run_objects import inbox_of, journal_of, read_start
@@ -91,7 +93,7 @@ def _fence(deployment: Deployment, entry: Entry) -> Entry | None:
             return entries.with_mail(_new_again(deployment, entry), 0, inbox.read_range(1, entry.mail))
         if last.rest:
             break
-        journal.write(pages + 1, _lost_page(deployment, entry, journal, pages))
+        journal.write(pages + 1, _adopted(deployment, entry, last) or _lost_page(deployment, entry, journal, pages))
 
     if last.rest.state in ENDED:
         with suppress(Damaged):
@@ -99,6 +101,22 @@ def _fence(deployment: Deployment, entry: Entry) -> Entry | None:
     resting = entries.at_rest(entry, last.rest, pages, inbox.read_range(last.rest.mail + 1, entry.mail))
     first = last.records[0]
     return entries.changed(resting, lost=json.dumps(first.steps) if isinstance(first, Lost) and first.steps else "")
+
+
+def _adopted(deployment: Deployment, entry: Entry, last: Page) -> Page | None:
+    """What a buffered run's owner committed and did not live to store. The gate takes no more of its commits."""
+    records: list[Record] = []
+    number = last.commit
+    for text in deployment.coordinator.buffer(entry.id):
+        try:
+            committed = Page.model_validate_json(text)
+        except ValidationError:
+            raise Damaged("The run's buffer holds a record that this Layby does not know. Upgrade Layby.") from None
+        # After a gap, which an emptied coordinator leaves, the rest would not replay.
+        if committed.writer == last.writer and committed.commit == number + 1:
+            records += committed.records
+            number += 1
+    return Page(writer=last.writer, records=records, commit=number) if records else None
 
 
 def _new_again(deployment: Deployment, entry: Entry) -> Entry:

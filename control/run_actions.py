@@ -125,13 +125,17 @@ def signal(deployment: Deployment, entry: Entry, name: str, value: bytes, actor:
     check_label("signal name", name)
     if entry.state in ("completed", "cancelled"):
         raise BadInput(f"Run {quoted(entry.id)} is {entry.state}, so no signal can reach it.")
-    for wait in runs.history_of(deployment, entry).waits.values():
+    history, known_as = runs.history_of(deployment, entry), name
+    if (over := history.checkpoints.get(name)) and over.kind == "signal" and not over.failure:
+        raise BadInput(f"The wait {quoted(over.name)} ({name}) has already been answered by {over.by}.")
+    for wait in history.waits.values():
         if wait.kind == "signal" and name in (wait.name, wait.step):
             SchemaCheck(json.loads(wait.answer_schema or "{}")).encode(
                 plain(value), f"The answer does not fit {quoted(name)}"
             )
+            known_as = wait.name
             break
-    _post(deployment, entry, actor, "signal", name, name=name, value=deployment.keyring.pack(value))
+    _post(deployment, entry, actor, "signal", known_as, name=name, value=deployment.keyring.pack(value))
 
 
 def resolve(deployment: Deployment, entry: Entry, step: str, result: bytes | None, actor: Actor) -> Intent:

@@ -10,6 +10,7 @@ from datetime import datetime
 from typing import Any, get_args
 
 from layby.broker_config.coordinator import Entry
+from layby.checkpoints import bundles
 from layby.checkpoints.codec import plain
 from layby.checkpoints.history import History
 from layby.checkpoints.names import check_name, quoted, unknown
@@ -17,7 +18,7 @@ from layby.checkpoints.payloads import Keyring
 from layby.checkpoints.records import ENDED, Attempt, Checkpoint, Failure, Model, Page, Rested, RunState
 from layby.checkpoints.run_objects import journal_of, read_start, stored_run_ids
 from layby.checkpoints.store import in_parallel
-from layby.control import entries, rebuild
+from layby.control import copies, entries, rebuild
 from layby.control.catalog import CATALOG
 from layby.control.control_log import CONTROL_LOG
 from layby.control.deployment import Deployment
@@ -159,7 +160,7 @@ def matching(
 
 def pages_of(deployment: Deployment, entry: Entry) -> list[Page]:
     journal = journal_of(deployment.store, entry.run)
-    return journal.read_range(1, max(entry.pages, journal.last_number()))
+    return bundles.read_pages(deployment.store, entry.run, 1, max(entry.pages, journal.last_number()))[0]
 
 
 def history_of(deployment: Deployment, entry: Entry) -> History:
@@ -205,7 +206,7 @@ def report(deployment: Deployment, entry: Entry) -> RunReport:
 def result(deployment: Deployment, entry: Entry) -> bytes:
     """The JSON that an ended or blocked run returned, or the error that says why there is none."""
     if entry.state == "completed":
-        value = ending(deployment, entry).value
+        value = copies.result_of(deployment, entry) or ending(deployment, entry).value
         return deployment.keyring.unpack(value) if value else b"null"
     error = {"failed": RunFailed, "cancelled": RunCancelled}.get(entry.state, RunBlocked)
     raise error(entry.id, status_of(deployment, entry).reason or "")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import secrets
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from layby.checkpoints.names import check_name, quoted
 from layby.checkpoints.records import ENDED, Origin, RunRef, Start
 from layby.checkpoints.run_objects import find_start, write_start
 from layby.checkpoints.store import in_parallel
-from layby.control import entries, rebuild, tracing
+from layby.control import copies, entries, rebuild, tracing
 from layby.control.catalog import AgentInfo
 from layby.control.control_log import CONTROL_LOG
 from layby.control.deployment import Deployment
@@ -82,6 +83,8 @@ def start_runs(
         try:
             with reminder(deployment, [start.run.id for start in starts]):
                 created = in_parallel(write, list(zip(starts, batch, strict=True)))
+                if not held:
+                    copies.keep_starts(deployment, itertools.compress(starts, created))
                 _enter(deployment, pulse.generation, starts, created)
         except Unavailable as outage:
             # Once stored, the runs are accepted: the reminder or a rebuild finds them.

@@ -8,15 +8,18 @@ from __future__ import annotations
 import json
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from layby.broker_config.coordinator import Entry
+from layby.checkpoints import bundles
 from layby.checkpoints.history import History
 from layby.checkpoints.records import ENDED, Mail, Page, Record, Rested, RunState, Start
 from layby.checkpoints.run_objects import inbox_of, journal_of, read_start
-from layby.control import entries, run_pauses
+from layby.control import copies, entries, run_pauses
 from layby.control.deployment import Deployment
 from layby.control.mail import tell_parent
+from layby.errors import Unavailable
 
 T = TypeVar("T")
 
@@ -34,12 +37,14 @@ class Tenure:
         self.history = History()
         self.mail: list[Mail] = []
         self.pages = 0
+        self.unbundled: list[tuple[int, Page]] = []
         self.on_stored: Callable[[Record], None] = lambda record: None
         self._journal = journal_of(deployment.store, entry.run)
         self._inbox = inbox_of(deployment.store, entry.run)
         self._pending: list[Record] = []
         self._writing = threading.Lock()
         self._reading = threading.Lock()
+        self._bundling = threading.Lock()
         self._fenced = False
 
     def attempt(self, request: Callable[[], T]) -> T:
@@ -53,10 +58,15 @@ class Tenure:
     def load(self, *, look: bool = True) -> None:
         """Read what we have not read. Without `look`, the journal is taken to be as long as the entry says."""
         if not hasattr(self, "start"):
-            self.start = self.attempt(lambda: read_start(self.deployment.store, self.entry.id))
+            copy = copies.start_of(self.deployment, self.entry)
+            self.start = copy or self.attempt(lambda: read_start(self.deployment.store, self.entry.id))
             self.history.inherit(self.start.origin)
         last = max(self.entry.pages, self.attempt(self._journal.last_number) if look else 0)
-        for page in self.attempt(lambda: self._journal.read_range(self.pages + 1, last)):
+        store, run = self.deployment.store, self.entry.run
+        pages, loose = self.attempt(lambda: bundles.read_pages(store, run, self.pages + 1, last))
+        for number, page in enumerate(pages, self.pages + 1):
+            if number in loose and bundles.is_small(page):
+                self.unbundled.append((number, page))
             for record in page.records:
                 self.history.add(record)
         self.pages = max(self.pages, last)
@@ -79,22 +89,17 @@ class Tenure:
         """Return once the records are in the store. Those of parallel steps share one write."""
         self._pending.extend(records)
         with self._writing:
-            if self._fenced:
-                raise Fenced
-            batch = self._pending[:]
-            if not batch:
-                return
-            del self._pending[: len(batch)]
-            page = Page(writer=self.entry.token, records=batch)
-            # Set first: if this write raises, the others whose records were in it must not return as stored.
-            self._fenced = True
-            if not self.persist(lambda: self._journal.write(self.pages + 1, page)):
-                raise Fenced
-            self._fenced = False
-            self.pages += 1
-            for record in batch:
-                self.history.add(record)
-                self.on_stored(record)
+            if batch := self._take_pending():
+                self._write(Page(writer=self.entry.token, records=batch))
+                self._apply(batch)
+
+    def bundle(self) -> None:
+        """Spare the next owner most of the journal's requests. It is only a help, so an outage ends it."""
+        with self._bundling, suppress(Unavailable):
+            while len(self.unbundled) >= bundles.FEWEST_PAGES:
+                pages = dict(self.unbundled[: bundles.MOST_PAGES])
+                del self.unbundled[: len(pages)]
+                bundles.write(self.deployment.store, self.entry.run, pages)
 
     def rest(self, state: RunState, *before: Record, **fields: Any) -> None:
         """Park or end the run: first in the journal, then in the coordinator."""
@@ -114,6 +119,10 @@ class Tenure:
                 fields.update(reason=reason, runnable=False, wake_at=0, awaits=json.loads(entries.RESUME))
         rest = Rested(type="rested", at=self.deployment.now(), state=state, **fields)
         self.append(*before, rest)
+        if rest.value:
+            copies.keep_result(self.deployment, self.entry, rest.value)
+        elif state not in ENDED:
+            self.bundle()
         self.release(rest)
 
     def release(self, rest: Rested, **fields: Any) -> None:
@@ -137,3 +146,27 @@ class Tenure:
     def owns_run(self) -> bool:
         entry = self.attempt(lambda: self.deployment.coordinator.get([self.entry.id]))[0]
         return entry is not None and entry.token == self.entry.token
+
+    def _take_pending(self) -> list[Record]:
+        if self._fenced:
+            raise Fenced
+        batch = self._pending[:]
+        del self._pending[: len(batch)]
+        return batch
+
+    def _write(self, page: Page) -> None:
+        if self._fenced:
+            raise Fenced
+        # Set first: if this write raises, the others whose records were in it must not return as stored.
+        self._fenced = True
+        if not self.persist(lambda: self._journal.write(self.pages + 1, page)):
+            raise Fenced
+        self._fenced = False
+        self.pages += 1
+        if bundles.is_small(page):
+            self.unbundled.append((self.pages, page))
+
+    def _apply(self, records: list[Record]) -> None:
+        for record in records:
+            self.history.add(record)
+            self.on_stored(record)

@@ -23,9 +23,15 @@ class Agent(Definition[P, R]):
     """A function made of steps, whose runs can be paused between any two."""
 
     def __init__(
-        self, function: Callable[..., Any], name: str, lane: str, version: str, deployment: Callable[[], Deployment]
+        self,
+        function: Callable[..., Any],
+        name: str,
+        lane: str,
+        version: str,
+        durability: str,
+        deployment: Callable[[], Deployment],
     ) -> None:
-        super().__init__(function, name, lane, version)
+        super().__init__(function, name, lane, version, durability)
         functools.update_wrapper(self, function, updated=())
         self._deployment = deployment
         self._run_id: str | None = None

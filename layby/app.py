@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Coroutine, Iterator
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, cast, overload
 
 from layby.agent import Agent
 from layby.broker_config.coordinator import ALL_LANES
@@ -61,12 +61,22 @@ class Layby:
         install(celery, self._deployment, self._agents, joined=self._joined is not None)
         return celery
 
-    def agent(self, *, lane: str, name: str | None = None, version: str | int = "") -> _Decorator:
-        """Make a function an agent, whose runs go through the Celery queue named `lane`."""
+    def agent(
+        self,
+        *,
+        lane: str,
+        name: str | None = None,
+        version: str | int = "",
+        durability: Literal["step", "buffered"] = "step",
+    ) -> _Decorator:
+        """Make a function an agent, whose runs go through the Celery queue named `lane`.
+
+        With `durability="buffered"`, short steps share a write to the store.
+        """
 
         def register(function: Callable[..., Any]) -> Agent[..., Any]:
             known_as = getattr(function, "__name__", "") if name is None else name
-            agent: Agent[..., Any] = Agent(function, known_as, lane, str(version), self._deployment)
+            agent: Agent[..., Any] = Agent(function, known_as, lane, str(version), durability, self._deployment)
             if self._agents.setdefault(agent.key, agent) is not agent:
                 raise BadInput(f'This app has two agents called "{agent.key}". Give one a name= or a version=.')
             return agent

@@ -11,7 +11,7 @@ from typing import Any
 
 from layby.checkpoints.codec import Codec, codec_for
 from layby.checkpoints.names import quoted
-from layby.checkpoints.records import Attempt, Failure, Intent
+from layby.checkpoints.records import Attempt, Checkpoint, Failure, Intent
 from layby.control import tracing
 from layby.control.durations import seconds
 from layby.errors import BadInput, Unstorable
@@ -133,7 +133,7 @@ class StepCall:
             text, decoded = codec.encode(value)
         except Unstorable as problem:
             raise self._unstorable(problem) from None
-        execution.claim.append(execution.checkpoint(self.call, "call", value=execution.keyring.pack(text), **measured))
+        self._checkpoint(execution.checkpoint(self.call, "call", value=execution.keyring.pack(text), **measured))
         return decoded
 
     def _keep_failure(self, error: BaseException, attempt: int, measured: dict[str, Any]) -> None:
@@ -149,10 +149,16 @@ class StepCall:
             attempt,
         )
         if delay is None:
-            execution.claim.append(execution.checkpoint(call, "call", failure=failure, **measured))
+            self._checkpoint(execution.checkpoint(call, "call", failure=failure, **measured))
         else:
             fields: dict[str, Any] = {"step": call.id, "name": call.name, "attempt": attempt, "failure": failure}
             execution.claim.append(Attempt(type="attempt", at=now, retry_at=now + delay, **fields))
+
+    def _checkpoint(self, checkpoint: Checkpoint) -> None:
+        if self._step.once:
+            self._execution.claim.append(checkpoint)
+        else:
+            self._execution.commit(checkpoint)
 
     def _intent(self, codec: Codec) -> Intent:
         call, schema = self.call, json.dumps(codec.json_schema())

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from layby.broker_config.coordinator import Entry
+from layby.broker_config.coordinator import Commit, Entry
 from layby.checkpoints.records import Checkpoint, Claimed, Mail, Record, Retried
 from layby.checkpoints.run_objects import inbox_of
 from layby.control import entries, rebuild, run_pauses
@@ -34,7 +34,8 @@ class Claim(Tenure):
 
     def begin(self, trace: Callable[[], str] = lambda: "") -> bool:
         """Read the journal and fence earlier owners. False if the journal says that there is nothing to do."""
-        look = bool(self.entry.pages)
+        # The entry is nearly always right about the journal's length. If not, our first write collides.
+        look = False
         while True:
             self.load(look=look)
             # With the wrong key, the run is blocked before anything is written.
@@ -58,6 +59,17 @@ class Claim(Tenure):
                 self.append(Claimed(type="claimed", at=now, worker=worker, permit=permit, trace=trace()), *freeing)
                 return True
             look = True
+
+    def commit(self, record: Checkpoint, send: Callable[[Commit], bool]) -> None:
+        """Make a step's outcome as durable as the agent has asked for."""
+        self.append(record)
+
+    def overdue(self, seconds: float) -> bool:
+        """Whether a commit of that age is not yet in the store."""
+        return False
+
+    def flush(self, older_than: float = 0) -> None:
+        """Return once the commits of that age are in the store. Here, each is at once."""
 
     def attempt(self, request: Callable[[], T]) -> T:
         return request() if self._host.rehearsing else self._until_answered(request, give_up=self._host.stopping)

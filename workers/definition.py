@@ -12,7 +12,7 @@ from pydantic import ConfigDict, ValidationError, with_config
 from typing_extensions import TypedDict
 
 from layby.checkpoints.codec import Codec, codec_for, explain
-from layby.checkpoints.names import check_name
+from layby.checkpoints.names import check_name, quoted
 from layby.control.catalog import AgentInfo, agent_key
 from layby.control.inputs import SchemaCheck
 from layby.control.same_input import same_by_schema
@@ -28,7 +28,12 @@ _Parameter = inspect.Parameter
 
 
 class Definition(Generic[P, R]):
-    def __init__(self, function: Callable[..., Any], name: str, lane: str, version: str) -> None:
+    def __init__(
+        self, function: Callable[..., Any], name: str, lane: str, version: str, durability: str = "step"
+    ) -> None:
+        if durability not in ("step", "buffered"):
+            raise BadInput(f'An agent\'s durability is "step" or "buffered", not {quoted(durability)}.')
+        self.buffered = durability == "buffered"
         self.name = check_name("agent name", name)
         self.lane = check_name("lane name", lane)
         self.version = version and check_name("version", version)

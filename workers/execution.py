@@ -113,6 +113,9 @@ class Execution:
     async def store(self, *records: Record) -> None:
         await self.mode.io(self.claim.append, *records)
 
+    def commit(self, checkpoint: Checkpoint) -> None:
+        self.claim.commit(checkpoint, lambda commit: self.gate.commit(checkpoint, commit))
+
     def checkpoint(self, call: Call, kind: StepKind, **fields: Any) -> Checkpoint:
         return Checkpoint(
             type="step", at=self.now(), step=call.id, name=call.name, position=call.position, kind=kind, **fields

@@ -9,7 +9,8 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from layby.broker_config.coordinator import Exemption, Verdict
+from layby.broker_config.coordinator import Commit, Exemption, Verdict
+from layby.checkpoints.records import Checkpoint
 from layby.control import rebuild
 from layby.control.holds import catch_up_after_outage
 from layby.errors import Unavailable
@@ -22,6 +23,10 @@ _FRESH_FOR = 0.5
 # For a later turn the run parks, so that a slow lane does not fill the slots of other lanes.
 _LONGEST_WAIT_FOR_TURN = 1.5
 
+_LONGEST_UNSTORED = 0.9
+# After a quick step, its commit also admits the next. That holds for less time than any pause takes to give.
+_QUICK_STEP, _ADMITTED_FOR = 0.02, 0.001
+
 _REFUSALS = {"open": None, "held": halts.HELD, "crowded": halts.YIELDING, "not_owner": halts.FENCED}
 
 
@@ -31,6 +36,7 @@ class Gate:
         self._claim = claim
         self._flights: dict[str, dict[str, Any]] = {}
         self._lock = threading.Lock()
+        self._admitted_until = 0.0
         self.unreported = False
         self.lane_held = False
         """As last seen between boundaries. Only a hint: it admits and refuses nothing."""
@@ -43,6 +49,7 @@ class Gate:
         """None if the run may go on. A step that is named is then in flight, until it has `landed`."""
         claim, deployment = self._claim, self._host.deployment
         exempt = self._exemption(step)
+        claim.flush(_LONGEST_UNSTORED)
         while True:
             if claim.cancelled:
                 return halts.CANCELLED
@@ -51,6 +58,10 @@ class Gate:
             if claim.paused and exempt != "all":
                 return halts.YIELDING
             self.landed(step)
+            if not once and self.just_admitted():
+                self._flights.update(self._flight(step, name, timeout, once))
+                self.unreported = True
+                return None
             verdict, posted = claim.attempt(functools.partial(self._ask_afresh, step, name, timeout, once, exempt))
             if verdict == "rebuilding":
                 claim.attempt(lambda: rebuild.ready(deployment))
@@ -65,6 +76,33 @@ class Gate:
                 self.landed(step)
             else:
                 return _REFUSALS[verdict]
+
+    def commit(self, checkpoint: Checkpoint, commit: Commit) -> bool:
+        """Hand a step's outcome to the coordinator. False unless it is known to be there."""
+        deployment = self._host.deployment
+        self.landed(checkpoint.step)
+        trusted = deployment.coordinator.failures == deployment.control_read_at
+        ahead = trusted and checkpoint.seconds < _QUICK_STEP and not self._flights
+        expected = self._flight("next", f"(after {checkpoint.name})", None, False) if ahead else {}
+        asked = time.monotonic()
+        try:
+            verdict, _ = self._ask(expected, "", commit)
+        except Unavailable:
+            return False
+        if ahead:
+            # The watch tells the coordinator which step it turned out to be.
+            self.landed("next")
+            if verdict == "open" and (answered := time.monotonic()) - asked < _FRESH_FOR:
+                self._admitted_until = answered + _ADMITTED_FOR
+        return verdict not in ("rebuilding", "not_owner")
+
+    def just_admitted(self) -> bool:
+        """Use up the admission that came with the last commit."""
+        if not self._admitted_until:
+            return False
+        with self._lock:
+            until, self._admitted_until = self._admitted_until, 0
+        return time.monotonic() < until
 
     def landed(self, step: str) -> None:
         # The coordinator learns it with the next question, which saves a round trip for each step.
@@ -109,22 +147,28 @@ class Gate:
     ) -> tuple[Verdict, int]:
         deployment = self._host.deployment
         catch_up_after_outage(deployment)
-        now, asked = deployment.now(), time.monotonic()
-        flight = {"step": step, "name": name, "since": now, "once": once}
-        if timeout:
-            flight["deadline"] = now + timeout
-        verdict, posted = self._ask({step: flight} if step else {}, exempt)
+        entering, asked = self._flight(step, name, timeout, once), time.monotonic()
+        verdict, posted = self._ask(entering, exempt)
         if verdict == "open" and time.monotonic() - asked > _FRESH_FOR:
             # The coordinator stalled, and a pause given meanwhile may be in the store only.
             self.landed(step)
             catch_up_after_outage(deployment, force=True)
-            return self._ask({step: flight} if step else {}, exempt)
+            return self._ask(entering, exempt)
         return verdict, posted
 
-    def _ask(self, entering: dict[str, dict[str, Any]], exempt: Exemption) -> tuple[Verdict, int]:
+    def _flight(self, step: str, name: str, timeout: float | None, once: bool) -> dict[str, dict[str, Any]]:
+        now = self._host.deployment.now()
+        flight = {"step": step, "name": name, "since": now, "once": once}
+        if timeout:
+            flight["deadline"] = now + timeout
+        return {step: flight} if step else {}
+
+    def _ask(
+        self, entering: dict[str, dict[str, Any]], exempt: Exemption, commit: Commit | None = None
+    ) -> tuple[Verdict, int]:
         claim = self._claim
         with self._lock:
-            self.unreported = False
+            self.unreported, self._admitted_until = False, 0
             flights = list(self._flights.values())
             try:
                 verdict, posted = claim.deployment.coordinator.gate(
@@ -134,6 +178,7 @@ class Gate:
                     json.dumps(flights),
                     json.dumps([*flights, *entering.values()]),
                     exempt,
+                    commit,
                 )
             except BaseException:
                 self.unreported = True

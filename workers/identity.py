@@ -41,7 +41,8 @@ class Call:
 
 class Identities:
     def __init__(self, salt: bytes) -> None:
-        self._salt = salt
+        # Not hmac.digest, which lets go of the interpreter's lock and then has to queue for it.
+        self._keyed = hmac.new(salt, digestmod="sha256")
         self._seen: Counter[bytes] = Counter()
 
     def next(self, kind: str, name: str, arguments: str) -> Call:
@@ -49,7 +50,9 @@ class Identities:
         return Call(self._occurrence(f"{place}\n{arguments}"), name, self._occurrence(place))
 
     def _occurrence(self, text: str) -> str:
-        digest = hmac.digest(self._salt, text.encode(), "sha256")
+        keyed = self._keyed.copy()
+        keyed.update(text.encode())
+        digest = keyed.digest()
         self._seen[digest] += 1
         return hashlib.sha256(b"%s%d" % (digest, self._seen[digest])).hexdigest()[:16]
 

@@ -173,6 +173,7 @@ class Keeper:
         self._keep(asked, value)
 
     def _call_acquire(self) -> Any:
+        self._execution.claim.flush()
         try:
             return call_blocking(self.terms.acquire)
         except Exception as error:

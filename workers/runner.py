@@ -14,6 +14,7 @@ from layby.control import entries, rebuild, run_actions
 from layby.control.tenure import Fenced
 from layby.errors import Damaged, StepFailed, Unavailable, Unstorable
 from layby.workers import halts
+from layby.workers.buffered_claim import BufferedClaim
 from layby.workers.claim import Claim
 from layby.workers.context import AsyncContext, Context, running_context
 from layby.workers.event_loop import branches, run_on_loop
@@ -45,7 +46,7 @@ class Runner:
     def __init__(self, host: Host, entry: Entry) -> None:
         self._host = host
         self._agent = host.agents[entry.agent]
-        self.claim = Claim(host, entry)
+        self.claim = (BufferedClaim if self._agent.buffered else Claim)(host, entry)
         self.started = False
         self.state: RunState | None = None
         """What the run was left as, if it was still ours."""
@@ -158,6 +159,8 @@ class Runner:
 
     def _final_halt(self) -> Halt | None:
         claim, halt = self.claim, self.execution.room.halt
+        if halt is None and self.execution.gate.just_admitted() and not claim.cancelled:
+            return None
         if halt is None or halt.cause == "failed" or (claim.cancelled and halt.cause != "fenced"):
             # Before leases are released: they are the next owner's, if there is one. A late cancel is seen here too.
             try:

@@ -31,7 +31,9 @@ async def recorded_value(execution: Execution, call: Call, kind: type, make: Cal
     async def keep() -> Any:
         await execution.admit()
         text, value = codec.encode(make())
-        await execution.store(execution.checkpoint(call, "value", value=execution.keyring.pack(text)))
+        await execution.mode.io(
+            execution.commit, execution.checkpoint(call, "value", value=execution.keyring.pack(text))
+        )
         return value
 
     return await execution.outcome(call, codec, lambda: execution.work(keep))

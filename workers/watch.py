@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from layby.checkpoints import bundles
 from layby.control.control_log import CONTROL_LOG
 from layby.control.tenure import Fenced
 from layby.errors import LaybyError
@@ -17,6 +19,7 @@ from layby.workers.host import Host
 from layby.workers.runner import Runner
 
 _EVERY = 0.2
+_FLUSH_COMMITS_AFTER = 0.5
 _FLUSH_METER_EVERY = 1.0
 _UNWIND_PATIENCE = 10.0
 
@@ -67,6 +70,10 @@ class Watch:
             room = runner.execution.room
             for keeper in runner.leases.renewals_due():
                 self._send(keeper, keeper.renew)
+            if runner.claim.overdue(_FLUSH_COMMITS_AFTER):
+                self._send(runner.claim, functools.partial(_flush, runner))
+            if len(runner.claim.unbundled) > 2 * bundles.MOST_PAGES:
+                self._send((runner, "bundle"), runner.claim.bundle)
             if self._host.stopping() and room.expecting:
                 room.close(halts.STOPPING)
             if room.halt and room.quiet > _UNWIND_PATIENCE:
@@ -89,7 +96,7 @@ class Watch:
                     execution.stop(halts.FENCED)
             elif rebuilt or execution.gate.unreported or entry.mail > len(claim.mail):
                 execution.gate.unreported = True
-                self._send(execution, lambda runner=runner: _report(runner))  # type: ignore[misc]
+                self._send(execution, functools.partial(_report, runner))
             elif execution.room.expecting and claim.cancelled:
                 execution.stop(halts.CANCELLED)
             elif execution.room.expecting and execution.gate.pause_awaited:
@@ -108,6 +115,13 @@ class Watch:
         if subject not in self._errands:
             self._errands.add(subject)
             threads().submit(run)
+
+
+def _flush(runner: Runner) -> None:
+    try:
+        runner.claim.flush()
+    except Fenced:
+        runner.execution.stop(halts.FENCED)
 
 
 def _report(runner: Runner) -> None:

@@ -1,8 +1,12 @@
-local id, token, mail, flights, if_open, exempt = unpack(ARGV)
+local id, token, mail, flights, if_open, exempt, number, text, stored = unpack(ARGV)
 if not is_ready() then return {'rebuilding', 0} end
 local run = redis.call('HMGET', run_key(id), 'token', 'mail', 'lane')
 if run[1] ~= token then return {'not_owner', 0} end
 local posted = tonumber(run[2] or 0)
+if number then
+  redis.call('ZADD', buffer_key(id), number, text)
+  if stored ~= '0' then redis.call('ZREMRANGEBYSCORE', buffer_key(id), 0, stored) end
+end
 
 local function by_the_rules(lane)
   if is_held(lane) then return 'held' end

@@ -41,6 +41,10 @@ local function run_key(id)
   return prefix .. 'run:' .. id
 end
 
+local function buffer_key(id)
+  return prefix .. 'buffer:' .. id
+end
+
 local function read_entry(id)
   local flat = redis.call('HGETALL', run_key(id))
   if #flat == 0 then return nil end

@@ -6,6 +6,9 @@ for i, change in ipairs(cjson.decode(ARGV[2])) do
   if current and (old and old.revision == change[2] or not old and change[2] == '') then
     swapped[i] = 1
     if old then erase(old) end
+    if old and (new == cjson.null or not new.owner and new.state ~= 'blocked') then
+      redis.call('DEL', buffer_key(old.id))
+    end
     if new ~= cjson.null then
       new.flights = old and new.owner and old.flights or nil
       write(new)

@@ -1,9 +1,12 @@
 """Chains of plain steps on two lanes. A test can stop any step at the barrier that has its label."""
 
+import os
 import time
 
 from layby import Context, Layby
 from tests.support.ledger import Ledger
+
+DURABILITY = os.environ.get("TEST_DURABILITY", "step")
 
 app = Layby()
 celery = app.celery
@@ -24,11 +27,11 @@ def chain(ctx, prefix, steps, seconds):
     return total
 
 
-@app.agent(lane="review")
+@app.agent(lane="review", durability=DURABILITY)
 def review(ctx: Context, steps: int = 3, seconds: float = 0) -> int:
     return chain(ctx, "review", steps, seconds)
 
 
-@app.agent(lane="ingest")
+@app.agent(lane="ingest", durability=DURABILITY)
 def ingest(ctx: Context, steps: int = 3, seconds: float = 0) -> int:
     return chain(ctx, "ingest", steps, seconds)

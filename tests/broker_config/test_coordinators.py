@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from layby.broker_config.coordinator import ALL_LANES, Change, Tally
+from layby.broker_config.coordinator import ALL_LANES, Change, Rules, Tally
 from tests.broker_config.shorthand import add, claim, entry, hold, ids, made_ready
 from tests.support.waiting import until
 
@@ -36,10 +36,10 @@ def test_nothing_is_claimed_or_admitted_until_the_state_is_ready(connect):
 def test_a_fact_moves_only_forwards_and_only_in_its_generation(coordinator):
     generation, fact = coordinator.pulse().generation, '{"why": "\u00e9\\n\'"}'
     add(coordinator, entry("run", owner="w", token="t"))
-    assert coordinator.publish(generation, "control", 10, fact, ["a"])
-    assert coordinator.publish(generation, "control", 9, "older", [])
-    assert coordinator.publish(generation, "control", 10, "same", [])
-    assert not coordinator.publish("over", "control", 11, "stale", [])
+    assert coordinator.publish(generation, "control", 10, fact, Rules(["a"]))
+    assert coordinator.publish(generation, "control", 9, "older", Rules())
+    assert coordinator.publish(generation, "control", 10, "same", Rules())
+    assert not coordinator.publish("over", "control", 11, "stale", Rules())
     assert coordinator.pulse().facts == {"ready": "", "control": fact}
     assert coordinator.publish(generation, "control", 11, "says nothing of lanes")
     assert coordinator.gate("run", "t", 0, "", "")[0] == "held"

@@ -6,7 +6,7 @@ import secrets
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from layby.broker_config.coordinator import Change, Entry, Rules
+from layby.broker_config.coordinator import Change, Commit, Entry, Rules
 from layby.broker_config.redis_coordinator import RedisCoordinator
 from layby.broker_config.sqlite_coordinator import SqliteCoordinator
 from tests.broker_config.shorthand import entry
@@ -14,7 +14,7 @@ from tests.broker_config.shorthand import entry
 IDS = ["a", "B", "a.1", "10"]
 LANES = ["x", "y:z"]
 OWNERS = ["v", "w"]
-STATES = ["queued", "running", "paused"]
+STATES = ["queued", "running", "blocked"]
 QUEUES = [(lane, queue) for lane in LANES for queue in ["p", "q@1"]]
 NEVER = 4e9
 
@@ -51,12 +51,15 @@ def any_call(random, number, known: dict[str, Entry]):
     page = lanes, some(random, STATES), pick([1, math.inf]), limit
     queues, reminders = some(random, QUEUES) * 2, (some(random, IDS), some(random, IDS), pick([0, 600]))
     running = {lane: pick(["", f"running {number}"]) for lane in some(random, LANES)}
+    commit = Commit(number + 1, f"text {number}", pick([0, 0, number // 2]))
     return pick(
         [
             *[lambda c, generation: c.swap([change], "over" if stale else generation)] * 4,
             *[lambda c, generation: c.publish("over" if stale else generation, *fact)] * 2,
             *[lambda c, _: c.claim(owner, "host", f"t{number}", queues, limit)] * 2,
             *[lambda c, _: c.gate(run_id, token, mail, "closed", f"open {number}", exempt)] * 3,
+            *[lambda c, _: c.gate(run_id, token, mail, "", "", exempt, commit)] * 2,
+            lambda c, _: c.claim(owner, "host", f"t{number}", queues, limit, urgent_only=True),
             lambda c, _: round(c.take_turn(LANES[0], 900) / 600),
             lambda c, _: (c.count({run_id: 1.5}), c.counters()),
             lambda c, _: (c.keep(dict.fromkeys(lanes, f"text {number}"), 600), c.recall(LANES)),
@@ -76,7 +79,15 @@ def any_call(random, number, known: dict[str, Entry]):
 
 def state_of(coordinator):
     members = sorted((member.id, member.info) for member in coordinator.members())
-    return coordinator.get(IDS), coordinator.tally(), coordinator.pulse().facts, members, set(coordinator.reminders(9))
+    buffers = [coordinator.buffer(run_id) for run_id in IDS]
+    return (
+        buffers,
+        coordinator.get(IDS),
+        coordinator.tally(),
+        coordinator.pulse().facts,
+        members,
+        set(coordinator.reminders(9)),
+    )
 
 
 @settings(max_examples=25, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))

@@ -5,6 +5,7 @@ An agent returns every value that it met, under the name "run/label". So two wri
 
 import asyncio
 import errno
+import functools
 import os
 import secrets
 import signal
@@ -20,17 +21,19 @@ from tests.support.ledger import Ledger
 Values = dict[str, str]
 
 HOST = os.environ.get("TEST_HOST")
+DURABILITY = os.environ.get("TEST_DURABILITY", "step")
 WORK_SECONDS = 0.2
 SLEEP_SECONDS = 1.5
 
 app = Layby()
+agent = functools.partial(app.agent, durability=DURABILITY)
 
 
 @contextmanager
 def recorded(label, saw, **facts):
     step, value = current_step(), secrets.token_hex(8)
     name = f"{step.run_id}/{label}"
-    place = {"run": step.run_id, "lane": step.lane, "host": HOST}
+    place = {"run": step.run_id, "lane": step.lane, "host": HOST, "buffered": DURABILITY == "buffered"}
     note("begin", name=name, value=value, saw=saw, key=step.idempotency_key, attempt=step.attempt, **place, **facts)
     try:
         yield {name: value}
@@ -102,12 +105,12 @@ def links(ctx, prefix, count, saw):
     return values, saw
 
 
-@app.agent(lane="review")
+@agent(lane="review")
 def chain(ctx: Context, given: Values) -> Values:
     return given | links(ctx, "link", 8, given)[0]
 
 
-@app.agent(lane="review")
+@agent(lane="review")
 def leased(ctx: Context, given: Values) -> Values:
     box = ctx.lease("sandbox", acquire, ttl=3600, check=check, release=lambda box: note("release", box=box))
     values, saw = dict(given), given
@@ -116,14 +119,14 @@ def leased(ctx: Context, given: Values) -> Values:
     return values
 
 
-@app.agent(lane="review")
+@agent(lane="review")
 def careful(ctx: Context, given: Values) -> Values:
     tried = ctx.step(Step("flaky", retry=Retry(attempts=3, backoff=0.1)), flaky, "flaky", given)
     paid = ctx.step(Step("pay", once=True), work, "pay", tried, 0.8, once=True)
     return given | tried | paid | links(ctx, "link", 3, paid)[0]
 
 
-@app.agent(lane="review")
+@agent(lane="review")
 def parent(ctx: Context, given: Values) -> Values:
     child = ctx.spawn(mapped, given)
     own, last = links(ctx, "link", 3, given)
@@ -131,7 +134,7 @@ def parent(ctx: Context, given: Values) -> Values:
     return own | joined | ctx.step("after", work, "after", last | joined)
 
 
-@app.agent(lane="ingest")
+@agent(lane="ingest")
 def mapped(ctx: Context, given: Values) -> Values:
     def one(label: str) -> Values:
         return work(label, given)
@@ -141,7 +144,7 @@ def mapped(ctx: Context, given: Values) -> Values:
     return given | gathered | links(ctx, "link", 3, gathered)[0]
 
 
-@app.agent(lane="ingest")
+@agent(lane="ingest")
 def patient(ctx: Context, given: Values) -> Values:
     before, last = links(ctx, "before", 3, given)
     ctx.sleep(SLEEP_SECONDS)
@@ -151,7 +154,7 @@ def patient(ctx: Context, given: Values) -> Values:
     return given | before | woken | heard | ctx.step("after", work, "after", woken | heard)
 
 
-@app.agent(lane="ingest")
+@agent(lane="ingest")
 async def branching(ctx: AsyncContext, given: Values) -> Values:
     async def branch(prefix):
         values, saw = {}, given
@@ -166,18 +169,18 @@ async def branching(ctx: AsyncContext, given: Values) -> Values:
     return given | left | right | woken | sent
 
 
-@app.agent(lane="review")
+@agent(lane="review")
 def deadly(ctx: Context, given: Values) -> Values:
     safe = ctx.step("safe", work, "safe", given)
     return given | safe | ctx.step("poison", poison, "poison", safe)
 
 
-@app.agent(lane="side")
+@agent(lane="side")
 def slow(ctx: Context, given: Values) -> Values:
     return given | ctx.step("slow", work, "slow", given, 2 * float(os.environ["LAYBY_WORKER_TIMEOUT"]))
 
 
-@app.agent(lane="repair")
+@agent(lane="repair")
 def fragile(ctx: Context, given: Values) -> Values:
     first = ctx.step("first", work, "first", given)
     return given | first | links(ctx, "link", 2, first)[0]
@@ -189,7 +192,7 @@ def release(number):
     def novel(ctx: Context, given: Values) -> Values:
         return given | links(ctx, "link", 2, given)[0]
 
-    return app.agent(lane="side", name=f"novel{number}")(novel)
+    return agent(lane="side", name=f"novel{number}")(novel)
 
 
 def _rig_this_worker():

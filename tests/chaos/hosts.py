@@ -60,6 +60,8 @@ class Host:
     def _boot(self):
         world = self._world
         rigging = {"TEST_HOST": self.name, "TEST_RELEASE": world.release, "TEST_CLOCK_OFFSET": self.clock_offset}
+        # Workers take turns, so that runs also move from one kind to the other.
+        rigging["TEST_DURABILITY"] = ("step", "buffered")[len(world.fleet.workers) % 2]
         env = {**self._links, **{name: str(value) for name, value in rigging.items()}}
         options = {"module": world.options.workers, "pool": self._pool, "env": env, "wait": False}
         worker = world.fleet.start_worker("--concurrency", _SLOTS[self._pool], **options)

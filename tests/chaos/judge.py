@@ -71,7 +71,7 @@ class Judge:
         """A value that a step has seen was checkpointed, so it is the one that the result holds."""
         for call in self._all["begin"]:
             for name, value in call["saw"].items():
-                if self._final.get(name, value) != value:
+                if self._final.get(name, value) != value and not self._lost_with_its_buffer(name, value):
                     yield f"{_told(call)} saw a value of {name} that the result does not hold"
 
     def repeats(self):
@@ -166,6 +166,15 @@ class Judge:
     def trouble(self):
         """What the driver could not do, such as drain a lane or stop a worker."""
         return (each["what"] for each in self._all["trouble"])
+
+    def _lost_with_its_buffer(self, name, value):
+        """A buffered checkpoint may be lost only with both its worker and the data in Redis."""
+        calls = {call["value"]: call for call in self._calls.get(name, [])}
+        lost, counted = calls.get(value), calls.get(self._final[name])
+        if not (lost and counted and lost.get("buffered")):
+            return False
+        forgot = any(lost["t"] < each["t"] < counted["t"] for each in self._all["forgot"])
+        return forgot and self._was_struck(lost, counted["t"])
 
     def _ended(self, value):
         return value in self._made_at

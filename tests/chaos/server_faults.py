@@ -18,18 +18,19 @@ def redis_older_data(world, dice, _, age=1):
     if age and dice.random() < 0.5:
         world.redis.client().save()
         time.sleep(age)
-    world.redis.kill()
+    _kill_redis(world)
     world.redis.start()
 
 
 def redis_empty(world, dice, _):
-    world.redis.kill()
+    _kill_redis(world)
     (world.redis.folder / "dump.rdb").unlink(missing_ok=True)
     world.redis.start()
 
 
 def redis_flushed(world, dice, _):
     world.redis.client().flushall()
+    note("forgot")
 
 
 def redis_frozen(world, dice, _):
@@ -41,7 +42,7 @@ def redis_frozen(world, dice, _):
 def redis_away(world, dice, _, lane):
     """A pause is given meanwhile. No gate opens while Redis is away, so it must bind from that moment."""
     world.redis.client().save()
-    world.redis.kill()
+    _kill_redis(world)
     try:
         world.agents.app.lane(lane).pause()
         note("trouble", what="A pause was confirmed while Redis was away.")
@@ -52,6 +53,11 @@ def redis_away(world, dice, _, lane):
         world.redis.start()
     time.sleep(dice.uniform(1, 2))
     resume(world, lane)
+
+
+def _kill_redis(world):
+    world.redis.kill()
+    note("forgot")
 
 
 def _store_fails(world, seconds, fault):

@@ -202,6 +202,7 @@ def test_a_conflict_is_tried_again_and_never_taken_for_a_loss(on_s3):
     unsent = answer_409(store, 2)
     assert store.create("a/1", b"x")
     assert (unsent, store.read("a/1")) == ([], b"x")
+    store = on_s3()
     answer_409(store, 50)
     with pytest.raises(Unavailable, match="ConditionalRequestConflict"):
         store.create("a/2", b"x")

@@ -72,6 +72,7 @@ def check_that_the_zombie_is_fenced(fleet, agents, zombie, lose, come_back):
     ledger.hold("review2")
     ledger.release("review1")
     until(lambda: ledger.events("begin", label="review2"))
+    until(lambda: len(run.show().steps) == 2)
     before = journal(fleet, run)
 
     come_back()

@@ -52,6 +52,26 @@ def test_a_drain_is_not_over_until_the_last_result_is_in_the_store(networked, st
     assert (run.result(timeout=45), ledger.repeated()) == (3, [])
 
 
+def test_a_store_that_hangs_stops_no_heartbeat(networked, store_link, redis_link):
+    networked.load("tests.agents.chains")
+    worker = networked.start_worker(env=store_link.env | redis_link.env)
+    store_link.fault = lambda *_: 30
+    # After an outage of Redis, a worker reads the store before it claims anything.
+    redis_link.cut()
+    until(lambda: "takes no runs" in worker.log())
+    redis_link.mend()
+    deployment, silences = networked.deployment(), []
+    mended = deployment.pulse().now
+
+    def heard_for_a_timeout():
+        now, [member] = deployment.pulse().now, deployment.coordinator.members()
+        silences.append(now - max(mended, member.seen))
+        return now > mended + 6
+
+    until(heard_for_a_timeout)
+    assert max(silences) < deployment.settings.worker_timeout
+
+
 def test_writes_whose_replies_are_lost_take_effect_once(networked, store_link, monkeypatch):
     tries = collections.Counter()
 

@@ -4,6 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from layby.checkpoints import store
+from layby.workers import gate
+from tests.model.programs import AGENT
 from tests.model.servers import SteeredCoordinator
 
 
@@ -15,3 +17,11 @@ def coordinator(tmp_path, caplog, monkeypatch):
     steered = SteeredCoordinator(tmp_path / "coordinator.db")
     yield steered
     steered.close()
+
+
+@pytest.fixture(params=["step", "buffered"])
+def durability(request, monkeypatch):
+    monkeypatch.setattr(AGENT, "buffered", request.param == "buffered")
+    # The worst case, and one that does not depend on the clock: no flush is due, and no admission goes stale.
+    for name in ("_LONGEST_UNSTORED", "_QUICK_STEP", "_ADMITTED_FOR", "_FRESH_FOR"):
+        monkeypatch.setattr(gate, name, 1e6)

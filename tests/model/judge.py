@@ -32,6 +32,8 @@ class Judge:
             self.broken.append(complaint)
 
     def admitted(self, process, steps):
+        """A buffered run's commit may admit whichever step comes "next"."""
+        self._admissions.pop((process, "next"), None)
         for step in steps:
             self._admissions[process, step] = self._now(process)
 
@@ -46,7 +48,8 @@ class Judge:
         run, key = step.run_id, step.idempotency_key
         name, step_id = (run, label), key.partition("-")[2]
         # A step may begin long after it was admitted. One that never was is judged as things stand.
-        paused, lost, cancelled, stored, seen = self._admissions.pop((process, step_id), None) or self._now(process)
+        admission = self._admissions.pop((process, step_id), None) or self._admissions.pop((process, "next"), None)
+        paused, lost, cancelled, stored, seen = admission or self._now(process)
         self.require(not paused, f"1: {name} was admitted during a pause")
         self.require(not lost, f"5: {process} was lost, and then admitted to {name}")
         self.require(run not in cancelled, f"cancel: {name} was admitted after its run was cancelled")

@@ -106,9 +106,9 @@ class _Link:
 
         def request(*args, **kwargs):
             answer = member(*args, **kwargs)
-            if name == "gate" and answer[0] == "open":
-                before, after = ({flight["step"] for flight in json.loads(text)} for text in args[3:])
-                process.judge.admitted(process, after - before)
+            if name == "gate":
+                before, after = ({flight["step"] for flight in json.loads(text)} for text in args[3:5])
+                process.judge.admitted(process, after - before if answer[0] == "open" else ())
             if name == "create" and answer and args[0].startswith("journals/"):
                 process.judge.wrote(process, *args)
             return answer

@@ -2,6 +2,7 @@
 
 import pytest
 
+from layby.control import recovery
 from layby.workers.gate import Gate
 from layby.workers.leases import Leases
 from tests.model.process import Fault
@@ -9,7 +10,7 @@ from tests.model.servers import MemoryStore
 from tests.model.world import World
 
 RICH = ["lease", "flaky", "once", "sleep", "caught", "map", "signal", "child", "fatal"]
-SHORT = ["lease", "step", "once", "step"]
+SHORT = ["lease", "step", "step", "once", "step"]
 
 
 class StrickenWorld(World):
@@ -69,14 +70,14 @@ def paused_and_wiped(world):
     world.do("resume")
 
 
-def test_a_crash_at_any_point_repeats_only_what_was_in_flight(coordinator):
+def test_a_crash_at_any_point_repeats_only_what_was_in_flight(coordinator, durability):
     struck = sweep(coordinator, RICH, "crash", lambda world: None)
     effects = ("claim", "gate", "create", "swap", "remind", "step", "acquire", "release")
     assert struck >= {f"{side} {effect}" for side in ("before", "after") for effect in effects}
 
 
 @pytest.mark.parametrize("aftermath", [heir_goes_first, zombie_goes_first, paused_and_wiped])
-def test_a_worker_frozen_at_any_point_breaks_no_guarantee_when_it_wakes(coordinator, aftermath):
+def test_a_worker_frozen_at_any_point_breaks_no_guarantee_when_it_wakes(coordinator, aftermath, durability):
     assert "after step" in sweep(coordinator, SHORT, "freeze", aftermath)
 
 
@@ -97,6 +98,13 @@ def test_the_model_notices_when_the_gate_is_off(coordinator, monkeypatch):
     monkeypatch.setattr(Gate, "admit", lambda *_: None)
     with pytest.raises(AssertionError, match=r"1: .* was admitted during a pause"):
         sweep(coordinator, SHORT, "freeze", paused_and_wiped)
+
+
+@pytest.mark.parametrize("durability", ["buffered"], indirect=True)
+def test_the_model_notices_when_a_buffer_is_not_adopted(coordinator, monkeypatch, durability):
+    monkeypatch.setattr(recovery, "_adopted", lambda *_: None)
+    with pytest.raises(AssertionError, match=r"3: .* ran again after its checkpoint"):
+        sweep(coordinator, SHORT, "crash", lambda world: None)
 
 
 def test_the_model_notices_when_leases_go_unchecked(coordinator, monkeypatch):

@@ -1,5 +1,6 @@
 import pytest
 
+from layby import BadInput
 from layby.checkpoints import envelope
 from layby.control.control_log import Control
 from tests.support import inline
@@ -47,3 +48,19 @@ def test_verify_names_a_record_that_was_harmed(app, trail, number, harm):
         path.write_bytes(envelope.wrap(key, record.model_copy(update={"event": event})))
     assert key in " ".join(app.verify_audit().problems)
     assert len(list(app.audit())) == 3
+
+
+def test_a_wait_that_is_answered_by_its_id_is_audited_by_name_and_takes_no_second_answer(app):
+    @app.agent(lane="main")
+    def asking(ctx) -> None:
+        ctx.wait_for("approval")
+        ctx.wait_for("more")
+
+    run = asking.start()
+    inline.work(app)
+    [wait] = run.show().open_steps
+    run.signal(wait.id, by="first")
+    inline.work(app)
+    with pytest.raises(BadInput, match="already been answered by first"):
+        run.signal(wait.id, by="second")
+    assert [(each.by, each.detail) for each in app.audit()] == [("first", "approval")]

@@ -1,0 +1,1 @@
+return redis.call('ZRANGE', buffer_key(ARGV[1]), 0, -1)

@@ -1,0 +1,56 @@
+"""Short-lived copies, in the coordinator, of small objects that another process is about to read.
+
+They save a request to the store at each end of a run. Whoever finds no copy reads the store.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from layby.broker_config.coordinator import Entry
+from layby.checkpoints.payloads import Payload
+from layby.checkpoints.records import Start
+from layby.control.deployment import Deployment
+from layby.errors import Unavailable
+
+_KEPT_FOR = 30.0
+_LARGEST = 16_384
+
+
+def keep_starts(deployment: Deployment, starts: Iterable[Start]) -> None:
+    small = (start for start in starts if len(start.input.data) <= _LARGEST and not start.origin)
+    _keep(deployment, {f"start:{each.run.incarnation}": each.model_dump_json(exclude_defaults=True) for each in small})
+
+
+def start_of(deployment: Deployment, entry: Entry) -> Start | None:
+    fresh = not entry.pages and deployment.now() - entry.created < _KEPT_FOR
+    text = _recall(deployment, f"start:{entry.incarnation}") if fresh else None
+    return Start.model_validate_json(text) if text else None
+
+
+def keep_result(deployment: Deployment, entry: Entry, result: Payload) -> None:
+    if len(result.data) <= _LARGEST:
+        _keep(deployment, {f"result:{entry.incarnation}": result.model_dump_json(exclude_defaults=True)})
+
+
+def result_of(deployment: Deployment, entry: Entry) -> Payload | None:
+    text = _recall(deployment, f"result:{entry.incarnation}")
+    return Payload.model_validate_json(text) if text else None
+
+
+def _keep(deployment: Deployment, texts: dict[str, str]) -> None:
+    with suppress(Unavailable):
+        if texts and _pays(deployment):
+            deployment.coordinator.keep(texts, _KEPT_FOR)
+
+
+def _recall(deployment: Deployment, key: str) -> str | None:
+    with suppress(Unavailable):
+        return deployment.coordinator.recall([key])[0] if _pays(deployment) else None
+    return None
+
+
+def _pays(deployment: Deployment) -> bool:
+    """A folder is read as quickly as the coordinator."""
+    return deployment.settings.store_url.startswith("s3://")
