@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import itertools
 import os
 import re
 import secrets
@@ -14,6 +15,8 @@ from layby.errors import Unavailable
 
 _CAPITALS = re.compile(r"[A-Z]+")
 _MARKED = re.compile(r"\^([A-Z]+)")
+# With the process id, these make a name unique even in a folder that several hosts share.
+_THIS_HOST, _drafts = secrets.token_hex(8), itertools.count()
 
 
 class DirectoryStore:
@@ -22,18 +25,21 @@ class DirectoryStore:
         self.location = str(self._root)
 
     def create(self, key: str, data: bytes) -> bool:
-        path = self._path(key)
-        draft = path.with_name(f".draft-{secrets.token_hex(8)}")
+        # Plain strings and descriptors: this runs for every step, and pathlib would cost as much as the writing.
+        path = f"{self.location}/{_marked(key)}"
+        folder = path.rpartition("/")[0]
+        draft = f"{folder}/.draft-{os.getpid()}-{next(_drafts)}-{_THIS_HOST}"
         with self._errors():
             try:
-                self._write(draft, data)
+                _write(draft, data)
                 # A link appears whole or not at all, and fails if the name is taken.
                 os.link(draft, path)
             except FileExistsError:
                 return False
             finally:
-                draft.unlink(missing_ok=True)
-            _sync(path.parent)
+                with suppress(FileNotFoundError):
+                    os.unlink(draft)  # noqa: PTH108
+            _sync(folder)
         return True
 
     def read(self, key: str) -> bytes | None:
@@ -67,19 +73,7 @@ class DirectoryStore:
                     folder = folder.parent
 
     def _path(self, key: str) -> Path:
-        # Marking capitals keeps the ids "Doc" and "doc" apart on a disk that ignores case.
-        return self._root / _CAPITALS.sub(r"^\g<0>", key)
-
-    def _write(self, path: Path, data: bytes) -> None:
-        try:
-            file = path.open("wb")
-        except FileNotFoundError:
-            _make_folder(path.parent)
-            file = path.open("wb")
-        with file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+        return self._root / _marked(key)
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -91,6 +85,26 @@ class DirectoryStore:
             raise Unavailable(f"Cannot use the store at {self.location}: {error.strerror}.") from error
 
 
+def _marked(key: str) -> str:
+    """Keeps the ids "Doc" and "doc" apart on a disk that ignores case."""
+    return key if key.islower() else _CAPITALS.sub(r"^\g<0>", key)
+
+
+def _write(path: str, data: bytes) -> None:
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+    except FileNotFoundError:
+        _make_folder(Path(path).parent)
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+    try:
+        left = memoryview(data)
+        while left:
+            left = left[os.write(descriptor, left) :]
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def _make_folder(folder: Path) -> None:
     if not folder.parent.exists():
         _make_folder(folder.parent)
@@ -99,7 +113,7 @@ def _make_folder(folder: Path) -> None:
     _sync(folder.parent)
 
 
-def _sync(folder: Path) -> None:
+def _sync(folder: Path | str) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

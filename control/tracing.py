@@ -1,4 +1,4 @@
-"""OpenTelemetry spans. Nothing is imported or recorded unless the program has imported OpenTelemetry itself."""
+"""OpenTelemetry spans. Nothing is imported or recorded unless the program has set OpenTelemetry up."""
 
 from __future__ import annotations
 
@@ -51,7 +51,9 @@ def span(name: str, parent: str = "", **attributes: str | int) -> Iterator[Span]
 
 
 def _in_use() -> bool:
-    return "opentelemetry.trace" in sys.modules
+    # Other libraries import it too, so what counts is whether a provider has been set.
+    provider = getattr(sys.modules.get("opentelemetry.trace"), "get_tracer_provider", None)
+    return provider is not None and type(provider()).__name__ not in ("ProxyTracerProvider", "NoOpTracerProvider")
 
 
 def _propagator() -> Any:

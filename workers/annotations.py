@@ -7,13 +7,24 @@ import inspect
 import sys
 import typing
 from collections.abc import Awaitable, Callable, Coroutine
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from layby.errors import BadInput
 
+_result_types: WeakKeyDictionary[FunctionType, Any] = WeakKeyDictionary()
+
 
 def result_type(function: Callable[..., Any]) -> Any:
+    if not isinstance(function, FunctionType):
+        return _result_type(function)
+    if function not in _result_types:
+        _result_types[function] = _result_type(function)
+    return _result_types[function]
+
+
+def _result_type(function: Callable[..., Any]) -> Any:
     target = _innermost(function)
     if isinstance(target, type):
         return target if hasattr(target, "__pydantic_fields__") or hasattr(target, "__dataclass_fields__") else Any

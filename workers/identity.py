@@ -21,6 +21,7 @@ from pydantic import AnyUrl, BaseModel
 
 scope: ContextVar[tuple[str, ...]] = ContextVar("layby_scope", default=())
 
+_compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _OPAQUE = ["opaque"]
 _SPELLED = (datetime.timedelta, decimal.Decimal, uuid.UUID, PurePath, AnyUrl, range)
 
@@ -59,7 +60,7 @@ class Identities:
 
 def canonical(value: Any) -> str:
     """Text that is equal for equal data in any process. What is not data, such as a client, counts as nothing."""
-    return json.dumps(_data(value, set()), separators=(",", ":"))
+    return _compact(_data(value, set()))
 
 
 def is_data(value: Any) -> bool:

@@ -19,6 +19,7 @@ from layby.checkpoints.records import ENDED, Checkpoint
 from layby.checkpoints.run_objects import stored_run_ids
 from layby.control import entries, holds, recovery, run_actions, runs
 from layby.control.actors import Actor
+from layby.control.control_log import CONTROL_LOG
 from layby.control.starting import NewRun, start_runs
 from layby.errors import BadInput, LaybyError, RunBlocked, RunFailed
 from layby.run import Run
@@ -88,7 +89,14 @@ class Simulation:
             cleanup.callback(self.deployment.close)
             self.serve(agent)
             start_runs(self.deployment, agent.info, [NewRun(given, self.chance.run_id)])
-            while self._work() or self._resume() or self._resolve() or self._send_signals() or self._pass_time():
+            while (
+                self._work()
+                or self._resume()
+                or self._resolve()
+                or self._send_signals()
+                or self._pass_time()
+                or self._lift_holds()
+            ):
                 if self.error:
                     raise self.error
             result: R = agent.result_codec.decode(self._outcome())
@@ -166,6 +174,17 @@ class Simulation:
             return False
         self._jumps += 1
         deployment.time = min(coming)
+        return True
+
+    def _lift_holds(self) -> bool:
+        """Those that steps have placed. The clock goes on to where the last would have ended."""
+        deployment = self.deployment
+        standing = CONTROL_LOG.cached(deployment.pulse()).state.holds
+        if not standing or self._jumps >= MOST_JUMPS:
+            return False
+        self._jumps += 1
+        deployment.time = max(deployment.time, *(hold.until or 0 for hold in standing))
+        holds.resume(deployment, [ALL_LANES], hold=None, by=_ME)
         return True
 
     def _entries(self) -> list[Entry]:

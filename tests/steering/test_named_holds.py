@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from layby import BadInput, DrainTimeout, Retry, Step, current_step
+from layby import BadInput, DrainTimeout, Retry, Step, current_step, testing
 from tests.support import inline
 from tests.support.waiting import until
 
@@ -143,3 +143,16 @@ def test_a_bad_hold_is_refused_and_leaves_no_trace(app, doubling, options):
     with pytest.raises(BadInput):
         app.lane("main").pause(**options)
     assert list(app.audit()) == []
+
+
+def test_the_testing_kit_sits_out_a_hold_that_a_step_has_placed(app):
+    def exhaust_quota() -> None:
+        app.lane("main").pause(duration=3600)
+
+    @app.agent(lane="main")
+    def limited(ctx) -> float:
+        before = ctx.now()
+        ctx.step("search", exhaust_quota)
+        return (ctx.now() - before).total_seconds()
+
+    assert testing.run(limited) >= 3600
