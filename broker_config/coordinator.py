@@ -185,11 +185,13 @@ class Coordinator(Protocol):
         queues: Sequence[tuple[str, str]],
         limit: int,
         urgent_only: bool = False,
+        generation: str = "",
     ) -> list[Entry]:
         """Own up to `limit` of the lowest-ranked runs in these (lane, queue) pairs.
 
         Each gets `token`, a dot and its id as token. A lane that is held, or has its most running, yields only
         ranks below 0, as all do with `urgent_only`. They are returned oldest first. `token` must be new each time.
+        With `generation`, it takes nothing once that one is over.
         """
 
     def gate(

@@ -87,7 +87,7 @@ ORDER BY rank, id LIMIT :limit
 -- name: claim
 UPDATE runs SET state = 'running', owner = :owner, worker = :worker, token = :token || '.' || id,
     revision = :token || '.' || id, rank = 0, wake_at = 0, reason = '', lost = '', flights = ''
-WHERE id IN ({claimable})
+WHERE :generation IN ('', (SELECT generation FROM stamp)) AND id IN ({claimable})
 
 -- name: claimed
 SELECT * FROM runs WHERE owner = :owner AND owner != '' AND token = :token || '.' || id ORDER BY created, id

@@ -104,9 +104,10 @@ class RedisCoordinator:
         queues: Sequence[tuple[str, str]],
         limit: int,
         urgent_only: bool = False,
+        generation: str = "",
     ) -> list[Entry]:
         claimed = _ENTRIES.validate_json(
-            self._run("claim", owner, worker, token, limit, json.dumps(queues), int(urgent_only))
+            self._run("claim", owner, worker, token, limit, json.dumps(queues), int(urgent_only), generation)
         )
         return sorted(claimed, key=lambda entry: (entry.created, entry.id))
 

@@ -78,8 +78,9 @@ class SqliteCoordinator:
         queues: Sequence[tuple[str, str]],
         limit: int,
         urgent_only: bool = False,
+        generation: str = "",
     ) -> list[Entry]:
-        wanted = {"queues": _distinct(queues), "limit": limit, "urgent_only": urgent_only}
+        wanted = {"queues": _distinct(queues), "limit": limit, "urgent_only": urgent_only, "generation": generation}
         if self._write("claim", owner=owner, worker=worker, token=token, **wanted):
             return self._entries("claimed", owner=owner, token=token)
         return []

@@ -137,8 +137,10 @@ class Dispatcher:
     def _claim(self, lane: str, queues: list[str], room: int) -> int:
         """Without room, it still takes a run that is to be cancelled or to take a single step."""
         token, pairs = f"{self.id}.{self._settled}", [(lane, queue) for queue in queues]
+        # Any later generation may have been rebuilt from another store. Upkeep checks that first.
+        coordinator, checked = self._deployment.coordinator, self._deployment.store_checked_in
         try:
-            claimed = self._deployment.coordinator.claim(self.id, self.info.name, token, pairs, room or 1, not room)
+            claimed = coordinator.claim(self.id, self.info.name, token, pairs, room or 1, not room, checked)
             for entry in claimed:
                 self._jobs[entry.token] = _Job(entry, entry.queue.endswith(entries.SUSPECT))
                 self._feed.submit(entry, self._ended)

@@ -51,10 +51,10 @@ class Upkeep:
 
     def _keep_going(self) -> None:
         chores = [
+            self._fire_timers,
             self._read_control,
             self._expire_holds,
             self._sweep,
-            self._fire_timers,
             self._follow_up,
             self._note_finished,
             self._sampler.sample,

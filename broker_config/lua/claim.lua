@@ -7,7 +7,8 @@ local function is_closed(lane)
   return urgent_only or is_held(lane) or most and redis.call('ZCARD', running_key(lane)) >= most
 end
 
-while is_ready() and #claimed < limit do
+local current = ARGV[7] == '' or ARGV[7] == generation
+while current and is_ready() and #claimed < limit do
   local best, best_rank
   for _, pair in ipairs(queues) do
     local highest = is_closed(pair[1]) and '(0' or '+inf'

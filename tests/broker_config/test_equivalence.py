@@ -59,7 +59,9 @@ def any_call(random, number, known: dict[str, Entry]):
             *[lambda c, _: c.claim(owner, "host", f"t{number}", queues, limit)] * 2,
             *[lambda c, _: c.gate(run_id, token, mail, "closed", f"open {number}", exempt)] * 3,
             *[lambda c, _: c.gate(run_id, token, mail, "", "", exempt, commit)] * 2,
-            lambda c, _: c.claim(owner, "host", f"t{number}", queues, limit, urgent_only=True),
+            lambda c, generation: c.claim(
+                owner, "host", f"t{number}", queues, limit, mail > 0, "over" if stale else generation
+            ),
             lambda c, _: round(c.take_turn(LANES[0], 900) / 600),
             lambda c, _: (c.count({run_id: 1.5}), c.counters()),
             lambda c, _: (c.keep(dict.fromkeys(lanes, f"text {number}"), 600), c.recall(LANES)),

@@ -51,8 +51,6 @@ def test_a_worker_whose_redis_was_rebuilt_from_another_store_takes_no_runs_and_i
 ):
     stray = networked.start_worker(module="tests.agents.chains", env=redis_link.env)
     redis_link.cut()
-    # A failed request is what makes a worker check the store before its next claim.
-    until(lambda: "takes no runs for now" in stray.log(), "the worker to notice the outage")
     networked.redis.client().flushall()
     monkeypatch.setenv("LAYBY_STORE_URL", str(networked.folder / "other"))
     agents = networked.load("tests.agents.chains")
