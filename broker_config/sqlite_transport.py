@@ -80,6 +80,6 @@ class Channel(virtual.Channel):  # type: ignore[misc]
 class Transport(virtual.Transport):  # type: ignore[misc]
     Channel = Channel
     driver_type = driver_name = "sqlite"
-    polling_interval = 0.05
+    polling_interval = 0.08
     connection_errors = (*virtual.Transport.connection_errors, Unavailable)
     implements = virtual.Transport.implements.extend(exchange_type=frozenset(["direct", "topic", "fanout"]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from layby.checkpoints import envelope
 from layby.checkpoints.records import Mail, Page, RunRef, Start
@@ -10,6 +10,7 @@ from layby.checkpoints.sequence import NumberedObjects
 from layby.checkpoints.store import Store, create_once
 
 _STARTS = "runs/"
+JOURNALS = "journals/"
 
 
 def start_key(run_id: str) -> str:
@@ -34,7 +35,7 @@ def write_start(store: Store, start: Start) -> bool:
 
 
 def journal_of(store: Store, run: RunRef) -> NumberedObjects[Page]:
-    return NumberedObjects(store, f"journals/{run.id}/{run.incarnation}/", Page)
+    return NumberedObjects(store, f"{JOURNALS}{run.id}/{run.incarnation}/", Page)
 
 
 def inbox_of(store: Store, run: RunRef) -> NumberedObjects[Mail]:
@@ -43,3 +44,13 @@ def inbox_of(store: Store, run: RunRef) -> NumberedObjects[Mail]:
 
 def run_ids_with_mail(store: Store) -> set[str]:
     return {key.split("/")[1] for key in store.keys("inboxes/")}
+
+
+def journal_lengths(keys: Iterable[str]) -> dict[tuple[str, str], int]:
+    """From the keys under JOURNALS: the last page's number, by run id and incarnation."""
+    lengths: dict[tuple[str, str], int] = {}
+    for key in keys:
+        parts = key.removesuffix(".json").split("/")
+        if len(parts) == 4 and parts[3].isdecimal():
+            lengths[parts[1], parts[2]] = max(int(parts[3]), lengths.get((parts[1], parts[2]), 0))
+    return lengths

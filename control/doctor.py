@@ -152,8 +152,10 @@ def _lane(lane: LaneStatus, workers: int) -> Iterator[Finding]:
     unfinished = sum(lane.runs[state] for state in ("queued", "running", "paused", "waiting"))
     if not workers:
         detail = f"No worker serves it. Unfinished runs: {unfinished}."
-        # A lane that is idle or held may have been scaled to zero on purpose.
-        level: Literal["warning", "problem"] = "problem" if unfinished and not lane.holds else "warning"
+        # A lane that is held, or whose runs all wait, may have been scaled to zero on purpose.
+        level: Literal["warning", "problem"] = (
+            "problem" if unfinished > lane.runs["waiting"] and not lane.holds else "warning"
+        )
         yield Finding(check=check, level=level, detail=detail, fix=start_one)
     elif lane.notes:
         fix = "Mend what it waits for. The runs then carry on by themselves."

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from layby.broker_config.coordinator import Change, Pulse
 from layby.checkpoints import envelope
 from layby.checkpoints.records import Model
-from layby.checkpoints.run_objects import run_ids_with_mail, stored_run_ids
+from layby.checkpoints.run_objects import JOURNALS, journal_lengths, run_ids_with_mail, stored_run_ids
 from layby.checkpoints.store import Store, in_parallel
 from layby.control import plain_tasks
 from layby.control.catalog import CATALOG
@@ -90,11 +90,14 @@ def _rebuild(deployment: Deployment, pulse: Pulse, me: str) -> None:
     if not pulse.ready:
         plain_tasks.await_reports(deployment, list(catalog.plain_lanes))
 
-    run_ids = set(stored_run_ids(store))
+    run_ids = set(_keeping_lock(deployment, me, stored_run_ids(store)))
     hints = in_parallel(lambda key: finished_in(store, key), list(store.keys(FINISHED)))
     finished = run_ids & {run_id for hint in hints for run_id in hint}
     later = finished if not pulse.ready and len(finished) > _FEW_FINISHED else set()
-    if _enter(deployment, pulse.generation, sorted(run_ids - later), me):
+    # One listing of all journals costs far less than one for each, unless most of them can wait.
+    at_once = not pulse.ready and len(run_ids - later) > max(_BATCH, len(later))
+    lengths = journal_lengths(_keeping_lock(deployment, me, store.keys(JOURNALS))) if at_once else None
+    if _enter(deployment, pulse.generation, sorted(run_ids - later), me, lengths):
         # A pause may have been stored, unconfirmed, while the runs were being read.
         CONTROL_LOG.sync(deployment, pulse)
         for fact in ("ready",) if later else ("complete", "ready"):
@@ -103,16 +106,31 @@ def _rebuild(deployment: Deployment, pulse: Pulse, me: str) -> None:
             deployment.hints.wake_all()
 
 
-def _enter(deployment: Deployment, generation: str, run_ids: Sequence[str], me: str) -> bool:
+def _enter(
+    deployment: Deployment,
+    generation: str,
+    run_ids: Sequence[str],
+    me: str,
+    lengths: Mapping[tuple[str, str], int] | None,
+) -> bool:
     """False if the generation ended meanwhile."""
     store, coordinator = deployment.store, deployment.coordinator
     with_mail = run_ids_with_mail(store)
     for first in range(0, len(run_ids), _BATCH):
         batch = run_ids[first : first + _BATCH]
         absent = [run_id for run_id, entry in zip(batch, coordinator.get(batch), strict=True) if entry is None]
-        found = in_parallel(lambda run_id: entry_from_store(store, run_id, may_have_mail=run_id in with_mail), absent)
+        found = in_parallel(
+            lambda run_id: entry_from_store(store, run_id, may_have_mail=run_id in with_mail, lengths=lengths), absent
+        )
         coordinator.swap([Change(entry.id, "", entry) for entry in found if entry], generation)
         coordinator.lock("rebuild", me, _LOCK_SECONDS)
         if deployment.pulse().generation != generation:
             return False
     return True
+
+
+def _keeping_lock(deployment: Deployment, me: str, listing: Iterable[str]) -> Iterator[str]:
+    for count, item in enumerate(listing, 1):
+        if count % 500 == 0:
+            deployment.coordinator.lock("rebuild", me, _LOCK_SECONDS)
+        yield item

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from layby.broker_config.coordinator import Change, Entry
 from layby.checkpoints.records import Start
 from layby.checkpoints.run_objects import find_start, inbox_of, journal_of
@@ -18,14 +20,22 @@ def owner_of(token: str) -> str:
     return token.partition(".")[0]
 
 
-def entry_from_store(store: Store, run_id: str, *, may_have_mail: bool = True) -> Entry | None:
+def entry_from_store(
+    store: Store, run_id: str, *, may_have_mail: bool = True, lengths: Mapping[tuple[str, str], int] | None = None
+) -> Entry | None:
+    """`lengths` saves a listing. One that is out of date is safe: a claim that trusts it collides and reads on."""
     entry = Entry(id=run_id, incarnation=UNKNOWN, lane=UNKNOWN, agent=UNKNOWN, created=0)
     try:
         start = find_start(store, run_id)
         if start is None:
             return None
         entry = entries.new_entry(start)
-        return _with_progress(store, start, entry, may_have_mail)
+        pages = (
+            journal_of(store, start.run).last_number()
+            if lengths is None
+            else lengths.get((run_id, entry.incarnation), 0)
+        )
+        return _with_progress(store, start, entry, pages, may_have_mail)
     except Damaged as problem:
         return entries.damaged(entry, problem)
 
@@ -42,9 +52,8 @@ def entry_of(deployment: Deployment, run_id: str) -> Entry | None:
     return entry
 
 
-def _with_progress(store: Store, start: Start, entry: Entry, may_have_mail: bool) -> Entry:
+def _with_progress(store: Store, start: Start, entry: Entry, pages: int, may_have_mail: bool) -> Entry:
     journal, inbox = journal_of(store, start.run), inbox_of(store, start.run)
-    pages = journal.last_number()
     posted = inbox.last_number() if may_have_mail else 0
     if not pages:
         return entries.with_mail(entry, 0, inbox.read_range(1, posted))
