@@ -1,4 +1,4 @@
-"""Looking runs up: one in full, many in brief, or one's result."""
+"""Looking runs up: by id or by filter, in brief, or for their result."""
 
 from __future__ import annotations
 
@@ -7,23 +7,21 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, get_args
+from typing import get_args
 
 from layby.broker_config.coordinator import Entry
 from layby.checkpoints import bundles
-from layby.checkpoints.codec import plain
 from layby.checkpoints.history import History
 from layby.checkpoints.names import check_name, quoted, unknown
 from layby.checkpoints.payloads import Keyring
-from layby.checkpoints.records import ENDED, Attempt, Checkpoint, Failure, Model, Page, Rested, RunState
-from layby.checkpoints.run_objects import journal_of, read_start, stored_run_ids
+from layby.checkpoints.records import ENDED, Failure, Model, Page, Rested, RunState
+from layby.checkpoints.run_objects import journal_of, stored_run_ids
 from layby.checkpoints.store import in_parallel
-from layby.control import copies, entries, rebuild
+from layby.control import copies, rebuild
 from layby.control.catalog import CATALOG
 from layby.control.control_log import CONTROL_LOG
 from layby.control.deployment import Deployment
 from layby.control.durations import as_time
-from layby.control.lane_status import StepInFlight, steps_in_flight
 from layby.control.restore import entry_of
 from layby.errors import BadInput, Damaged, RunBlocked, RunCancelled, RunFailed, Unavailable
 
@@ -44,48 +42,6 @@ class RunStatus(Model):
     reason: str | None
     worker: str | None
     created_at: datetime
-
-
-class StepReport(Model):
-    id: str
-    name: str
-    kind: str
-    attempts: int
-    result: Any = None
-    error: str | None = None
-    finished_at: datetime
-    seconds: float
-    by: str | None = None
-
-
-class OpenStep(Model):
-    """A step that has begun and has no checkpoint: a wait, a retry's backoff, or a `once` call."""
-
-    id: str
-    name: str
-    kind: str
-    until: datetime | None = None
-    show: Any = None
-    error: str | None = None
-
-
-class LeaseReport(Model):
-    name: str
-    expires_at: datetime
-    secret: bool
-    released: bool
-
-
-class RunReport(RunStatus):
-    input: Any = None
-    parent: str | None = None
-    forked_from: str | None = None
-    result: Any = None
-    traceback: str | None = None
-    steps: list[StepReport] = []
-    open_steps: list[OpenStep] = []
-    in_flight: list[StepInFlight] = []
-    leases: list[LeaseReport] = []
 
 
 def require(deployment: Deployment, run_id: str) -> Entry:
@@ -179,7 +135,7 @@ def status_of(deployment: Deployment, entry: Entry) -> RunStatus:
     """Like `brief`, with a failure's message, which the coordinator does not hold."""
     failure = ending(deployment, entry).failure if entry.state == "failed" else None
     status = brief(entry)
-    return status.model_copy(update={"reason": _described(failure, deployment.keyring)}) if failure else status
+    return status.model_copy(update={"reason": described(failure, deployment.keyring)}) if failure else status
 
 
 def statuses_of(deployment: Deployment, listed: Sequence[Entry]) -> list[RunStatus]:
@@ -192,15 +148,6 @@ def statuses_of(deployment: Deployment, listed: Sequence[Entry]) -> list[RunStat
 
     failed = {status.id: status for status in in_parallel(read, [each for each in listed if each.state == "failed"])}
     return [failed.get(entry.id) or brief(entry) for entry in listed]
-
-
-def report(deployment: Deployment, entry: Entry) -> RunReport:
-    try:
-        return _report(deployment, entry)
-    except Damaged:
-        if entry.awaits != entries.REPAIR:
-            raise
-        return RunReport(**dict(brief(entry)))
 
 
 def result(deployment: Deployment, entry: Entry) -> bytes:
@@ -240,72 +187,6 @@ def wait_for_runs(
         time.sleep(min(0.25, 0.005 + waited / 20) + len(pending) / 5000)
 
 
-def step_report(step_id: str, step: Checkpoint | Attempt, keyring: Keyring) -> StepReport:
-    error = _described(step.failure, keyring) if step.failure else None
-    if isinstance(step, Attempt):
-        return StepReport(
-            id=step_id,
-            name=step.name,
-            kind="retry",
-            attempts=step.attempt,
-            error=error,
-            finished_at=as_time(step.at),
-            seconds=0,
-        )
-    return StepReport(
-        id=step_id,
-        name=step.name,
-        kind=step.kind,
-        attempts=step.attempts,
-        result=plain(keyring.unpack(step.value)) if step.value else None,
-        error=error,
-        finished_at=as_time(step.at),
-        seconds=step.seconds,
-        by=step.by or None,
-    )
-
-
-def _described(failure: Failure, keyring: Keyring) -> str:
+def described(failure: Failure, keyring: Keyring) -> str:
     message = failure.message(keyring)
     return message if failure.type_name in ("StepFailed", "Unstorable") else f"{failure.type_name}: {message}"
-
-
-def _report(deployment: Deployment, entry: Entry) -> RunReport:
-    keyring = deployment.keyring
-    start = read_start(deployment.store, entry.id)
-    history = History.of(pages_of(deployment, entry), start.origin)
-    end = history.rest if entry.state in ENDED else None
-    failures = [step.failure for step in history.checkpoints.values() if end and step.step in end.failed_steps]
-    cause = next(filter(None, [*failures, end and end.failure]), None)
-    return RunReport(
-        **dict(status_of(deployment, entry)),
-        input=plain(keyring.unpack(start.input)),
-        parent=start.parent.id if start.parent else None,
-        forked_from=start.origin.run if start.origin else None,
-        result=plain(keyring.unpack(end.value)) if end and end.value else None,
-        traceback=cause.trace(keyring) or None if cause else None,
-        steps=[
-            step_report(step_id, step, keyring)
-            for step_id, step in history.checkpoints.items()
-            if step.kind != "lease" or step.failure
-        ],
-        open_steps=[] if entry.state in ("completed", "cancelled") else list(_open_steps(history, keyring)),
-        in_flight=steps_in_flight(entry, deployment.now()),
-        leases=[
-            LeaseReport(name=name, expires_at=as_time(lease.expires_at), secret=lease.secret, released=lease.released)
-            for name, lease in history.leases.items()
-            if lease.expires_at
-        ],
-    )
-
-
-def _open_steps(history: History, keyring: Keyring) -> Iterator[OpenStep]:
-    for wait in history.waits.values():
-        until = None if wait.until is None else as_time(wait.until)
-        show = plain(keyring.unpack(wait.show)) if wait.show else None
-        yield OpenStep(id=wait.step, name=wait.name, kind=wait.kind, until=until, show=show)
-    for tried in history.attempts.values():
-        error = _described(tried.failure, keyring)
-        yield OpenStep(id=tried.step, name=tried.name, kind="retry", until=as_time(tried.retry_at), error=error)
-    for intent in history.intents.values():
-        yield OpenStep(id=intent.step, name=intent.name, kind="once")

@@ -9,11 +9,12 @@ from layby.broker_config.coordinator import Entry
 from layby.checkpoints.names import quoted
 from layby.checkpoints.records import ENDED, Attempt, Checkpoint, Claimed, Model, Record, Rested
 from layby.checkpoints.run_objects import inbox_of, journal_of
-from layby.control import audit, mail, rebuild, run_pauses, runs
+from layby.control import audit, mail, rebuild, run_pauses, run_reports, runs
 from layby.control.actors import Actor
 from layby.control.control_log import CONTROL_LOG
 from layby.control.deployment import Deployment
-from layby.control.runs import RunStatus, StepReport
+from layby.control.run_reports import StepReport
+from layby.control.runs import RunStatus
 from layby.errors import BadInput
 
 _WORKER_PATIENCE = 30.0
@@ -55,7 +56,7 @@ def step(
             or len(ran) > 1
             or (entry.state in (*ENDED, "blocked") and entry.pages <= pages)
         ):
-            report = runs.step_report(ran[0].step, ran[0], deployment.keyring) if ran else None
+            report = run_reports.step_report(ran[0].step, ran[0], deployment.keyring) if ran else None
             return Stepped(run=runs.status_of(deployment, entry), step=report)
         waited, taken = time.monotonic() - began, bool(records or entry.owner)
         if waited > (timeout if timeout is not None else float("inf") if taken else _WORKER_PATIENCE):

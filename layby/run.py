@@ -8,11 +8,12 @@ from typing import Any, Generic, TypeVar
 from layby.broker_config.coordinator import Entry
 from layby.checkpoints.codec import Codec, codec_for, plain
 from layby.checkpoints.names import quoted
-from layby.control import forking, run_actions, runs, stepping
+from layby.control import forking, run_actions, run_reports, runs, stepping
 from layby.control.actors import Actor
 from layby.control.deployment import Deployment
 from layby.control.durations import Duration, seconds_or_none
-from layby.control.runs import RunReport, RunStatus, StepReport
+from layby.control.run_reports import RunReport, StepReport
+from layby.control.runs import RunStatus
 from layby.errors import BadInput, Unstorable
 from layby.workers.steps import running_step
 
@@ -45,7 +46,7 @@ class Run(Generic[R]):
 
     def show(self) -> RunReport:
         """All that `layby show` has: its steps and their results, what it waits for, and its leases."""
-        return runs.report(self._deployment(), self._entry())
+        return run_reports.report(self._deployment(), self._entry())
 
     def signal(self, name: str, value: object = None, *, by: str = "", reason: str = "") -> None:
         """Answer a `ctx.wait_for`. A signal that comes early is kept. With `by` or `reason`, it is audited."""

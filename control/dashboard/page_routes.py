@@ -7,11 +7,11 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query, Request
 from pydantic import BaseModel
 
-from layby.control import entries, meters, runs, timeline
+from layby.control import entries, meters, run_reports, runs, timeline
 from layby.control.catalog import CATALOG
 from layby.control.dashboard.inbox import Inbox, Listing, Question
 from layby.control.dashboard.requests import Deployed, NamedRun
-from layby.control.runs import RunReport
+from layby.control.run_reports import RunReport
 from layby.control.status import Status, status
 from layby.control.timeline import Moment
 from layby.errors import Damaged
@@ -74,7 +74,7 @@ def run_view(
         raise HTTPException(304)
     try:
         # The timeline has these values, in a form that is cut short.
-        report = runs.report(deployment, entry).model_copy(
+        report = run_reports.report(deployment, entry).model_copy(
             update={"steps": [], "open_steps": [], "input": None, "result": None}
         )
         moments = timeline.of(deployment, entry)

@@ -10,11 +10,12 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from layby.checkpoints.names import quoted
-from layby.control import forking, run_actions, runs, stepping
+from layby.control import forking, run_actions, run_reports, runs, stepping
 from layby.control.dashboard.inbox import require_unanswered
 from layby.control.dashboard.requests import Action, Deployed, NamedRun, Problem, listed, stored
 from layby.control.deployment import Deployment
-from layby.control.runs import RunReport, RunStatus
+from layby.control.run_reports import RunReport
+from layby.control.runs import RunStatus
 from layby.control.stepping import Stepped
 from layby.errors import BadInput
 
@@ -74,7 +75,7 @@ def list_runs(
 @router.get("/runs/{run}", response_model=RunReport)
 def show_run(entry: NamedRun, deployment: Deployed) -> Response:
     """One run with its steps, as from `layby show --json`."""
-    return _with_results(runs.report(deployment, entry))
+    return _with_results(run_reports.report(deployment, entry))
 
 
 @router.post("/runs/{run}/signal")

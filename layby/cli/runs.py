@@ -12,9 +12,10 @@ import typer
 from layby.cli import completion
 from layby.cli.arguments import AsJson, RunId, connect
 from layby.cli.output import complain, emit, preview, safe, say, shortened, table, when
+from layby.control import run_reports
 from layby.control import runs as lookup
 from layby.control.durations import spoken
-from layby.control.runs import RunReport
+from layby.control.run_reports import RunReport
 
 _DEFAULT_LIMIT = 50
 
@@ -57,7 +58,7 @@ def runs(
 def show(run: RunId, as_json: AsJson = False) -> None:
     """Show one run: its state and why, each step's result, what it waits for, and its leases."""
     deployment = connect()
-    report = lookup.report(deployment, lookup.by_prefix(deployment, run))
+    report = run_reports.report(deployment, lookup.by_prefix(deployment, run))
     if as_json:
         emit(report)
     else:

@@ -17,7 +17,7 @@ from layby.broker_config.coordinator import ALL_LANES, Change, Entry
 from layby.checkpoints.names import quoted
 from layby.checkpoints.records import ENDED, Checkpoint
 from layby.checkpoints.run_objects import stored_run_ids
-from layby.control import entries, holds, recovery, run_actions, runs
+from layby.control import entries, holds, recovery, run_actions, run_reports, runs
 from layby.control.actors import Actor
 from layby.control.control_log import CONTROL_LOG
 from layby.control.starting import NewRun, start_runs
@@ -198,7 +198,7 @@ class Simulation:
         try:
             return runs.result(self.deployment, main)
         except RunFailed as failed:
-            failed.add_note(runs.report(self.deployment, main).traceback or "")
+            failed.add_note(run_reports.report(self.deployment, main).traceback or "")
             raise
 
     def _why_unfinished(self) -> LaybyError:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from layby import Layby
-from layby.control import runs
+from layby.control import run_reports, runs
 from tests.support.fleet import reaches
 from tests.support.inline import work
 from tests.support.waiting import until
@@ -54,7 +54,7 @@ def backing_off(run):
 
 def steps_of(app, run_id):
     deployment = app._deployment()
-    report = runs.report(deployment, runs.require(deployment, run_id))
+    report = run_reports.report(deployment, runs.require(deployment, run_id))
     return [step for step in report.steps if step.kind == "call"]
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import pytest
 
 from layby import BadInput, RunCancelled, RunFailed, WaitTimeout
-from layby.control import runs
+from layby.control import run_reports, runs
 from tests.support.inline import pause, work, work_until
 from tests.support.waiting import until
 
@@ -15,7 +15,7 @@ class Answer:
 
 
 def report(app, run):
-    return runs.report(app._deployment(), runs.require(app._deployment(), run.id))
+    return run_reports.report(app._deployment(), runs.require(app._deployment(), run.id))
 
 
 def test_a_wait_parks_shows_its_question_and_gives_a_typed_answer_with_its_author(app):
