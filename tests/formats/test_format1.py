@@ -3,7 +3,11 @@
 import shutil
 from pathlib import Path
 
+from layby import Layby
+from layby.checkpoints import bundles
+from tests.formats.format1.steered import agents_of
 from tests.support.fleet import reaches
+from tests.support.inline import work
 from tests.support.servers import BUCKET
 
 SAMPLE = Path(__file__).parent / "format1" / "store"
@@ -105,3 +109,27 @@ def test_the_sample_holds_compressed_and_encrypted_values():
     assert b'"zlib":true' in everything
     assert b"long long" not in everything
     assert b"confidential" not in everything
+
+
+def test_forks_limits_single_steps_buffered_runs_and_bundles_open_and_resume(embedded, monkeypatch):
+    shutil.copytree(SAMPLE.with_name("steered_store"), store := Path(embedded.deployment().settings.store_url))
+    app, calls = Layby(), []
+    agents_of(app, calls)
+    assert app.verify_audit().problems == []
+    status = app.status()
+    [lane], [hold] = status.lanes, status.holds_on_all
+    assert (lane.state, lane.limit.concurrency, lane.limit.rate, hold.name) == ("running", 5, 1000, "release")
+    work(app)
+    assert (calls, app.get_run("stepped").status().state) == (["a"], "paused")
+
+    # With a page gone, only the bundle can serve.
+    monkeypatch.setattr(bundles, "FEWEST_PAGES", 3)
+    next(store.glob("journals/bundled/*/0000000002.json")).unlink()
+    app.get_run("stepped").resume()
+    app.get_run("fork").resolve("send", rerun=True)
+    for run in ("buffered", "bundled", "stepped"):
+        app.get_run(run).signal("go")
+    work(app)
+    results = {run.id: app.get_run(run.id).result(timeout=0) for run in app.runs()}
+    assert results == {"original": 16, "fork": 40, "buffered": 32, "bundled": 48, "stepped": 64}
+    assert sorted(calls) == ["a", "b", "c", *["send"] * 4]

@@ -65,7 +65,9 @@ def make(clock):
     agents.plain.options(run_id="Queued").start("new")
 
 
-def main(folder):
+def main(folder, make=make):
+    if Path(folder).exists():
+        sys.exit(f"{folder} exists. Name a new folder.")
     with (
         tempfile.TemporaryDirectory() as home,
         patch.dict(os.environ, {"LAYBY_HOME": home, "LAYBY_STORE_URL": folder, ledger.VARIABLE: home}, clear=True),
@@ -80,6 +82,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    if Path(sys.argv[1]).exists():
-        sys.exit(f"{sys.argv[1]} exists. Name a new folder.")
     main(sys.argv[1])
