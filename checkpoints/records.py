@@ -201,7 +201,7 @@ class Origin(Model):
     checkpoints: list[Checkpoint]
     optional: list[str] = []
     once: list[str] = []
-    """Names of the `once` steps that the other run called from `step` on."""
+    """Names of the `once` steps that the other run called from `step` on. A fork's child has only these."""
 
 
 class Start(Model):
@@ -245,5 +245,7 @@ class Mail(Model):
     name: str = ""
     """The signal's name, the child's id, or the id of the step to resolve."""
     reason: str = ""
+    lane_paused: float = 0
+    """Of a pause or a resume: how long the run's lane had been paused by then, in all."""
     value: Payload | None = None
     keep_checkpoints: bool = False

@@ -16,6 +16,8 @@ class Hold(Model):
     reason: str = ""
     at: float
     until: float | None = None
+    again_at: float = 0
+    """When it was last placed again."""
     spared: list[str] = []
     """Of a hold on all lanes: those that have been resumed one by one."""
 
@@ -102,7 +104,7 @@ def with_hold(holds: list[Hold], new: Hold) -> list[Hold]:
         if (old.lane, old.name) == (new.lane, new.name):
             until = None if old.until is None or new.until is None else max(old.until, new.until)
             said = {"reason": new.reason, "by": new.by} if new.reason else {}
-            again = old.model_copy(update={"until": until, "spared": [], **said})
+            again = old.model_copy(update={"until": until, "again_at": new.at, "spared": [], **said})
             return [again if hold is old else hold for hold in holds]
     return [*holds, new]
 

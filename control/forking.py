@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from layby.broker_config.coordinator import Entry
 from layby.checkpoints.history import History
 from layby.checkpoints.names import check_name, quoted, unknown
-from layby.checkpoints.records import ENDED, Checkpoint, Intent, Origin, Page, Start, StepKind
+from layby.checkpoints.records import ENDED, Checkpoint, Intent, Origin, Page, Start, StepKind, WaitOpened
 from layby.checkpoints.run_objects import find_start, read_start
-from layby.control import audit, runs
+from layby.control import audit, borrowing, runs
 from layby.control.actors import Actor
 from layby.control.catalog import AgentInfo
 from layby.control.deployment import Deployment
@@ -52,7 +52,7 @@ def fork(
         step=step_id,
         checkpoints=kept,
         optional=sorted(history.optional & kept_ids),
-        once=_once_steps(start, pages, kept_ids),
+        once=sorted(_once_steps(deployment, start, pages, kept_ids)),
     )
     run_id = secrets.token_hex(8) if run_id is None else check_name("run id", run_id)
     if earlier := find_start(deployment.store, run_id):
@@ -60,6 +60,7 @@ def fork(
             raise BadInput(f"The id {quoted(run_id)} belongs to another run. Choose another id.")
     else:
         audit.record(deployment, actor, "fork", entry, f"as {run_id}, from {name}" + ", result given" * bool(result))
+    borrowing.note(deployment, run_id, _children(deployment, kept))
     agent = AgentInfo(name=start.agent, version=start.version, lane=start.lane)
     # The same salt, so that the fork's calls get the ids under which their checkpoints are kept.
     new = NewRun(keyring.unpack(start.input), run_id, origin, keyring.unpack(start.salt))
@@ -89,22 +90,33 @@ def _check_fit(pages: Sequence[Page], step_id: str, result: bytes) -> None:
             SchemaCheck(json.loads(schema)).encode(json.loads(result), "The result does not fit the step")
 
 
-def _once_steps(start: Start, pages: Sequence[Page], kept_ids: set[str]) -> list[str]:
+def _once_steps(deployment: Deployment, start: Start, pages: Sequence[Page], kept_ids: set[str]) -> set[str]:
     """By name, since a corrected result changes the arguments, and with them the ids, of later steps."""
-    intents = [record for page in pages for record in page.records if isinstance(record, Intent)]
-    called = {intent.name for intent in intents if intent.step not in kept_ids}
-    if start.origin:
-        # Inherited checkpoints do not say whether they were `once` steps, so each is taken for one.
-        called.update(start.origin.once, (each.name for each in start.origin.checkpoints if each.step not in kept_ids))
-    return sorted(called)
+    inherited = start.origin.checkpoints if start.origin else []
+    own = [record for page in pages for record in page.records if isinstance(record, Intent | WaitOpened)]
+    # Inherited checkpoints do not say whether they were `once` steps, so each is taken for one.
+    calls: list[Intent | Checkpoint] = [*inherited, *(each for each in own if isinstance(each, Intent))]
+    called = {each.name for each in calls if each.step not in kept_ids}.union(start.origin.once if start.origin else ())
+    spawns = {each.step for each in own if isinstance(each, WaitOpened) and each.kind == "spawn"} - kept_ids
+    borrowed = _children(deployment, [each for each in inherited if each.step not in kept_ids])
+    for child_id in [*map(start.run.child_id, spawns), *borrowed]:
+        if child := entry_of(deployment, child_id):
+            called |= _once_steps(
+                deployment, read_start(deployment.store, child_id), runs.pages_of(deployment, child), set()
+            )
+    return called
+
+
+def _children(deployment: Deployment, checkpoints: Sequence[Checkpoint]) -> list[str]:
+    values = (each.value for each in checkpoints if each.kind == "spawn")
+    return [json.loads(deployment.keyring.unpack(value)) for value in values if value]
 
 
 def _refuse_running_children(deployment: Deployment, kept: Sequence[Checkpoint]) -> None:
     """A child tells only its own parent when it ends."""
     for checkpoint in kept:
-        if checkpoint.kind == "spawn" and checkpoint.value:
-            child = entry_of(deployment, json.loads(deployment.keyring.unpack(checkpoint.value)))
-            if child and child.state not in ENDED:
+        for child_id in _children(deployment, [checkpoint]):
+            if (child := entry_of(deployment, child_id)) and child.state not in ENDED:
                 raise BadInput(
                     f"The child run {child.id} is {child.state}, and two runs cannot share it. "
                     f"Let it end, or fork from the step that started it: {checkpoint.step}"

@@ -54,7 +54,8 @@ def pause(
         for lane in lanes:
             holds = with_hold(holds, Hold(lane=lane, name=hold, by=actor.by, reason=actor.reason, at=now, until=end))
         # Many steps meet the same quota at once, and one record is enough for them.
-        return None if by_step and holds == control.holds else control.with_holds(holds, now)
+        same = [each.until for each in holds] == [each.until for each in control.holds]
+        return None if by_step and same else control.with_holds(holds, now)
 
     change.commit(
         event, add, "The pause is stored but unconfirmed: it binds each worker from its next read of the store."

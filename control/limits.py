@@ -61,7 +61,7 @@ def parse_rate(text: str) -> float:
         raise problem
     period = found[2] or "s"
     try:
-        return float(found[1]) / parse_duration(period if period[0].isdigit() else f"1{period}")
+        return float(found[1]) / parse_duration(period if period[0] in ".0123456789" else f"1{period}")
     except (BadInput, ZeroDivisionError):
         raise problem from None
 

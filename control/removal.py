@@ -15,7 +15,7 @@ from layby.broker_config.coordinator import Change, Entry
 from layby.checkpoints.records import ENDED, RunRef
 from layby.checkpoints.run_objects import find_start, inbox_of, journal_of, start_key, stored_run_ids
 from layby.checkpoints.store import in_parallel
-from layby.control import entries, rebuild, runs
+from layby.control import borrowing, entries, rebuild, runs
 from layby.control.actors import Actor
 from layby.control.control_change import ControlChange
 from layby.control.deployment import Deployment
@@ -54,9 +54,12 @@ def remove_finished(
         detail = f"{len(old)} runs that ended before {rfc3339(as_time(before))}, unless a parent needs them"
         ControlChange(deployment).note(Actor(reason=reason).event(pulse.now, "gc", detail=detail))
         _drop_hints(deployment, {entry.id for entry, _ in old})
+    borrowed = borrowing.still_needed(deployment, tidy=not dry_run)
     gone: set[RunRef] = set()
     for batch in _parents_first(old[::-1]):
-        needed = in_parallel(lambda pair: pair[1] not in gone and _needs_children(deployment, pair[1]), batch)
+        needed = in_parallel(
+            lambda pair: pair[0].id in borrowed or (pair[1] not in gone and _needs_children(deployment, pair[1])), batch
+        )
         removal.kept_for_parents += (entry.id for (entry, _), keep in zip(batch, needed, strict=True) if keep)
         doomed = [entry for (entry, _), keep in zip(batch, needed, strict=True) if not keep]
         for entry in doomed if dry_run else _remove(deployment, pulse.generation, doomed):

@@ -16,6 +16,7 @@ from layby.checkpoints.records import ENDED, Checkpoint, Intent, WaitOpened
 from layby.control import audit, entries, mail, runs
 from layby.control.actors import Actor, whoami
 from layby.control.control_change import ControlChange
+from layby.control.control_log import CONTROL_LOG
 from layby.control.deployment import Deployment
 from layby.control.durations import spoken
 from layby.control.inputs import SchemaCheck
@@ -94,7 +95,7 @@ def pause(deployment: Deployment, entry: Entry, actor: Actor) -> None:
         raise BadInput(f"Run {quoted(entry.id)} is {entry.state}, so there is nothing to pause.")
     if entry.awaits == entries.REPAIR:
         raise Damaged(f"Run {quoted(entry.id)} cannot be paused until it is repaired. {entry.reason}")
-    _post(deployment, entry, actor, "pause")
+    _post(deployment, entry, actor, "pause", lane_paused=_lane_paused(deployment, entry))
 
 
 def wait_until_parked(deployment: Deployment, run_id: str, timeout: float | None) -> None:
@@ -117,7 +118,7 @@ def wait_until_parked(deployment: Deployment, run_id: str, timeout: float | None
 def resume(deployment: Deployment, entry: Entry, actor: Actor) -> None:
     """Undo `pause`. It lifts no hold of the lane, and answers no wait."""
     if entry.state not in ("completed", "cancelled") and entry.awaits != entries.REPAIR:
-        _post(deployment, entry, actor, "resume")
+        _post(deployment, entry, actor, "resume", lane_paused=_lane_paused(deployment, entry))
 
 
 def signal(deployment: Deployment, entry: Entry, name: str, value: bytes, actor: Actor) -> None:
@@ -155,6 +156,11 @@ def resolve(deployment: Deployment, entry: Entry, step: str, result: bytes | Non
     detail = f"{meant[0].name}: {'run it again' if result is None else 'result given'}"
     _post(deployment, entry, actor, "resolve", detail, name=meant[0].step, value=value)
     return meant[0]
+
+
+def _lane_paused(deployment: Deployment, entry: Entry) -> float:
+    pulse = deployment.pulse()
+    return CONTROL_LOG.cached(pulse).state.paused_seconds(entry.lane, pulse.now)
 
 
 def _post(deployment: Deployment, entry: Entry, actor: Actor, action: str, detail: str = "", **fields: Any) -> None:

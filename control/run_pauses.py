@@ -17,14 +17,16 @@ def pause_reason(run_id: str, pause: Mail) -> str:
     return f"Paused by {pause.by}{why}. To carry on: layby resume --run {run_id}"
 
 
-def paused_seconds(inbox: Sequence[Mail], now: float) -> float:
-    total, since = 0.0, None
+def paused_seconds(inbox: Sequence[Mail], now: float, lane_paused: float) -> float:
+    """How long the run or its lane has been paused, given how long the lane has."""
+    total, since = lane_paused, None
     for mail in inbox:
+        # On a clock that stands still while the lane is paused, so that no time counts twice.
         if mail.type == "pause" and since is None:
-            since = mail.at
+            since = mail.at - mail.lane_paused
         elif mail.type == "resume" and since is not None:
-            total, since = total + max(0, mail.at - since), None
-    return total + (0 if since is None else max(0, now - since))
+            total, since = total + max(0, mail.at - mail.lane_paused - since), None
+    return total + (0 if since is None else max(0, now - lane_paused - since))
 
 
 def unused_permit(inbox: Sequence[Mail], consumed: Collection[int]) -> int:

@@ -107,7 +107,7 @@ def _report(deployment: Deployment, entry: Entry) -> RunReport:
         **dict(status_of(deployment, entry)),
         input=plain(keyring.unpack(start.input)),
         parent=start.parent.id if start.parent else None,
-        forked_from=start.origin.run if start.origin else None,
+        forked_from=start.origin.run if start.origin and start.origin.step else None,
         result=plain(keyring.unpack(end.value)) if end and end.value else None,
         traceback=cause.trace(keyring) or None if cause else None,
         steps=[

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from layby.broker_config.coordinator import Entry
 from layby.checkpoints.names import quoted
-from layby.checkpoints.records import ENDED, Attempt, Checkpoint, Claimed, Model, Record, Rested
+from layby.checkpoints.records import ENDED, Attempt, Checkpoint, Claimed, Lost, Model, Record, Rested
 from layby.checkpoints.run_objects import inbox_of, journal_of
 from layby.control import audit, mail, rebuild, run_pauses, run_reports, runs
 from layby.control.actors import Actor
@@ -15,7 +15,7 @@ from layby.control.control_log import CONTROL_LOG
 from layby.control.deployment import Deployment
 from layby.control.run_reports import StepReport
 from layby.control.runs import RunStatus
-from layby.errors import BadInput
+from layby.errors import BadInput, LaybyError
 
 _WORKER_PATIENCE = 30.0
 
@@ -56,6 +56,11 @@ def step(
             or len(ran) > 1
             or (entry.state in (*ENDED, "blocked") and entry.pages <= pages)
         ):
+            if not ran and (lost := next((each for each in records if isinstance(each, Lost)), None)):
+                raise LaybyError(
+                    f"The worker {lost.worker} was lost before the step had a checkpoint. The step may have taken "
+                    f"effect. `layby show {entry.id}` says how the run stands."
+                )
             report = run_reports.step_report(ran[0].step, ran[0], deployment.keyring) if ran else None
             return Stepped(run=runs.status_of(deployment, entry), step=report)
         waited, taken = time.monotonic() - began, bool(records or entry.owner)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import json
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from layby.checkpoints.codec import Codec, codec_for
-from layby.checkpoints.records import ENDED, Failure
-from layby.checkpoints.run_objects import read_start
+from layby.checkpoints.records import ENDED, Failure, Origin
 from layby.control import entries, run_actions, runs
 from layby.control.actors import Actor
 from layby.control.restore import entry_from_store
@@ -23,6 +23,9 @@ from layby.workers.waiting_room import Expecting
 from layby.workers.waits import open_wait
 
 R = TypeVar("R")
+
+# A child tells only its own parent when it ends.
+_LOOK_AT_BORROWED_EVERY = 30.0
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,10 @@ async def spawn(execution: Execution, call: Call, agent: Definition[..., Any], g
     child_id = parent.child_id(call.id)
 
     def start() -> None:
-        new = [NewRun(given, child_id)]
+        # A fork's children ask before they repeat a `once` step, as it does itself.
+        origin = execution.claim.start.origin
+        asking = Origin(run=origin.run, step="", checkpoints=[], once=origin.once) if origin and origin.once else None
+        new = [NewRun(given, child_id, asking)]
         execution.claim.attempt(
             lambda: start_runs(deployment, agent.info, new, parent=parent, same_input=agent.same_input)
         )
@@ -83,17 +89,25 @@ async def join(execution: Execution, call: Call, child: Child[Any]) -> Any:
             result = await execution.work(try_to_end)
             if call.id in execution.history.checkpoints:
                 return result
-            await execution.room.until(call.id, functools.partial(heard_since, read), expecting)
+            timeout = _LOOK_AT_BORROWED_EVERY if _is_borrowed(execution, child) else None
+            until = dataclasses.replace(expecting, wake_at=execution.now() + timeout if timeout else 0)
+            await execution.room.until(call.id, functools.partial(heard_since, read), until, timeout)
 
     return await execution.outcome(call, child._codec, live)
+
+
+def _is_borrowed(execution: Execution, child: Child[Any]) -> bool:
+    """A fork may join a child of the run that it came from, which must stay as it is."""
+    origin = execution.claim.start.origin
+    values = (each.value for each in (origin.checkpoints if origin else ()) if each.kind == "spawn")
+    return any(value and json.loads(execution.keyring.unpack(value)) == child.id for value in values)
 
 
 def _retry_too(execution: Execution, child: Child[Any]) -> None:
     """The parent failed because this child did, so carrying the parent on means carrying the child on."""
     deployment = execution.host.deployment
     entry = runs.require(deployment, child.id)
-    # A fork may join a child of the run that it came from, which must stay as it is.
-    if entry.state == "failed" and read_start(deployment.store, child.id).parent == execution.claim.entry.run:
+    if entry.state == "failed" and not _is_borrowed(execution, child):
         run_actions.retry(deployment, entry, Actor(f"run {execution.run_id}", audited=False))
 
 

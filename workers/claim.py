@@ -102,8 +102,8 @@ class Claim(Tenure):
         """It is an exception to the pauses that stood when it was given, and to no later one."""
         pulse = self.attempt(lambda: rebuild.ready(self.deployment))
         holds = CONTROL_LOG.cached(pulse).state.holds_on(self.entry.lane)
-        paused_since = any(mail.type in ("pause", "resume") for mail in self.mail[permit:])
-        held_since = any(hold.at > self.mail[permit - 1].at for hold in holds)
+        paused_since = any(mail.type in ("pause", "resume", "retry", "resolve") for mail in self.mail[permit:])
+        held_since = any(max(hold.at, hold.again_at) > self.mail[permit - 1].at for hold in holds)
         return bool(holds or self.paused) and not paused_since and not held_since
 
     def _until_answered(self, request: Callable[[], T], give_up: Callable[[], bool]) -> T:

@@ -49,8 +49,8 @@ class Gate:
         """None if the run may go on. A step that is named is then in flight, until it has `landed`."""
         claim, deployment = self._claim, self._host.deployment
         exempt = self._exemption(step)
-        claim.flush(_LONGEST_UNSTORED)
         while True:
+            claim.flush(_LONGEST_UNSTORED)
             if claim.cancelled:
                 return halts.CANCELLED
             if self._host.stopping():
@@ -73,6 +73,8 @@ class Gate:
                 exempt = "rate"
             elif verdict == "open" and (claim.cancelled or (claim.paused and exempt != "all")):
                 # Another thread read that mail while we were asking, so the coordinator saw none unread.
+                self.landed(step)
+            elif verdict == "open" and claim.overdue(_LONGEST_UNSTORED):
                 self.landed(step)
             else:
                 return _REFUSALS[verdict]

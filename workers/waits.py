@@ -173,4 +173,4 @@ def _paused_seconds(execution: Execution) -> float:
     deployment = execution.host.deployment
     pulse = execution.claim.attempt(lambda: rebuild.ready(deployment))
     with_lane = CONTROL_LOG.cached(pulse).state.paused_seconds(execution.claim.entry.lane, execution.now())
-    return with_lane + run_pauses.paused_seconds(execution.claim.mail, execution.now())
+    return run_pauses.paused_seconds(execution.claim.mail, execution.now(), with_lane)

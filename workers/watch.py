@@ -54,13 +54,12 @@ class Watch:
             runners = [runner for runner in list(self._runners) if runner.started]
             try:
                 self._tend(runners)
+                # Not on this thread: a coordinator that hangs must not delay what needs none.
                 if runners:
-                    self._listen(runners)
+                    self._send("listen", functools.partial(self._listen, runners))
                 if not self._runners or time.monotonic() >= next_flush:
                     next_flush = time.monotonic() + _FLUSH_METER_EVERY
-                    self._host.deployment.meter.flush(self._host.deployment.coordinator)
-            except LaybyError as problem:
-                log.debug("The watch over live runs skips a round. %s", problem)
+                    self._send("meter", lambda: self._host.deployment.meter.flush(self._host.deployment.coordinator))
             except Exception:
                 log.exception("The watch over live runs failed, and goes on.")
 
@@ -109,6 +108,8 @@ class Watch:
             try:
                 with suppress(LaybyError, Fenced, halts.Unwind):
                     errand()
+            except Exception:
+                log.exception("The watch over live runs failed, and goes on.")
             finally:
                 self._errands.discard(subject)
 

@@ -3,6 +3,7 @@ import itertools
 import pytest
 
 from layby import BadInput, Lease, Step
+from layby.workers import children
 from tests.support import inline
 
 
@@ -103,3 +104,51 @@ def test_a_step_that_is_unknown_or_ambiguous_starts_nothing(app):
     with pytest.raises(BadInput, match="2 steps are named"):
         run.fork("same")
     assert [each.id for each in app.runs()] == [run.id]
+
+
+@pytest.fixture
+def shop(app, calls):
+    @app.agent(lane="main")
+    def pay(ctx, price: int) -> None:
+        ctx.step(Step("charge", once=True), lambda: calls.append(price) or 1 / price)
+
+    @app.agent(lane="main")
+    def order(ctx, price: int) -> None:
+        child = ctx.spawn(pay, ctx.step("price", int, price))
+        ctx.step("between", abs, 1)
+        ctx.join(child)
+
+    return order
+
+
+def test_a_forks_child_asks_before_it_repeats_a_once_step(app, calls, shop):
+    run = shop.start(5)
+    inline.work(app)
+    run.fork("price", result=7)
+    inline.work(app)
+    [child] = app.runs(state="blocked")
+    assert (child.agent, calls) == ("pay", [5])
+
+
+def test_gc_keeps_a_child_for_as_long_as_a_fork_may_join_it(app, shop):
+    run = shop.start(5)
+    inline.work(app)
+    fork = run.fork("between")
+    assert app.gc(0) == [run.id]
+    inline.work(app)
+    assert fork.status().state == "completed"
+    assert len(app.gc(0)) == 2
+    assert list(app._deployment().store.keys("borrowed/")) == []
+
+
+def test_a_fork_looks_again_at_an_inherited_child_that_was_retried(app, shop, monkeypatch):
+    monkeypatch.setattr(children, "_LOOK_AT_BORROWED_EVERY", 1)
+    run = shop.start(0)
+    inline.work(app)
+    fork, [child] = run.fork("between"), [app.get_run(each.id) for each in app.runs(agent="pay")]
+    child.pause()
+    child.retry()
+    inline.work(app, linger=0)
+    assert fork.status().state == "waiting"
+    child.cancel()
+    assert "cancelled" in inline.work_until(app, fork, "failed", linger=0).reason

@@ -3,7 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from layby import BadInput, Retry, Step
+from layby import BadInput, LaybyError, Retry, Step
+from layby.checkpoints.records import Mail
+from layby.control import recovery, run_pauses
 from tests.support import inline
 from tests.support.waiting import until
 
@@ -15,8 +17,8 @@ def step(app, run):
         return stepping.result()
 
 
-def leave_a_permit(run):
-    with pytest.raises(TimeoutError, match="No worker has taken"):
+def leave_a_permit(run, said="No worker has taken"):
+    with pytest.raises(TimeoutError, match=said):
         run.step(timeout=0)
 
 
@@ -118,11 +120,13 @@ def test_step_approves_nothing(app, calls):
     assert step(app, run).name == "publish"
 
 
-def test_a_step_that_nobody_took_does_not_pass_a_later_pause(app, doubling, calls):
+@pytest.mark.parametrize("resumed", [True, False])
+def test_a_step_that_nobody_took_does_not_pass_a_later_pause(app, doubling, calls, resumed):
     run, lane = doubling.start(), app.lane("main")
     lane.pause()
     leave_a_permit(run)
-    lane.resume()
+    if resumed:
+        lane.resume()
     lane.pause("incident")
     inline.work(app)
     assert calls == []
@@ -152,3 +156,42 @@ def test_a_paused_run_can_be_cancelled(app, doubling):
     run.cancel("not needed")
     assert run.status().state == "cancelled"
     assert run.status().reason.endswith(": not needed")
+
+
+def test_a_step_given_before_a_failure_does_not_ride_on_the_retry(app, calls):
+    def fail():
+        calls.append(run.pause().state)
+        leave_a_permit(run, "has not ended")
+        raise ValueError
+
+    @app.agent(lane="main")
+    def failing(ctx) -> None:
+        ctx.step("fail", fail)
+
+    run = failing.start()
+    inline.work(app)
+    run.retry()
+    inline.work(app)
+    assert (len(calls), run.status().state) == (1, "paused")
+
+
+def test_step_says_so_when_its_worker_is_lost(app):
+    def lose_the_worker():
+        deployment = app._deployment()
+        recovery.orphan(deployment, deployment.coordinator.get([run.id]))
+        recovery.recover_orphans(deployment)
+
+    @app.agent(lane="main")
+    def doomed(ctx) -> None:
+        ctx.step("die", lose_the_worker)
+
+    run = doomed.start()
+    run.pause()
+    with pytest.raises(LaybyError, match="may have taken effect"):
+        step(app, run)
+
+
+def test_time_in_which_both_the_run_and_its_lane_are_paused_counts_once():
+    # The lane from 10 to 30, and the run from 20 to 35.
+    inbox = [Mail(type="pause", write="", at=20, lane_paused=10), Mail(type="resume", write="", at=35, lane_paused=20)]
+    assert run_pauses.paused_seconds(inbox, 50, 20) == 25

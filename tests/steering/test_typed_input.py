@@ -38,7 +38,9 @@ def test_what_is_no_clear_time_is_refused(typed):
         parse_time(typed, NOW)
 
 
-@pytest.mark.parametrize(("typed", "rate"), [("5", 5), ("5/s", 5), ("30/min", 0.5), ("1 per 4s", 0.25), ("3600/H", 1)])
+@pytest.mark.parametrize(
+    ("typed", "rate"), [("5", 5), ("5/s", 5), ("30/min", 0.5), ("1 per 4s", 0.25), ("3600/H", 1), ("5/.5s", 10)]
+)
 def test_a_rate_is_read_as_meant(typed, rate):
     assert parse_rate(typed) == rate
 
