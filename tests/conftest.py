@@ -1,3 +1,4 @@
+import gc
 import os
 import secrets
 
@@ -6,6 +7,11 @@ import pytest
 from tests.support import brokers, ledger
 from tests.support.fleet import ROOT, Fleet
 from tests.support.servers import BUCKET, DUMMY_AWS, RedisServer, S3Server
+
+
+def pytest_collection_finish():
+    # Or every full collection of garbage would walk all the frameworks that the test modules have imported.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from contextlib import nullcontext
 from functools import partial
 from typing import Annotated, Any
 
@@ -61,7 +62,7 @@ def start(
         ids = [run_id and f"{run_id}-{number}" for number in range(1, len(inputs) + 1)]
     info = _find_agent(deployment, agent)
     check = SchemaCheck(info.input_schema or {"type": "object"})
-    with progress() as update:
+    with progress() if from_file else nullcontext(lambda _: None) as update:
         new = []
         for (place, value), each_id in zip(inputs, ids, strict=True):
             new.append(NewRun(check.encode(value, f'{place} does not fit "{info.name}"'), each_id))

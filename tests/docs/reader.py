@@ -73,12 +73,14 @@ def _converse(block, names):
 
 
 def _compare(block, fleet, command, shown):
-    script, exit_code = f"exec 2>&1\n{command}", int(block.marks.get("exit", 0))
+    exit_code = int(block.marks.get("exit", 0))
     printed = []
 
     def prints_it():
-        printed[:] = [fleet.run("bash", "-o", "pipefail", "-c", script, exit_code=exit_code).stdout]
-        return matches(shown, printed[0], varies="varies" in block.marks)
+        done = fleet.run("bash", "-o", "pipefail", "-c", command, exit_code=exit_code)
+        # A page need not show stderr, where a slow machine gets lines of progress.
+        printed[:] = [done.stderr + done.stdout, done.stdout + done.stderr, done.stdout]
+        return any(matches(shown, each, varies="varies" in block.marks) for each in printed)
 
     assert until(prints_it, printed) if "eventually" in block.marks else prints_it(), f"$ {command}\n{printed[0]}"
 

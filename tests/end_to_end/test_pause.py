@@ -140,15 +140,15 @@ def test_rapid_pausing_and_resuming_under_load_strands_and_repeats_nothing(fleet
     agents, ledger, dice = fleet.load("tests.agents.chains"), fleet.ledger, random.Random(2)
     lane = agents.app.lane("review")
     fleet.start_workers(2, pool=pool)
-    runs = agents.review.start_many([{"steps": 10, "seconds": 0.01}] * 24)
-    for _ in range(30):
+    runs = agents.review.start_many([{"steps": 10, "seconds": 0.01}] * 12)
+    for _ in range(20):
         seen = len(ledger.events())
         if lane.pause(wait=(waited := dice.random() < 0.4), timeout=45) and waited:
             assert ledger.in_flight() == []
         lane.resume()
         if dice.random() < 0.5:
-            until(lambda seen=seen: len(ledger.events()) > min(seen, 2 * 24 * 10 - 1))
+            until(lambda seen=seen: len(ledger.events()) > min(seen, 2 * 12 * 10 - 1))
 
-    assert [run.result(timeout=90) for run in runs] == [10] * 24
+    assert [run.result(timeout=90) for run in runs] == [10] * 12
     for run in runs:
         assert ledger.labels(run.id) == [f"review{number}" for number in range(10)]

@@ -40,7 +40,7 @@ def record_redis_writes(fleet):
 
 
 @pytest.mark.parametrize("encrypted", [True, False])
-def test_with_keys_private_text_is_readable_nowhere_and_without_them_only_in_the_store(fleet, monkeypatch, encrypted):
+def test_with_keys_private_text_is_readable_nowhere_and_without_them_in_no_log(fleet, monkeypatch, encrypted):
     monkeypatch.setenv("LAYBY_ENCRYPTION_KEYS", OLD_KEY if encrypted else "")
     record_redis_writes(fleet)
     agents, text = fleet.load("tests.agents.private"), secrets.token_hex(12)
@@ -56,9 +56,8 @@ def test_with_keys_private_text_is_readable_nowhere_and_without_them_only_in_the
 
     kept = everything_kept(fleet)
     assert run.id.encode() in kept
-    in_store = b"".join(stored(fleet).values()).count(text.encode())
-    assert kept.count(text.encode()) == in_store
-    assert (in_store == 0) == encrypted
+    assert (text.encode() not in kept) == encrypted
+    assert not any(text in worker.log() for worker in fleet.workers)
     assert OLD_KEY.encode() not in kept
     assert DUMMY_AWS["AWS_SECRET_ACCESS_KEY"].encode() not in kept
 

@@ -145,7 +145,7 @@ def test_a_fork_looks_again_at_an_inherited_child_that_was_retried(app, shop, mo
     monkeypatch.setattr(children, "_LOOK_AT_BORROWED_EVERY", 1)
     run = shop.start(0)
     inline.work(app)
-    fork, [child] = run.fork("between"), [app.get_run(each.id) for each in app.runs(agent="pay")]
+    fork, [child] = run.fork("between"), [app.get_run(each.id) for each in app.runs() if each.agent == "pay"]
     child.pause()
     child.retry()
     inline.work(app, linger=0)

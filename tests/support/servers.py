@@ -131,6 +131,7 @@ class S3Server(Server):
             "MINIO_ROOT_PASSWORD": DUMMY_AWS["AWS_SECRET_ACCESS_KEY"],
             "MINIO_UPDATE": "off",
             "MINIO_BROWSER": "off",
+            "MINIO_SCANNER_SPEED": "slowest",
         }
 
     def client(self):
