@@ -1,11 +1,13 @@
 import gc
 import os
 import secrets
+from contextlib import closing
 
 import pytest
 
 from tests.support import brokers, ledger
 from tests.support.fleet import ROOT, Fleet
+from tests.support.forks import ForkServer
 from tests.support.servers import BUCKET, DUMMY_AWS, RedisServer, S3Server
 
 
@@ -45,9 +47,15 @@ def redis_server(tmp_path):
         yield server
 
 
+@pytest.fixture(scope="session")
+def forks():
+    with closing(ForkServer()) as server:
+        yield server
+
+
 @pytest.fixture
-def embedded(tmp_path):
-    fleet = Fleet(tmp_path)
+def embedded(tmp_path, forks):
+    fleet = Fleet(tmp_path, forks=forks)
     yield fleet
     fleet.close()
 
@@ -79,12 +87,12 @@ def broker(broker_kind, request, tmp_path):
 
 
 @pytest.fixture
-def networked(tmp_path, monkeypatch, broker, s3):
+def networked(tmp_path, monkeypatch, broker, s3, forks):
     for name, value in broker.settings.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("LAYBY_STORE_URL", f"s3://{BUCKET}/{secrets.token_hex(6)}")
     monkeypatch.setenv("AWS_ENDPOINT_URL", s3.endpoint)
-    fleet = Fleet(tmp_path, broker.redis, s3)
+    fleet = Fleet(tmp_path, broker.redis, s3, forks)
     yield fleet
     fleet.close()
 

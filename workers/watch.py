@@ -115,7 +115,13 @@ class Watch:
 
         if subject not in self._errands:
             self._errands.add(subject)
-            threads().submit(run)
+            try:
+                threads().submit(run)
+            except RuntimeError:
+                self._errands.discard(subject)
+                # An interpreter that is exiting takes no more work, and by then no run is left.
+                if not self._host.stopping():
+                    raise
 
 
 def _flush(runner: Runner) -> None:

@@ -3,6 +3,7 @@ from tests.support.waiting import until
 
 
 def test_a_lane_is_paused_every_worker_is_replaced_and_each_run_carries_on_from_its_checkpoint(fleet, pool):
+    fleet.forks = None
     agents, ledger = fleet.load("tests.agents.chains"), fleet.ledger
     old_workers = fleet.start_workers(2, pool=pool)
     ledger.hold("review2")

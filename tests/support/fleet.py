@@ -9,6 +9,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from layby.broker_config.settings import Settings
 from layby.control import members
@@ -26,12 +27,12 @@ _numbers = itertools.count(1)
 class Worker:
     """A process group, which stands for a host."""
 
-    def __init__(self, name, command, folder, env):
+    def __init__(self, name, command, folder, env, launch=subprocess.Popen):
         self.name = name
         self._log = folder / f"{name}.log"
-        with self._log.open("ab") as output:
-            self.process = subprocess.Popen(
-                command, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0
+        with Path(os.devnull).open() as nothing, self._log.open("ab") as output:
+            self.process = launch(
+                command, cwd=folder, env=env, stdin=nothing, stdout=output, stderr=output, process_group=0
             )
         self.pid = self.process.pid
 
@@ -56,10 +57,11 @@ class Worker:
 class Fleet:
     """It reads its settings from this process's environment, which the `fleet` fixture has prepared."""
 
-    def __init__(self, folder, redis=None, s3=None):
+    def __init__(self, folder, redis=None, s3=None, forks=None):
         self.folder = folder
         self.redis = redis
         self.s3 = s3
+        self.forks = forks
         self.ledger = Ledger()
         self.workers = []
         self.module = None
@@ -80,7 +82,7 @@ class Fleet:
         slots = ["--concurrency", "4"] if pool == "prefork" and "--concurrency" not in options else []
         usual = [*LAYBY, "worker", module or self.module, "--name", name, "--pool", pool, *slots, *options]
         command = [*command, "--hostname", f"{name}@test"] if command else usual
-        worker = Worker(name, command, self.folder, {**os.environ, **(env or {})})
+        worker = Worker(name, command, self.folder, {**os.environ, **(env or {})}, self._launch)
         self.workers.append(worker)
         if wait:
             self.wait_for(worker)
@@ -111,15 +113,19 @@ class Fleet:
         until(lambda: any(f'"{worker.name}@' in each.info and each.seen > enough for each in beats()))
 
     def run(self, *command, exit_code=0, env=None, stdin=None):
-        done = subprocess.run(
-            [str(part) for part in command],
-            cwd=self.folder,
-            env={**os.environ, **(env or {})},
-            input=stdin or "",
-            capture_output=True,
-            text=True,
-            timeout=2 * PATIENCE,
-        )
+        command, env = [str(part) for part in command], {**os.environ, **(env or {})}
+        with TemporaryFile("w+") as given, TemporaryFile("w+") as out, TemporaryFile("w+") as errors:
+            given.write(stdin or "")
+            given.seek(0)
+            streams = {"stdin": given, "stdout": out, "stderr": errors}
+            process = self._launch(command, cwd=self.folder, env=env, process_group=None, **streams)
+            try:
+                process.wait(2 * PATIENCE)
+            finally:
+                process.kill()
+            out.seek(0)
+            errors.seek(0)
+            done = subprocess.CompletedProcess(command, process.returncode, out.read(), errors.read())
         assert exit_code in (None, done.returncode), f"exit code {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done
 
@@ -136,6 +142,10 @@ class Fleet:
             worker.kill()
             # pytest shows this only for a test that failed.
             print(f"----- {worker.name} -----\n{worker.log()[-6000:]}")
+
+    def _launch(self, command, *, env, **how):
+        forked = self.forks and self.forks.serves(command, env)
+        return (self.forks.start if forked else subprocess.Popen)(command, env=env, **how)
 
 
 def reaches(run, state):
