@@ -87,12 +87,14 @@ class Judge:
                     yield f"{_told(call)} was repeated, though its worker was not killed, frozen or cut off"
 
     def keys(self):
-        owners = {}
-        for name, calls in self._calls.items():
-            if len({call["key"] for call in calls}) > 1:
-                yield f"{name} ran with several idempotency keys"
-            if (other := owners.setdefault(calls[0]["key"], name)) != name:
-                yield f"{name} and {other} share an idempotency key"
+        """A step is its name and its arguments. Whether those may differ between calls is for `one_writer`."""
+        keys, owners = {}, {}
+        for call in self._all["begin"]:
+            step = (call["name"], *sorted(call["saw"].items()))
+            if keys.setdefault(step, call["key"]) != call["key"]:
+                yield f"{_told(call)} ran before with another idempotency key"
+            if (other := owners.setdefault(call["key"], step)) != step:
+                yield f"{_told(call)} has the idempotency key of {other}"
 
     def once(self):
         asked = [each for each in self._all["resolving"] if each["rerun"]]

@@ -59,6 +59,9 @@ def violated(*parts):
 BOTH = first() + second()
 REPEAT = first("lost", 5, worker=2)
 ONCE_TWICE = first("lost", 5, worker=2, once=True) + first(once=True) + second() + strike(5.5, 6, worker=2)
+LOST_BUFFER = first("lost", 5, worker=2, buffered=True) + strike(8, 9, worker=2)
+FORGOT = [event("forgot", 8.5)]
+AFTER_LOST = second("void", 7, saw="lost", worker=2, buffered=True, key="other")
 READY = [event("ready", 1, group=1)]
 
 ALLOWED = {
@@ -66,6 +69,7 @@ ALLOWED = {
     "a repeat after a kill": [BOTH, REPEAT, strike(5.5, 6, worker=2)],
     "a repeat after a cut link": [BOTH, REPEAT, strike(4, 9, host="host2")],
     "a repeat after a crash": [BOTH, first("lost", 5, worker=2, ends=False), [event("crash", 5.5, pid=2, run="r")]],
+    "a new key for new arguments after a lost buffer": [BOTH, LOST_BUFFER, AFTER_LOST, FORGOT],
     "a step that was admitted just before a pause": [BOTH, pause(19, 30)],
     "a zombie's one admitted step after a drain": [
         first() + second("lost", 18, worker=2) + second(t=40),
@@ -82,6 +86,7 @@ FORBIDDEN = {
     "a result that is a value short": ("completion", BOTH, [event("result", 99, run="r", values={"r/input": "in"})]),
     "a step outside every result": ("completion", BOTH, call("stray", "c", 30, {"r/input": "in"})),
     "a zombie's value seen": ("one_writer", first(), second(saw="lost"), REPEAT, strike(5.5, 6, worker=2)),
+    "a buffer lost though Redis kept its data": ("one_writer", BOTH, LOST_BUFFER, AFTER_LOST),
     "a repeat with no fault": ("repeats", BOTH, REPEAT),
     "a repeat after another worker's fault": ("repeats", BOTH, REPEAT, strike(5.5, 6, worker=3)),
     "a repeat before the fault": ("repeats", BOTH, REPEAT, strike(40, 41, worker=2)),

@@ -25,6 +25,8 @@ DUMMY_AWS = {
     "NO_PROXY": "127.0.0.1,localhost",
 }
 BUCKET = "layby-test"
+# RabbitMQ's boot is bound by the processor, and takes most of a minute beside other tests on two cores.
+_BOOT_SECONDS = 120
 
 _reservations = []
 
@@ -75,7 +77,9 @@ class Server:
             self.process = subprocess.Popen(
                 self.command(), cwd=self.folder, env={**os.environ, **self.environment()}, stdout=output, stderr=output
             )
-        until(lambda: self.process.poll() is not None or self.answers(), f"{type(self).__name__} to start")
+        until(
+            lambda: self.process.poll() is not None or self.answers(), f"{type(self).__name__} to start", _BOOT_SECONDS
+        )
         assert self.process.poll() is None, log.read_text()
         return self
 
