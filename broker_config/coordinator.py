@@ -5,6 +5,7 @@ It offers atomic primitives and decides almost nothing. Policy is written once, 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
@@ -221,7 +222,8 @@ class Coordinator(Protocol):
     def beat(self, member: str, info: str) -> dict[str, str]:
         """Record a heartbeat. Returns the member's runs, as id to token."""
 
-    def members(self) -> list[Member]: ...
+    def members(self, seen_by: float = math.inf) -> list[Member]:
+        """Those last heard of at that time or before."""
 
     def retire(self, member: str) -> None:
         """Forget a member, unless it owns a run."""

@@ -140,7 +140,7 @@ ON CONFLICT DO UPDATE SET seen = excluded.seen, info = excluded.info
 SELECT json_group_object(id, token) FROM runs WHERE owner = :member AND owner != ''
 
 -- name: members
-SELECT * FROM members ORDER BY seen, id
+SELECT * FROM members WHERE seen <= :seen_by ORDER BY seen, id
 
 -- name: retire
 DELETE FROM members WHERE id = :member AND NOT EXISTS (SELECT 1 FROM runs WHERE owner = :member AND owner != '')

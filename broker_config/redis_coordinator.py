@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import math
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -133,8 +134,8 @@ class RedisCoordinator:
     def beat(self, member: str, info: str) -> dict[str, str]:
         return dict(json.loads(self._run("beat", member, info)))
 
-    def members(self) -> list[Member]:
-        return [Member(member, float(seen), info) for member, seen, info in self._run("members")]
+    def members(self, seen_by: float = math.inf) -> list[Member]:
+        return [Member(member, float(seen), info) for member, seen, info in self._run("members", seen_by)]
 
     def retire(self, member: str) -> None:
         self._run("retire", member)

@@ -19,6 +19,7 @@ _REDIS = ("redis", "rediss")
 _ODD_PATH = re.compile(r"//.|/\.\.?(/|$)")
 _COORDINATORS = (*_REDIS, "sentinel")
 _BROKERS = (*_COORDINATORS, "amqp", "amqps", "pyamqp")
+SHORTEST_WORKER_TIMEOUT = 1
 NO_CLUSTER = "Layby does not support Redis Cluster. Use a single Redis, with Sentinel if it must fail over."
 
 
@@ -30,7 +31,7 @@ class Settings(BaseSettings):
     coordinator_url: str = Field(default="", repr=False)
     store_url: str = ""
     namespace: str = ""
-    worker_timeout: float = Field(default=10, ge=1, le=86400)
+    worker_timeout: float = Field(default=10, ge=SHORTEST_WORKER_TIMEOUT, le=86400)
     encryption_keys: SecretStr = SecretStr("")
     dashboard_token: SecretStr = SecretStr("")
     log_format: Literal["text", "json"] | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 import sqlite3
 import time
@@ -121,8 +122,8 @@ class SqliteCoordinator:
         self._write("beat", member=member, info=info)
         return dict(json.loads(self._read("owned", member=member)[0][0]))
 
-    def members(self) -> list[Member]:
-        return [Member(*row) for row in self._read("members")]
+    def members(self, seen_by: float = math.inf) -> list[Member]:
+        return [Member(*row) for row in self._read("members", seen_by=seen_by)]
 
     def retire(self, member: str) -> None:
         self._write("retire", member=member)

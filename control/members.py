@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from pydantic import BaseModel
 
+from layby.broker_config.settings import SHORTEST_WORKER_TIMEOUT
 from layby.control.deployment import Deployment
 from layby.control.entries import ORPHANAGE
 
@@ -33,10 +35,19 @@ class Presence:
 
 
 def presences(deployment: Deployment) -> list[Presence]:
+    return _silent_for(deployment, -math.inf)
+
+
+def overdue_members(deployment: Deployment) -> list[str]:
+    """Every worker asks this all the time, so it must not read the whole fleet."""
+    return [each.id for each in _silent_for(deployment, SHORTEST_WORKER_TIMEOUT) if each.overdue]
+
+
+def _silent_for(deployment: Deployment, seconds: float) -> list[Presence]:
     # The time first: if we stall between the two, workers look more alive than they are, never less.
     now = deployment.pulse().now
     found = []
-    for member in deployment.coordinator.members():
+    for member in deployment.coordinator.members(seen_by=now - seconds):
         if member.id != ORPHANAGE:
             info = WorkerInfo.model_validate_json(member.info) if member.info else None
             silent = max(0.0, now - member.seen)

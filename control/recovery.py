@@ -16,7 +16,7 @@ from layby.checkpoints.store import in_parallel
 from layby.control import entries
 from layby.control.deployment import Deployment
 from layby.control.mail import tell_parent
-from layby.control.members import presences
+from layby.control.members import overdue_members
 from layby.errors import Damaged
 
 # Long enough for live workers to be heard again, if the coordinator came back just before we first looked.
@@ -44,7 +44,7 @@ class Lookout:
     def sweep(self) -> bool:
         """Recover the runs of lost workers. True if some worker is overdue, but it is too soon to say."""
         coordinator = self._deployment.coordinator
-        overdue = [presence.id for presence in presences(self._deployment) if presence.overdue]
+        overdue = overdue_members(self._deployment)
         self.saw_coordinator()
         too_soon = time.monotonic() < self._trusted_from
         for member in [] if too_soon else overdue:

@@ -191,6 +191,16 @@ def test_an_owner_is_a_member_until_it_retires_with_no_run(coordinator):
     assert left.id == "w" and left.seen > members["w"].seen
 
 
+def test_looking_for_silent_members_reads_none_that_was_heard_since(coordinator):
+    coordinator.beat("silent", "")
+    [silent] = coordinator.members()
+    until(lambda: coordinator.pulse().now > silent.seen + 0.01)
+    coordinator.beat("lively", "")
+    assert coordinator.members(seen_by=silent.seen + 0.005) == [silent]
+    assert coordinator.members(seen_by=silent.seen - 0.005) == []
+    assert [member.id for member in coordinator.members()] == ["silent", "lively"]
+
+
 def test_a_reminder_stays_due_until_it_is_put_off_or_dropped(coordinator):
     coordinator.remind(["a", "b", "c"])
     assert coordinator.reminders(9) == coordinator.reminders(9) == ["a", "b", "c"]
