@@ -77,7 +77,7 @@ def poison(label: str, saw: Values) -> Values:
     run = current_step().run_id
     with recorded(label, saw) as made:
         if Ledger().is_held(f"poison-{run}"):
-            note("crash", run=run)
+            note("crash", run=run, after=max(saw.values()))
             os.kill(os.getpid(), signal.SIGKILL)
     return made
 

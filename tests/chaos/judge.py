@@ -148,8 +148,9 @@ class Judge:
                 yield f"{_told(call)} used a sandbox that was released too early, or never"
 
     def crash_limit(self):
-        crashes = Counter(each["run"] for each in self._all["crash"])
-        yield from (f"{run} killed {count} processes" for run, count in crashes.items() if count > CRASH_LIMIT)
+        """Crashes count from the last checkpoint. One that was lost with its buffer and made again is a new one."""
+        crashes = Counter((each["run"], each["after"]) for each in self._all["crash"])
+        yield from (f"{run} killed {count} processes" for (run, _), count in crashes.items() if count > CRASH_LIMIT)
         blows = self._all["struck"] + self._all["crash"] + self._all["stopping"]
         for blocked in self._all["crash_limit"]:
             if sum(each["t"] < blocked["t"] for each in blows) < CRASH_LIMIT:

@@ -30,6 +30,10 @@ def strike(since, until, **victim):
     return [event("struck", since, strike="s", **victim), event("spared", until, strike="s")]
 
 
+def crash(t, after="a", **facts):
+    return event("crash", t, run="r", after=after, **facts)
+
+
 def pause(since, until, drained=None):
     drain = [event("drained", drained, lane="main")] if drained else []
     return [event("paused", since, lane="main"), *drain, event("resuming", until, lane="main")]
@@ -68,8 +72,9 @@ ALLOWED = {
     "a quiet run": [BOTH],
     "a repeat after a kill": [BOTH, REPEAT, strike(5.5, 6, worker=2)],
     "a repeat after a cut link": [BOTH, REPEAT, strike(4, 9, host="host2")],
-    "a repeat after a crash": [BOTH, first("lost", 5, worker=2, ends=False), [event("crash", 5.5, pid=2, run="r")]],
+    "a repeat after a crash": [BOTH, first("lost", 5, worker=2, ends=False), [crash(5.5, pid=2)]],
     "a new key for new arguments after a lost buffer": [BOTH, LOST_BUFFER, AFTER_LOST, FORGOT],
+    "a fourth crash, with progress after the first": [BOTH, [crash(0, "lost"), crash(1), crash(2), crash(3)]],
     "a step that was admitted just before a pause": [BOTH, pause(19, 30)],
     "a zombie's one admitted step after a drain": [
         first() + second("lost", 18, worker=2) + second(t=40),
@@ -103,7 +108,7 @@ FORBIDDEN = {
     "a short sleep": ("sleeps", first(), second(slept=15)),
     "an unchecked sandbox": ("leases", first(box="x"), second(), sandbox(acquired_by=2)),
     "a released sandbox": ("leases", first(box="x"), second(box="x"), sandbox(released=15)),
-    "a fourth crash": ("crash_limit", BOTH, [event("crash", t, run="r") for t in range(4)]),
+    "a fourth crash": ("crash_limit", BOTH, [crash(t) for t in range(4)]),
     "a block with no crash": ("crash_limit", BOTH, [event("crash_limit", 15, run="r")]),
     "a worker that dies by itself": ("exits", BOTH, READY, [event("exited", 31, worker=1, code=1, log="")]),
     "a drain that never ends": ("trouble", BOTH, [event("trouble", 30, what="DrainTimeout")]),
