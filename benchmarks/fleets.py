@@ -9,6 +9,7 @@ from pathlib import Path
 from unittest import mock
 
 from tests.support import ledger
+from tests.support.environment import without_settings
 from tests.support.fleet import ROOT, Fleet
 from tests.support.servers import BUCKET, DUMMY_AWS, RedisServer, S3Server
 
@@ -47,7 +48,7 @@ def new_fleet(setup):
 def _isolated_environment(folder):
     """A benchmark pauses lanes, so it must never see the settings of a real deployment."""
     return {
-        **{name: value for name, value in os.environ.items() if not name.startswith(("LAYBY_", "AWS_", "CELERY_"))},
+        **without_settings(),
         **DUMMY_AWS,
         "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
         "LAYBY_HOME": str(folder / "home"),

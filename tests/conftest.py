@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from tests.support import brokers, ledger
+from tests.support.environment import without_settings
 from tests.support.fleet import ROOT, Fleet
 from tests.support.forks import ForkServer
 from tests.support.servers import BUCKET, DUMMY_AWS, RedisServer, S3Server
@@ -19,9 +20,8 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """No test sees the developer's settings or credentials, or can reach a real deployment."""
-    for name in list(os.environ):
-        if name.startswith(("LAYBY_", "AWS_", "CELERY_")):
-            monkeypatch.delenv(name)
+    for name in os.environ.keys() - without_settings().keys():
+        monkeypatch.delenv(name)
     settings = {
         **DUMMY_AWS,
         "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
@@ -49,7 +49,7 @@ def redis_server(tmp_path):
 
 @pytest.fixture(scope="session")
 def forks():
-    with closing(ForkServer()) as server:
+    with closing(ForkServer(without_settings())) as server:
         yield server
 
 

@@ -15,6 +15,7 @@ from unittest.mock import patch
 from tests.chaos import plan
 from tests.chaos.judge import Judge
 from tests.chaos.world import World
+from tests.support.environment import without_settings
 from tests.support.servers import BUCKET, DUMMY_AWS, S3Server
 
 # A rebuild reads every run that the deployment has had, so an ever older one would spend the soak rebuilding.
@@ -88,8 +89,7 @@ def _positive(text):
 
 def _isolate(stack):
     """The soak sees none of the developer's settings or credentials, so it cannot reach a real deployment."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith(("LAYBY_", "AWS_", "CELERY_"))}
-    stack.enter_context(patch.dict(os.environ, {**kept, **DUMMY_AWS}, clear=True))
+    stack.enter_context(patch.dict(os.environ, {**without_settings(), **DUMMY_AWS}, clear=True))
 
 
 def _endure(world, faults):

@@ -30,11 +30,8 @@ def _read_at_boot(env):
 
 
 class ForkServer:
-    def __init__(self):
-        self._env = {
-            name: os.environ[name] for name in os.environ if not name.startswith(("LAYBY_", "AWS_", "CELERY_"))
-        }
-        self._env.pop("PYTHONPATH", None)
+    def __init__(self, env):
+        self._env = {name: value for name, value in env.items() if name != "PYTHONPATH"}
         self._requests, theirs = socket.socketpair()
         with theirs:
             command = [sys.executable, "-P", __file__, str(theirs.fileno())]
