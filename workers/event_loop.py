@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from layby.checkpoints.per_process import PerProcess
+from layby.workers import user_code
 from layby.workers.halts import is_unwind
 
 T = TypeVar("T")
@@ -62,8 +63,8 @@ def run_on_loop(awaitable: Awaitable[T]) -> T:
 
 
 def call_blocking(function: Callable[..., Any], *args: Any) -> Any:
-    result = function(*args)
-    return run_on_loop(result) if inspect.isawaitable(result) else result
+    result = user_code.call(lambda: function(*args))
+    return run_on_loop(user_code.awaited(result)) if inspect.isawaitable(result) else result
 
 
 async def in_thread(function: Callable[..., T], *args: Any) -> T:

@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
 from layby.workers import annotations as declared
+from layby.workers import user_code
 from layby.workers.event_loop import branches, drive, in_thread, run_on_loop, shared_loop, threads
 
 T = TypeVar("T")
@@ -67,7 +68,7 @@ class Sync:
         return function(*args)
 
     async def call(self, function: Callable[[], Any], timeout: float | None) -> Any:
-        result = function()
+        result = user_code.call(function)
         return run_on_loop(_within(result, timeout)) if inspect.isawaitable(result) else result
 
     async def shield(self, work: Coroutine[Any, Any, T]) -> T:
@@ -113,7 +114,7 @@ class Async:
         return await in_thread(function, *args)
 
     async def call(self, function: Callable[[], Any], timeout: float | None) -> Any:
-        result = function() if declared.is_async(function) else await in_thread(function)
+        result = function() if declared.is_async(function) else await in_thread(user_code.call, function)
         # A task of its own, so that a step which cancels its own task cannot cancel the checkpoint.
         return await asyncio.ensure_future(_within(result, timeout)) if inspect.isawaitable(result) else result
 
@@ -158,7 +159,7 @@ def _is_waiting(task: asyncio.Task[Any]) -> bool:
 async def _within(awaitable: Awaitable[T], timeout: float | None) -> T:
     try:
         async with asyncio.timeout(timeout) as limit:
-            return await awaitable
+            return await user_code.awaited(awaitable)
     except TimeoutError:
         if limit.expired():
             raise TimeoutError(f"it was cancelled at its timeout of {timeout:g}s") from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 import logging
 import threading
 from typing import Any
@@ -13,7 +14,7 @@ from layby.checkpoints.records import Failure, RunState
 from layby.control import entries, rebuild, run_actions
 from layby.control.tenure import Fenced
 from layby.errors import Damaged, StepFailed, Unavailable, Unstorable
-from layby.workers import halts
+from layby.workers import halts, user_code
 from layby.workers.buffered_claim import BufferedClaim
 from layby.workers.claim import Claim
 from layby.workers.context import AsyncContext, Context, running_context
@@ -124,11 +125,12 @@ class Runner:
         context = (AsyncContext if isinstance(mode, Async) else Context)(Operations(execution, self.leases))
         running_context.set(context)
         try:
+            agent = functools.partial(self._agent.function, context, *given.args, **given.kwargs)
             if isinstance(mode, Async):
                 branches.set(mode.tasks)
-                result = run_on_loop(self._agent.function(context, *given.args, **given.kwargs))
+                result = run_on_loop(user_code.awaited(agent()))
             else:
-                result = self._agent.function(context, *given.args, **given.kwargs)
+                result = user_code.call(agent)
         except BaseException as error:
             self._raised(error)
         else:
