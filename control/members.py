@@ -23,6 +23,8 @@ class WorkerInfo(BaseModel, frozen=True):
     stopping: bool = False
     trouble: str = ""
     """Why it takes no runs, where a person must step in."""
+    format: int = 1
+    """The newest storage format that the worker reads."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 from layby.broker_config.backlog import QueueAddress
 from layby.broker_config.coordinator import is_held
+from layby.checkpoints import envelope
 from layby.control import catalog, rebuild
 from layby.control.control_log import CONTROL_LOG
 from layby.control.deployment import Deployment
@@ -75,6 +76,7 @@ class Service:
             concurrency=concurrency,
             timeout=timeout,
             key_ids=self.deployment.keyring.key_ids,
+            format=envelope.FORMAT,
         )
         self.feed = ForkFeed(pool, bool(worker.use_eventloop)) if kind == "prefork" else ThreadFeed(pool)
         parts = self.deployment, info, self.feed, self.slots.is_stopping
