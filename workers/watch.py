@@ -17,6 +17,7 @@ from layby.workers import halts
 from layby.workers.event_loop import threads
 from layby.workers.host import Host
 from layby.workers.runner import Runner
+from layby.workers.running_time import running_time
 
 _EVERY = 0.2
 _FLUSH_COMMITS_AFTER = 0.5
@@ -48,6 +49,8 @@ class Watch:
         next_flush = 0.0
         while self._occupied.wait():
             time.sleep(_EVERY)
+            # The clock advances only while it is read.
+            running_time()
             self._occupied.clear()
             if self._runners:
                 self._occupied.set()
