@@ -94,6 +94,8 @@ class Checkpoint(_Record):
     mail: int = 0
     """The inbox entry that this step consumed."""
     by: str = ""
+    edits: Payload | None = None
+    """What the step changed in the objects that an agent framework passed to it. Only the adapters read this."""
 
 
 class Attempt(_Record):
@@ -105,6 +107,8 @@ class Attempt(_Record):
     attempt: int
     failure: Failure
     retry_at: float
+    edits: Payload | None = None
+    """As in a checkpoint."""
 
 
 class Intent(_Record):

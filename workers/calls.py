@@ -47,6 +47,8 @@ class StepCall:
         self._execution = execution
         self._leases = leases
         self._step = step
+        self.edits: bytes | None = None
+        """An adapter sets this before the function ends. It is stored with the outcome of the attempt."""
         self._timeout = None if step.timeout is None else seconds(step.timeout, "A step's timeout")
         self._function = functools.partial(function, *args, **kwargs)
         self._returns = declared.result_type(function) if step.returns is None else step.returns
@@ -118,7 +120,9 @@ class StepCall:
     def _keep(self, codec: Codec, value: Any, error: BaseException | None, attempt: int, took: float) -> Any:
         meter, lane, began = self._execution.host.deployment.meter, self._execution.claim.entry.lane, time.monotonic()
         meter.step_took(lane, self.call.name, took)
-        measured = {"attempts": attempt, "seconds": round(took, 3)}
+        measured: dict[str, Any] = {"attempts": attempt, "seconds": round(took, 3)}
+        if self.edits:
+            measured["edits"] = self._execution.keyring.pack(self.edits)
         if error is None:
             value = self._keep_result(codec, value, measured)
         else:
@@ -152,7 +156,8 @@ class StepCall:
             self._checkpoint(execution.checkpoint(call, "call", failure=failure, **measured))
         else:
             fields: dict[str, Any] = {"step": call.id, "name": call.name, "attempt": attempt, "failure": failure}
-            execution.claim.append(Attempt(type="attempt", at=now, retry_at=now + delay, **fields))
+            edits = measured.get("edits")
+            execution.claim.append(Attempt(type="attempt", at=now, retry_at=now + delay, edits=edits, **fields))
 
     def _checkpoint(self, checkpoint: Checkpoint) -> None:
         if self._step.once:

@@ -44,7 +44,12 @@ class Operations:
     ) -> Pending:
         if self.in_step:
             return self.execution.mode.call(functools.partial(function, *args, **kwargs), None)
-        return StepCall(self.execution, self._leases, _as_step(step), function, args, kwargs).result()
+        return self.step_call(step, function, args, kwargs).result()
+
+    def step_call(
+        self, step: str | Step, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> StepCall:
+        return StepCall(self.execution, self._leases, _as_step(step), function, args, kwargs)
 
     def map(self, step: str | Step, function: Callable[..., Any], items: Iterable[Any], concurrency: int) -> Pending:
         if isinstance(concurrency, bool) or not isinstance(concurrency, int) or concurrency < 1:
