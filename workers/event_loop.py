@@ -7,12 +7,12 @@ import contextvars
 import inspect
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from layby.checkpoints.per_process import PerProcess
 from layby.workers import user_code
+from layby.workers.django_connections import ClosingThreadPool
 from layby.workers.halts import is_unwind
 
 T = TypeVar("T")
@@ -41,7 +41,7 @@ def _start_loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-threads = PerProcess(lambda: ThreadPoolExecutor(_MOST_THREADS, "layby"))
+threads = PerProcess(lambda: ClosingThreadPool(_MOST_THREADS, "layby"))
 shared_loop = PerProcess(_start_loop)
 
 

@@ -7,15 +7,26 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+from layby.workers import django_connections
+
 T = TypeVar("T")
 
 
 def call(function: Callable[[], T]) -> T:
+    # In this order, so that a forked child exits before it can close a connection that it shares with the worker.
+    return django_connections.call(lambda: _call(function))
+
+
+async def awaited(awaitable: Awaitable[T]) -> T:
+    return await django_connections.awaited(_awaited(awaitable))
+
+
+def _call(function: Callable[[], T]) -> T:
     with _ending_forked_children():
         return function()
 
 
-async def awaited(awaitable: Awaitable[T]) -> T:
+async def _awaited(awaitable: Awaitable[T]) -> T:
     with _ending_forked_children():
         return await awaitable
 
