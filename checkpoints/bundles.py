@@ -31,7 +31,7 @@ def is_small(page: Page) -> bool:
 
 def write(store: Store, run: RunRef, pages: Mapping[int, Page]) -> None:
     key = f"{journal_of(store, run).folder}bundle-{min(pages)}-{max(pages)}.json"
-    store.create(key, envelope.wrap(key, Bundle(pages=dict(pages))))
+    envelope.create(store, key, Bundle(pages=dict(pages)))
 
 
 def read_pages(store: Store, run: RunRef, first: int, last: int) -> tuple[list[Page], set[int]]:

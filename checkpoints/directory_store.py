@@ -20,6 +20,8 @@ _THIS_HOST, _drafts = secrets.token_hex(8), itertools.count()
 
 
 class DirectoryStore:
+    format = 1
+
     def __init__(self, root: Path) -> None:
         self._root = root.absolute()
         self.location = str(self._root)

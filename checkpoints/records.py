@@ -1,4 +1,4 @@
-"""Format 1: what a run's objects hold. Times are seconds since 1970 on the coordinator's clock.
+"""What a run's objects hold. Times are seconds since 1970 on the coordinator's clock.
 
 Fields at their default are left out of the JSON, so a default may never change.
 """
@@ -223,6 +223,8 @@ class Start(Model):
     origin: Origin | None = None
     trace: str = ""
     """The W3C traceparent of whoever started the run."""
+    format: int = 1
+    """The format under which the run began, which fixes its rules of step identity. A fork inherits it."""
 
 
 class Page(Model):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from layby.checkpoints import envelope
 from layby.checkpoints.records import Mail, Page, RunRef, Start
 from layby.checkpoints.sequence import NumberedObjects
-from layby.checkpoints.store import Store, create_once
+from layby.checkpoints.store import Store
 
 _STARTS = "runs/"
 JOURNALS = "journals/"
@@ -30,8 +30,7 @@ def read_start(store: Store, run_id: str) -> Start:
 
 
 def write_start(store: Store, start: Start) -> bool:
-    key = start_key(start.run.id)
-    return create_once(store, key, envelope.wrap(key, start))
+    return envelope.create(store, start_key(start.run.id), start)
 
 
 def journal_of(store: Store, run: RunRef) -> NumberedObjects[Page]:

@@ -39,6 +39,8 @@ _LARGEST_DIRECT = 2**20
 
 
 class S3Store:
+    format = 1
+
     def __init__(self, bucket: str, prefix: str = "") -> None:
         try:
             self._session = boto3.session.Session()

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from pydantic import BaseModel
 
 from layby.checkpoints import envelope
-from layby.checkpoints.store import Store, create_once, in_parallel
+from layby.checkpoints.store import Store, in_parallel
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -40,5 +40,4 @@ class NumberedObjects(Generic[M]):
 
     def write(self, number: int, body: M) -> bool:
         """False if another writer has that number. `body` must hold something unique to this write."""
-        key = self.key(number)
-        return create_once(self._store, key, envelope.wrap(key, body))
+        return envelope.create(self._store, self.key(number), body)

@@ -15,6 +15,9 @@ PARALLEL_REQUESTS = 32
 class Store(Protocol):
     """Every method raises `Unavailable` when the store does not answer."""
 
+    format: int
+    """The format in which this process writes. It starts at 1, and `envelope.learn_format` raises it."""
+
     @property
     def location(self) -> str:
         """Where it is, for messages. Holds no secret."""

@@ -23,7 +23,7 @@ class Borrowed(Model):
 def note(deployment: Deployment, fork_id: str, children: list[str]) -> None:
     if children:
         key = f"{_FOLDER}{secrets.token_hex(8)}.json"
-        deployment.store.create(key, envelope.wrap(key, Borrowed(at=deployment.now(), fork=fork_id, children=children)))
+        envelope.create(deployment.store, key, Borrowed(at=deployment.now(), fork=fork_id, children=children))
 
 
 def still_needed(deployment: Deployment, *, tidy: bool) -> set[str]:

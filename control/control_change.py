@@ -10,7 +10,7 @@ from layby.checkpoints.names import check_name, unknown
 from layby.control.catalog import CATALOG
 from layby.control.control_log import CONTROL_LOG, Control, Event
 from layby.control.deployment import Deployment
-from layby.control.rebuild import check_store
+from layby.control.rebuild import check_store, identify
 from layby.control.state_log import Head
 from layby.errors import PauseUnconfirmed, Unavailable
 
@@ -45,19 +45,25 @@ class ControlChange:
             if lane not in known:
                 raise unknown("lane", lane, known, way_out)
 
-    def commit(self, event: Event, edit: Callable[[Control], Control | None], unconfirmed: str) -> None:
-        """Record the event with what `edit` makes of the state, unless that is None."""
+    def commit(
+        self, event: Event, edit: Callable[[Control], Control | None], unconfirmed: str, upgrade_to: int = 0
+    ) -> bool:
+        """Record the event with what `edit` makes of the state. False if that is None, and so nothing was recorded."""
+        write = secrets.token_hex(8)
 
         def decide(head: Head[Control]) -> Control | None:
             tickets = head.state.tickets
             if self._ticket in tickets or (edited := edit(head.state)) is None:
                 return None
             tickets = [*tickets, self._ticket][-_TICKETS_KEPT:] if self._ticket else tickets
-            signed = {"event": event, "write": secrets.token_hex(8), "previous": head.digest, "tickets": tickets}
+            signed = {"event": event, "write": write, "previous": head.digest, "tickets": tickets}
             return edited.model_copy(update=signed)
 
+        if not self._head.number:
+            # The identity of a new store fixes its format, so it must be the first object.
+            identify(self._deployment.store)
         # The store comes first: if we die here, upkeep still finds the record and sets the gate.
-        head = CONTROL_LOG.append(self._deployment, self._head, decide)
+        head = CONTROL_LOG.append(self._deployment, self._head, decide, upgrade_to)
         try:
             CONTROL_LOG.publish(self._deployment, self._pulse or self._deployment.pulse(), head)
         except Unavailable as outage:
@@ -66,6 +72,7 @@ class ControlChange:
         finally:
             if unconfirmed:
                 self._deployment.hints.wake_all(head.number, head.state.rules().held)
+        return head.state.write == write
 
     def note(self, event: Event) -> None:
         """Record an event that changes no hold or limit."""

@@ -20,12 +20,15 @@ _LARGEST = 16_384
 
 def keep_starts(deployment: Deployment, starts: Iterable[Start]) -> None:
     small = (start for start in starts if len(start.input.data) <= _LARGEST and not start.origin)
-    _keep(deployment, {f"start:{each.run.incarnation}": each.model_dump_json(exclude_defaults=True) for each in small})
+    texts = {
+        _start_key(each.run.incarnation, each.format): each.model_dump_json(exclude_defaults=True) for each in small
+    }
+    _keep(deployment, texts)
 
 
 def start_of(deployment: Deployment, entry: Entry) -> Start | None:
     fresh = not entry.pages and deployment.now() - entry.created < _KEPT_FOR
-    text = _recall(deployment, f"start:{entry.incarnation}") if fresh else None
+    text = _recall(deployment, _start_key(entry.incarnation, deployment.format)) if fresh else None
     return Start.model_validate_json(text) if text else None
 
 
@@ -37,6 +40,11 @@ def keep_result(deployment: Deployment, entry: Entry, result: Payload) -> None:
 def result_of(deployment: Deployment, entry: Entry) -> Payload | None:
     text = _recall(deployment, f"result:{entry.incarnation}")
     return Payload.model_validate_json(text) if text else None
+
+
+def _start_key(incarnation: str, version: int) -> str:
+    """A copy has no envelope. The format is in its key, so that an older worker finds none and reads the store."""
+    return f"start:{incarnation}" if version == 1 else f"start{version}:{incarnation}"
 
 
 def _keep(deployment: Deployment, texts: dict[str, str]) -> None:

@@ -66,6 +66,11 @@ class Deployment:
         return pulse
 
     @property
+    def format(self) -> int:
+        """The deployment's storage format, as of this process's last call of `rebuild.ready`."""
+        return self.store.format
+
+    @property
     def knows_the_time(self) -> bool:
         return self._clock_offset is not None
 

@@ -63,7 +63,7 @@ def fork(
     borrowing.note(deployment, run_id, _children(deployment, kept))
     agent = AgentInfo(name=start.agent, version=start.version, lane=start.lane)
     # The same salt, so that the fork's calls get the ids under which their checkpoints are kept.
-    new = NewRun(keyring.unpack(start.input), run_id, origin, keyring.unpack(start.salt))
+    new = NewRun(keyring.unpack(start.input), run_id, origin, keyring.unpack(start.salt), start.format)
     return start_runs(deployment, agent, [new])[0]
 
 

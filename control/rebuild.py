@@ -55,22 +55,35 @@ def ready(deployment: Deployment, *, with_finished: bool = False) -> Pulse:
 
 def check_store(deployment: Deployment, pulse: Pulse) -> None:
     """Refuse to mix one store's truth with live state that was built from another."""
-    if "store" not in pulse.facts or deployment.store_checked_in == pulse.generation:
+    if "store" not in pulse.facts:
         return
-    identity = envelope.load(deployment.store, _IDENTITY, Identity)
-    expected, _, location = pulse.facts["store"].partition(" ")
-    if identity is None or identity.id != expected:
-        raise BadInput(
-            f"The coordinator at {deployment.coordinator.location} serves the store that was at {location}, and "
-            f"{deployment.store.location} is not that store. Correct LAYBY_STORE_URL, or give this deployment "
-            "a LAYBY_NAMESPACE or LAYBY_HOME of its own."
-        )
-    deployment.store_checked_in = pulse.generation
+    if deployment.store_checked_in != pulse.generation:
+        identity = envelope.load(deployment.store, _IDENTITY, Identity)
+        expected, _, location = pulse.facts["store"].partition(" ")
+        if identity is None or identity.id != expected:
+            raise BadInput(
+                f"The coordinator at {deployment.coordinator.location} serves the store that was at {location}, and "
+                f"{deployment.store.location} is not that store. Correct LAYBY_STORE_URL, or give this deployment "
+                "a LAYBY_NAMESPACE or LAYBY_HOME of its own."
+            )
+        deployment.store_checked_in = pulse.generation
+    if deployment.format < envelope.FORMAT:
+        envelope.learn_format(deployment.store, CONTROL_LOG.cached_data(pulse))
+
+
+def identify(store: Store, new_format: int = envelope.FORMAT) -> Identity:
+    """Read the store's identity, creating it if there is none. A store that holds nothing yet gets `new_format`."""
+    if identity := envelope.load(store, _IDENTITY, Identity):
+        return identity
+    in_use = any(any(store.keys(folder)) for folder in ("control/", "catalog/", "runs/"))
+    identity = Identity(id=secrets.token_hex(8))
+    store.create(_IDENTITY, envelope.wrap(_IDENTITY, identity, store.format if in_use else new_format))
+    return envelope.require(store, _IDENTITY, Identity)
 
 
 def note_finished(deployment: Deployment, run_ids: list[str]) -> None:
     key = f"{FINISHED}{deployment.now():.0f}-{secrets.token_hex(4)}.json"
-    deployment.store.create(key, envelope.wrap(key, Finished(ids=run_ids)))
+    envelope.create(deployment.store, key, Finished(ids=run_ids))
 
 
 def finished_in(store: Store, key: str) -> list[str]:
@@ -81,8 +94,7 @@ def finished_in(store: Store, key: str) -> list[str]:
 
 def _rebuild(deployment: Deployment, pulse: Pulse, me: str) -> None:
     store, coordinator = deployment.store, deployment.coordinator
-    store.create(_IDENTITY, envelope.wrap(_IDENTITY, Identity(id=secrets.token_hex(8))))
-    identity = envelope.require(store, _IDENTITY, Identity)
+    identity = identify(store)
     coordinator.publish(pulse.generation, "store", 0, f"{identity.id} {store.location}")
     check_store(deployment, deployment.pulse())
     CONTROL_LOG.sync(deployment, pulse)

@@ -32,6 +32,8 @@ class NewRun:
     id: str | None = None
     origin: Origin | None = None
     salt: bytes = b""
+    format: int = 0
+    """That of the run which this one is a fork of. Other runs get the deployment's."""
 
 
 def same_json(one: bytes, other: bytes) -> bool:
@@ -117,6 +119,7 @@ def _start(deployment: Deployment, agent: AgentInfo, run: NewRun, at: float, par
         parent=parent,
         origin=run.origin,
         trace=tracing.traceparent(),
+        format=run.format or deployment.format,
     )
 
 

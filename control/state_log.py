@@ -41,6 +41,10 @@ class StateLog(Generic[M]):
         number, _, text = (pulse.facts.get(self._name, "0") if pulse else "0").partition(" ")
         return self._head(int(number), text.encode())
 
+    def cached_data(self, pulse: Pulse) -> bytes:
+        """The head's bytes, for callers that need not parse it."""
+        return pulse.facts.get(self._name, "").partition(" ")[2].encode()
+
     def latest(self, deployment: Deployment, pulse: Pulse | None) -> Head[M]:
         head = self.cached(pulse)
         if pulse is None or self._name not in pulse.facts:
@@ -48,12 +52,16 @@ class StateLog(Generic[M]):
             head = self._read(deployment, last) or head
         return self._read_on(deployment, head)
 
-    def append(self, deployment: Deployment, head: Head[M], decide: Callable[[Head[M]], M | None]) -> Head[M]:
+    def append(
+        self, deployment: Deployment, head: Head[M], decide: Callable[[Head[M]], M | None], upgrade_to: int = 0
+    ) -> Head[M]:
         """Write what `decide` makes of the head, unless that is None. After a collision it decides again."""
+        store = deployment.store
         while (state := decide(head)) is not None:
             key = self._key(head.number + 1)
-            data = envelope.wrap(key, state)
-            if create_once(deployment.store, key, data):
+            data = envelope.wrap(key, state, max(store.format, envelope.format_of(head.data), upgrade_to))
+            if create_once(store, key, data):
+                envelope.learn_format(store, data)
                 return Head(head.number + 1, data, state)
             head = self._read_on(deployment, head)
         return head
@@ -88,4 +96,5 @@ class StateLog(Generic[M]):
     def _read_on(self, deployment: Deployment, head: Head[M]) -> Head[M]:
         while following := self._read(deployment, head.number + 1):
             head = following
+        envelope.learn_format(deployment.store, head.data)
         return head

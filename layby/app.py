@@ -12,7 +12,8 @@ from layby.broker_config.coordinator import ALL_LANES
 from layby.broker_config.settings import Settings
 from layby.checkpoints.names import check_name
 from layby.checkpoints.per_process import PerProcess
-from layby.control import audit, doctor, holds, removal, runs, status
+from layby.control import audit, doctor, holds, removal, runs, status, upgrade
+from layby.control.actors import Actor
 from layby.control.audit import AuditEvent, Verification
 from layby.control.deployment import Deployment
 from layby.control.doctor import Finding
@@ -142,6 +143,10 @@ class Layby:
         """Remove the runs that ended that long ago, unless an unfinished parent needs them. Returns their ids."""
         age = seconds(older_than, "The age")
         return removal.remove_finished(self._deployment(), age, dry_run=dry_run, reason=reason).runs
+
+    def upgrade(self, reason: str = "") -> bool:
+        """Move the deployment to the newest storage format. False if it already had that."""
+        return upgrade.upgrade(self._deployment(), Actor(reason=reason))
 
     def doctor(self) -> list[Finding]:
         """Check the deployment. Each finding has a `level`, a `detail` and perhaps a `fix`."""

@@ -35,7 +35,8 @@ _add("Lanes", lanes.status, lanes.pause, lanes.resume, lanes.limit)
 _add("Runs", starting.start, runs.runs, runs.show)
 _add("Runs", run_actions.signal, run_actions.cancel, run_actions.retry, run_actions.resolve)
 _add("Runs", single_runs.step, single_runs.fork)
-_add("Deployment", worker.worker, dashboard.dashboard, audit.audit, maintenance.doctor, maintenance.gc, demo.demo)
+_add("Deployment", worker.worker, dashboard.dashboard, audit.audit)
+_add("Deployment", maintenance.doctor, maintenance.gc, maintenance.upgrade, demo.demo)
 
 
 def _show_version(asked: bool) -> None:

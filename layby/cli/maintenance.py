@@ -1,4 +1,4 @@
-"""`layby doctor` and `gc`."""
+"""`layby doctor`, `gc` and `upgrade`."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import typer
 
 from layby.cli.arguments import AsJson, Reason, connect
 from layby.cli.output import FAILED, emit, progress, safe, say
+from layby.control.actors import Actor
 from layby.control.durations import parse_duration
 
 
@@ -55,3 +56,17 @@ def gc(
         say(f"Kept for a parent that may still need them: {len(removal.kept_for_parents)}.")
     if removal.damaged:
         say(f"Kept because they cannot be read: {', '.join(removal.damaged)}.")
+
+
+def upgrade(reason: Reason = "", as_json: AsJson = False) -> None:
+    """Move the deployment to the newest storage format. Nothing is rewritten, and older releases then refuse it."""
+    from layby.control import upgrade as formats
+
+    deployment = connect()
+    changed = formats.upgrade(deployment, Actor(reason=reason))
+    if as_json:
+        emit({"format": deployment.format, "changed": changed})
+    elif changed:
+        say(f"The deployment now has format {deployment.format}. Older releases can no longer use it.")
+    else:
+        say(f"The deployment already has format {deployment.format}. Nothing was changed.")

@@ -15,6 +15,7 @@ from layby.control.deployment import Deployment
 
 
 class MemoryStore:
+    format = 1
     location = "memory"
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ from tests.chaos.record import note
 _DAMAGE = [
     lambda data: data.replace(b'"at":', b'"at": '),
     lambda data: None,
-    lambda data: data.replace(b'"format":1', b'"format":99'),
+    lambda data: data.replace(b'"format":2', b'"format":99'),
 ]
 
 

@@ -26,7 +26,7 @@ def test_format_1_is_exactly_these_bytes():
         '{"writer":"w","records":[{"at":1.5,"type":"step","step":"s","name":"fetch","position":"p",'
         '"value":{"data":"\\"\u00e9\\""}}]}'
     )
-    assert wrap(KEY, PAGE) == data
+    assert wrap(KEY, PAGE, 1) == data
     assert unwrap(KEY, data, Page) == PAGE
 
 
@@ -51,8 +51,8 @@ def test_an_object_that_was_moved_is_refused():
 
 
 def test_a_newer_format_asks_for_an_upgrade():
-    with pytest.raises(Damaged, match=f"{KEY} has format 2.*Upgrade"):
-        unwrap(KEY, b'{"format": 2, "anything": "else"}', Page)
+    with pytest.raises(Damaged, match=f"{KEY} has format 3.*Upgrade"):
+        unwrap(KEY, b'{"format": 3, "anything": "else"}', Page)
 
 
 def test_an_unknown_record_is_refused_and_what_it_names_is_not_imported(tmp_path):

@@ -8,7 +8,7 @@ from tests.support.waiting import until
 DAMAGE = {
     "corrupt": lambda data: data.replace(b'"at":', b'"at": '),
     "missing": lambda data: None,
-    "Upgrade": lambda data: data.replace(b'"format":1', b'"format":99'),
+    "Upgrade": lambda data: data.replace(b'"format":2', b'"format":99'),
 }
 
 

@@ -4,6 +4,7 @@ from layby.broker_config.sqlite_coordinator import SqliteCoordinator
 
 
 class MemoryStore:
+    format = 1
     location = "memory"
 
     def __init__(self):

@@ -1,0 +1,9 @@
+"""Deployments that an earlier release created."""
+
+from layby.control import rebuild
+
+
+def stay_at_format_1(deployment):
+    """Call it before anything else has used the deployment."""
+    rebuild.identify(deployment.store, 1)
+    assert deployment.format == 1
