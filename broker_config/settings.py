@@ -32,6 +32,7 @@ class Settings(BaseSettings):
     store_url: str = ""
     namespace: str = ""
     worker_timeout: float = Field(default=10, ge=SHORTEST_WORKER_TIMEOUT, le=86400)
+    busy_timeout: float = Field(default=300, ge=0, le=86400)
     encryption_keys: SecretStr = SecretStr("")
     dashboard_token: SecretStr = SecretStr("")
     log_format: Literal["text", "json"] | None = None

@@ -1,9 +1,10 @@
-"""Taking runs back from workers that have gone silent."""
+"""Taking runs back from workers that have gone silent or died."""
 
 from __future__ import annotations
 
 import json
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 
 from pydantic import ValidationError
@@ -52,6 +53,21 @@ class Lookout:
             coordinator.retire(member)
         recover_orphans(self._deployment)
         return too_soon and bool(overdue)
+
+
+def sign_off(deployment: Deployment, member: str) -> None:
+    """Recover the runs of a worker that has certainly ended, and take it off the list of workers."""
+    # A run that changes meanwhile, as by a signal, is found again.
+    while runs := deployment.coordinator.find("owner", member):
+        orphan(deployment, runs)
+    deployment.coordinator.retire(member)
+    recover_orphans(deployment)
+
+
+def orphan_claims(deployment: Deployment, tokens: Mapping[str, str]) -> None:
+    """Orphan those of these runs, given as id to token, that still have that token."""
+    found = deployment.coordinator.get(list(tokens))
+    orphan(deployment, [entry for entry in found if entry and entry.token == tokens[entry.id]])
 
 
 def orphan(deployment: Deployment, runs: list[Entry]) -> None:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import logging
 import secrets
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from layby.broker_config.coordinator import Entry
@@ -20,6 +22,7 @@ from layby.workers.pacing import Pacing
 
 _CLAIMS_AT_ONCE = 4
 _LOOK_EVERY = 0.5
+_CHECK_PROCESSES_EVERY = 0.1
 
 log = logging.getLogger("layby")
 
@@ -40,6 +43,8 @@ class Dispatcher:
         self.trouble = ""
         self.pacing = Pacing()
         self.rounds = 0
+        self.failing = False
+        """Its last search for work ended in an error that no outage explains."""
         self._deployment = deployment
         self._feed = feed
         self._stopping = stopping
@@ -77,12 +82,9 @@ class Dispatcher:
         self.wake()
         self._thread.join(10)
         self.heartbeat.stop()
-        coordinator = self._deployment.coordinator
         try:
-            recovery.orphan(self._deployment, coordinator.find("owner", self.id))
-            coordinator.retire(self.id)
-            recovery.recover_orphans(self._deployment)
-            self._deployment.meter.flush(coordinator)
+            recovery.sign_off(self._deployment, self.id)
+            self._deployment.meter.flush(self._deployment.coordinator)
         except LaybyError as problem:
             log.warning("This worker could not sign off, so it will be declared lost. %s", problem)
 
@@ -91,16 +93,39 @@ class Dispatcher:
         while not self._over:
             self._woken.clear()
             try:
-                self._feed.drop_dead_jobs()
+                self._recover_dead_jobs()
                 self._fill_slots()
-                said = ""
+                said, self.failing = "", False
             except LaybyError as problem:
+                self.failing = False
                 if str(problem) != said:
                     log.warning("This worker takes no runs for now. %s", said := str(problem))
             except Exception:
+                self.failing = True
                 log.exception("The dispatcher failed, and goes on.")
             self.rounds += 1
-            self._woken.wait(self.pacing.rest(_LOOK_EVERY))
+            self._rest(self.pacing.rest(_LOOK_EVERY))
+
+    def _rest(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while self._feed.isolated and self._jobs and until - time.monotonic() > _CHECK_PROCESSES_EVERY:
+            if self._woken.wait(_CHECK_PROCESSES_EVERY):
+                return
+            self._recover_dead_jobs()
+        self._woken.wait(until - time.monotonic())
+
+    def _recover_dead_jobs(self) -> None:
+        """On another thread, because the store may hang. If it fails, the heartbeat and upkeep find the runs."""
+
+        def recover(tokens: dict[str, str]) -> None:
+            with suppress(LaybyError):
+                recovery.orphan_claims(self._deployment, tokens)
+                recovery.recover_orphans(self._deployment)
+                self.wake()
+
+        if dead := self._feed.drop_dead_jobs():
+            tokens = {entry.id: entry.token for entry in dead}
+            threading.Thread(target=recover, args=(tokens,), name="layby-recovery", daemon=True).start()
 
     def _current_info(self) -> WorkerInfo:
         return self.info.model_copy(update={"stopping": self._stopping(), "trouble": self.trouble})

@@ -23,9 +23,14 @@ class Feed(Protocol):
     def isolated(self) -> bool:
         """Whether each run has a process to itself."""
 
+    @property
+    def stalled(self) -> bool:
+        """Whether the pool has been given runs and is running none of them."""
+
     def submit(self, entry: Entry, ended: Ended) -> None: ...
 
-    def drop_dead_jobs(self) -> None: ...
+    def drop_dead_jobs(self) -> list[Entry]:
+        """End the jobs whose process has died, and return their runs."""
 
     def connected(self, hub: Any) -> None: ...
 
@@ -37,6 +42,7 @@ class ThreadFeed:
 
     open = True
     isolated = False
+    stalled = False
 
     def __init__(self, pool: Any) -> None:
         self._pool = pool
@@ -44,12 +50,15 @@ class ThreadFeed:
     def submit(self, entry: Entry, ended: Ended) -> None:
         try:
             self._pool.apply_async(lambda: ended(entry, run_in_slot(entry)))
+            self.stalled = False
         except RuntimeError:
-            # The pool has just shut down.
+            # The pool has shut down, or cannot start a thread.
+            self.stalled = True
             ended(entry, False)
 
-    def drop_dead_jobs(self) -> None:
+    def drop_dead_jobs(self) -> list[Entry]:
         """A thread cannot die alone."""
+        return []
 
     def connected(self, hub: Any) -> None:
         """Nothing here depends on the connection."""
@@ -73,6 +82,10 @@ class ForkFeed:
         self._bell, self._rope = os.pipe()
         os.set_blocking(self._bell, False)
 
+    @property
+    def stalled(self) -> bool:
+        return bool(self._jobs) and not self._pids
+
     def submit(self, entry: Entry, ended: Ended) -> None:
         self._jobs[entry.token] = entry, ended
         if self._needs_hub:
@@ -81,11 +94,10 @@ class ForkFeed:
         else:
             self._apply(entry)
 
-    def drop_dead_jobs(self) -> None:
+    def drop_dead_jobs(self) -> list[Entry]:
         # Celery would report it too, but only after a timeout of its own.
-        for token, pid in list(self._pids.items()):
-            if not _is_alive(pid):
-                self._end(token, False)
+        dead = [self._end(token, False) for token, pid in list(self._pids.items()) if not _is_alive(pid)]
+        return [entry for entry in dead if entry]
 
     def connected(self, hub: Any) -> None:
         hub.add_reader(self._bell, self._apply_waiting)
@@ -114,11 +126,13 @@ class ForkFeed:
             error_callback=lambda error: self._end(entry.token, False),
         )
 
-    def _end(self, token: str, finished: bool) -> None:
+    def _end(self, token: str, finished: bool) -> Entry | None:
         self._pids.pop(token, None)
         if job := self._jobs.pop(token, None):
             entry, ended = job
             ended(entry, finished)
+            return entry
+        return None
 
 
 def _is_alive(pid: int) -> bool:

@@ -10,6 +10,7 @@ from layby.control import recovery
 from layby.control.deployment import Deployment
 from layby.control.members import WorkerInfo
 from layby.errors import LaybyError
+from layby.workers.companion import Duty
 
 log = logging.getLogger("layby")
 
@@ -23,6 +24,7 @@ class Heartbeat:
         self._member = member
         self._info = info
         self._is_dropped = is_dropped
+        self.duty = Duty(min(0.5, deployment.settings.worker_timeout / 5), self._send)
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._keep_beating, name="layby-heartbeat", daemon=True)
 
@@ -42,13 +44,14 @@ class Heartbeat:
             except Exception:
                 log.exception("The heartbeat failed, and goes on.")
             self.rounds += 1
-            self._over.wait(min(0.5, self._deployment.settings.worker_timeout / 5))
+            self.duty.done()
+            self._over.wait(self.duty.every)
+
+    def _send(self, deployment: Deployment) -> dict[str, str]:
+        return deployment.coordinator.beat(self._member, self._info().model_dump_json())
 
     def _beat(self) -> None:
-        coordinator = self._deployment.coordinator
-        owned = coordinator.beat(self._member, self._info().model_dump_json())
+        owned = self._send(self._deployment)
         # A child of the pool died, or the reply to a claim was lost.
         if dropped := {run_id: token for run_id, token in owned.items() if self._is_dropped(token)}:
-            # Read again: a job that has just ended has given its run up by itself.
-            found = coordinator.get(list(dropped))
-            recovery.orphan(self._deployment, [entry for entry in found if entry and entry.token == dropped[entry.id]])
+            recovery.orphan_claims(self._deployment, dropped)

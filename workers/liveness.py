@@ -11,6 +11,7 @@ from pathlib import Path
 
 from layby.broker_config.coordinator import Coordinator
 from layby.errors import BadInput
+from layby.workers.companion import Duty
 
 _EVERY = 0.5
 
@@ -29,11 +30,14 @@ def prepare(file: Path) -> None:
         raise BadInput(f"LAYBY_LIVENESS_FILE names {file}, which cannot be written: {error.strerror}.") from None
 
 
-def start(file: Path, coordinator: Coordinator, loops: Sequence[Rounds]) -> None:
-    threading.Thread(target=_keep_touching, args=(file, coordinator, loops), name="layby-liveness", daemon=True).start()
+def start(file: Path, coordinator: Coordinator, loops: Sequence[Rounds]) -> Duty:
+    duty = Duty(_EVERY, lambda _: file.touch())
+    arguments = file, coordinator, loops, duty
+    threading.Thread(target=_keep_touching, args=arguments, name="layby-liveness", daemon=True).start()
+    return duty
 
 
-def _keep_touching(file: Path, coordinator: Coordinator, loops: Sequence[Rounds]) -> None:
+def _keep_touching(file: Path, coordinator: Coordinator, loops: Sequence[Rounds], duty: Duty) -> None:
     last: list[int | None] = [0] * len(loops)
     failures, said = coordinator.failures, ""
     while True:
@@ -48,4 +52,5 @@ def _keep_touching(file: Path, coordinator: Coordinator, loops: Sequence[Rounds]
             except OSError as error:
                 if str(error) != said:
                     log.error("The liveness file cannot be touched. %s", said := str(error))
+        duty.done()
         time.sleep(_EVERY)

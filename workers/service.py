@@ -14,7 +14,8 @@ from layby.control.control_log import CONTROL_LOG
 from layby.control.deployment import Deployment
 from layby.control.members import WorkerInfo
 from layby.control.store_check import require_create_only
-from layby.workers import liveness
+from layby.workers import child_processes, liveness
+from layby.workers.companion import Companion
 from layby.workers.definition import Definition
 from layby.workers.dispatcher import Dispatcher
 from layby.workers.feeds import Feed, ForkFeed, ThreadFeed
@@ -29,6 +30,7 @@ log = logging.getLogger("layby")
 class Service:
     feed: Feed
     dispatcher: Dispatcher
+    _companion: Companion
     plain_gate: PlainGate | None = None
     """Only where the app has tasks of its own."""
 
@@ -45,6 +47,7 @@ class Service:
         """None while Celery has no connection to the broker."""
         self.slots = Slots(deployment, agents)
         self.deployment = deployment()
+        self._deployment_of_process = deployment
         self._agents = agents
         self._plain_lanes = plain_lanes
         self._holds_number = -1
@@ -63,6 +66,7 @@ class Service:
         head = CONTROL_LOG.sync(deployment, pulse)
         self.note_holds(head.number, head.state.rules().held)
         self._intervals = head.state.rules().intervals
+        child_processes.prepare()
 
     def start(self, worker: Any, kind: str) -> None:
         name, pool, concurrency = worker.hostname, worker.pool, worker.max_concurrency or worker.concurrency
@@ -89,11 +93,15 @@ class Service:
         self.dispatcher.pacing.intervals = self._intervals
         if not self.feed.isolated:
             self.slots.on_progress = self.dispatcher.progressed
-        self._upkeep = Upkeep(self.deployment, self.dispatcher, self.note_holds)
+        child_processes.expose_streams()
+        duties = [self.dispatcher.heartbeat.duty]
+        if file := self.deployment.settings.liveness_file:
+            duties.append(liveness.start(file, self.deployment.coordinator, self._loops()))
+        self._companion = Companion(self._deployment_of_process, self.dispatcher.id, duties)
+        self._companion.start()
+        self._upkeep = Upkeep(self.deployment, self.dispatcher, self._companion, self.note_holds)
         self.dispatcher.start()
         self._upkeep.start()
-        if file := self.deployment.settings.liveness_file:
-            liveness.start(file, self.deployment.coordinator, self._loops())
         log.info("Worker %s serves the lanes %s, with %d slots (%s).", name, ", ".join(self.lanes), concurrency, kind)
 
     def note_holds(self, number: int, held: Sequence[str]) -> None:
@@ -114,10 +122,18 @@ class Service:
             lambda: self.dispatcher.rounds,
             lambda: self.dispatcher.heartbeat.rounds,
             lambda: None if self.slots.is_stopping() else self.consumer_rounds,
+            lambda: 0 if self._has_stopped_working() else None,
         ]
+
+    def _has_stopped_working(self) -> bool:
+        """It takes no work, and has none in flight that a restart would lose."""
+        dispatcher, stalled = self.dispatcher, self.feed.stalled
+        in_flight = (dispatcher.busy and not stalled) or (self.plain_gate and len(self.plain_gate.flights))
+        return not in_flight and bool(stalled or dispatcher.failing or dispatcher.trouble or self.slots.is_stopping())
 
     def finish(self) -> None:
         if self._upkeep:
             self._upkeep.stop()
+            self._companion.stop()
             self.dispatcher.retire()
             self._upkeep = None

@@ -36,7 +36,9 @@ class Slots:
         _current[:] = [self]
 
     def stop(self) -> None:
-        self._stopping.value = 1
+        # A process that a step has forked shares the flag, and must not stop the worker.
+        if os.getpid() == self._parent:
+            self._stopping.value = 1
 
     def is_stopping(self) -> bool:
         return bool(self._stopping.value)
@@ -59,11 +61,13 @@ class Slots:
 
     def _carry_on_in_child(self, runner: Runner) -> None:
         # An init system may signal the whole process group. By default that would kill the step in flight.
-        usual = signal.signal(signal.SIGTERM, lambda *_: None)
+        # Celery ignores SIGINT. A handler does the same, but the step's subprocesses do not inherit it.
+        usual = {number: signal.signal(number, lambda *_: None) for number in (signal.SIGTERM, signal.SIGINT)}
         try:
             self._carry_on(runner)
         finally:
-            signal.signal(signal.SIGTERM, usual)
+            for number, handler in usual.items():
+                signal.signal(number, handler)
 
     def _progress(self, run_id: str) -> None:
         self.on_progress(run_id)

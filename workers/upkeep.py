@@ -14,6 +14,7 @@ from layby.control.control_log import CONTROL_LOG
 from layby.control.deployment import Deployment
 from layby.control.recovery import Lookout
 from layby.errors import BadInput, LaybyError, Unavailable
+from layby.workers.companion import Companion
 from layby.workers.dispatcher import Dispatcher
 from layby.workers.event_loop import threads
 from layby.workers.sampling import Sampler
@@ -27,10 +28,15 @@ log = logging.getLogger("layby")
 
 class Upkeep:
     def __init__(
-        self, deployment: Deployment, dispatcher: Dispatcher, on_holds: Callable[[int, Sequence[str]], None]
+        self,
+        deployment: Deployment,
+        dispatcher: Dispatcher,
+        companion: Companion,
+        on_holds: Callable[[int, Sequence[str]], None],
     ) -> None:
         self._deployment = deployment
         self._dispatcher = dispatcher
+        self._companion = companion
         self._on_holds = on_holds
         self._lookout = Lookout(deployment)
         self._sampler = Sampler(deployment)
@@ -38,7 +44,7 @@ class Upkeep:
         self._finished_noted_at = time.monotonic()
         self._completing: Future[Pulse] | None = None
         """The finished runs come back last, and nothing else waits for them."""
-        self._problems: dict[str, str] = {}
+        self._problems: dict[str, tuple[str, str]] = {}
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._keep_going, name="layby-upkeep", daemon=True)
 
@@ -51,6 +57,7 @@ class Upkeep:
 
     def _keep_going(self) -> None:
         chores = [
+            self._complete_rebuild,
             self._fire_timers,
             self._read_control,
             self._expire_holds,
@@ -60,6 +67,7 @@ class Upkeep:
             self._sampler.sample,
         ]
         while not self._over.is_set():
+            self._try("companion", self._companion.restart_if_ended)
             if pulse := self._try("pulse", self._pulse):
                 self._lookout.saw_coordinator()
                 # Each by itself: one that keeps failing must not hold up the others.
@@ -67,17 +75,16 @@ class Upkeep:
                     self._try(chore.__name__, lambda: chore(pulse))  # noqa: B023
             self._over.wait(_EVERY)
 
-    def _try(self, name: str, chore: Callable[[], Pulse | None]) -> Pulse | None:
+    def _try(self, name: str, chore: Callable[[], Pulse | None], subject: str = "Upkeep") -> Pulse | None:
         try:
             result = chore()
         except LaybyError as problem:
-            if str(problem) not in self._problems.values():
-                log.log(
-                    logging.WARNING if isinstance(problem, Unavailable) else logging.ERROR, "Upkeep waits. %s", problem
-                )
-            self._problems[name] = str(problem)
+            if (subject, str(problem)) not in self._problems.values():
+                level = logging.WARNING if isinstance(problem, Unavailable) else logging.ERROR
+                log.log(level, "%s waits. %s", subject, problem)
+            self._problems[name] = subject, str(problem)
         except Exception:
-            log.exception("Upkeep failed, and goes on.")
+            log.exception("%s failed, and goes on.", subject)
         else:
             self._problems.pop(name, None)
             return result
@@ -91,9 +98,14 @@ class Upkeep:
             self._dispatcher.trouble = str(wrong_store)
             raise
         self._dispatcher.trouble = ""
-        if "complete" not in pulse.facts and (self._completing is None or self._completing.done()):
-            self._completing = threads().submit(rebuild.ready, self._deployment, with_finished=True)
         return pulse
+
+    def _complete_rebuild(self, pulse: Pulse) -> None:
+        if self._completing and self._completing.done():
+            ended, self._completing = self._completing, None
+            self._try("rebuild", ended.result, "The rebuild of finished runs")
+        if "complete" not in pulse.facts and self._completing is None:
+            self._completing = threads().submit(rebuild.ready, self._deployment, with_finished=True)
 
     def _read_control(self, pulse: Pulse) -> None:
         head = CONTROL_LOG.cached(pulse)

@@ -1,0 +1,100 @@
+"""Lets steps start processes as a script does, and keeps those processes from acting as the worker."""
+
+from __future__ import annotations
+
+import concurrent.futures.thread
+import copy
+import logging
+import multiprocessing.process
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+from typing import Any, TextIO
+
+from celery import signals
+from celery.utils.log import LoggingProxy
+
+_WORKER_PACKAGES = ("billiard", "celery", "layby")
+_SIGNALS = signal.valid_signals()
+
+_forking = threading.local()
+
+
+def prepare() -> None:
+    """Call it once in the worker, before its pool starts."""
+    main_process = multiprocessing.current_process()
+    # Celery takes this folder off the path after it has imported the app. A spawned process must import the app too.
+    if (folder := str(Path.cwd())) not in sys.path:
+        sys.path.append(folder)
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)
+
+    def on_pool_process(**_: Any) -> None:
+        _allow_children(main_process)
+        expose_streams()
+
+    signals.worker_process_init.connect(on_pool_process, weak=False)
+    signals.worker_process_shutdown.connect(_end_children, weak=False)
+
+
+def expose_streams() -> None:
+    """Celery replaces stdout and stderr with objects that have no file descriptor for a subprocess to inherit."""
+    if type(sys.stdout) is LoggingProxy:
+        sys.stdout = _LoggedStream(sys.stdout, sys.__stdout__)
+    if type(sys.stderr) is LoggingProxy:
+        sys.stderr = _LoggedStream(sys.stderr, sys.__stderr__)
+
+
+class _LoggedStream(LoggingProxy):  # type: ignore[misc]
+    """Text goes to the log. Everything else, such as `fileno` and `buffer`, is the real stream's."""
+
+    def __init__(self, proxy: LoggingProxy, real: TextIO | None) -> None:
+        self._real = real
+        super().__init__(proxy.logger, proxy.loglevel)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def flush(self) -> None:
+        if self._real:
+            self._real.flush()
+
+
+def _allow_children(main_process: Any) -> None:
+    """`multiprocessing` takes a process of Celery's pool for a daemon, and lets it start no process."""
+    current = copy.copy(main_process)
+    current.name, current._config = multiprocessing.current_process().name, dict(main_process._config)
+    multiprocessing.process._current_process = current  # type: ignore[attr-defined]
+
+
+def _end_children(**_: Any) -> None:
+    """A process of Celery's pool runs no exit hooks, so a pool that a step has kept would outlive it."""
+    for child in multiprocessing.active_children():
+        child.terminate()
+
+
+def _before_fork() -> None:
+    # A signal that reached the child before its handlers were reset would be lost, or would stop the worker.
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+    # If another thread were writing a log line, the child's copy of the stream would stay locked for ever.
+    _forking.handlers = [each for each in logging.getLogger().handlers if isinstance(each, logging.StreamHandler)]
+    for handler in _forking.handlers:
+        handler.acquire()
+
+
+def _after_fork_in_parent() -> None:
+    for handler in _forking.handlers:
+        handler.release()
+    signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+
+
+def _after_fork_in_child() -> None:
+    """The `logging` module resets the locks of its handlers itself."""
+    for number in _SIGNALS:
+        module = getattr(signal.getsignal(number), "__module__", None) or ""
+        if module.partition(".")[0] in _WORKER_PACKAGES:
+            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
+    # Before Python 3.12.7, the child would join the pool thread that forked it, which is itself, and exit with 1.
+    concurrent.futures.thread._threads_queues.clear()  # type: ignore[attr-defined]
+    signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
