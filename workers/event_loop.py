@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import inspect
+import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
@@ -29,6 +30,9 @@ def _start_loop() -> asyncio.AbstractEventLoop:
     loop.set_task_factory(_tracked_task)
     # The default has a few threads for each core, which all runs would have to share.
     loop.set_default_executor(threads())
+    # A forked child that went back to the loop would run the tasks of every run. It exits at the loop's next turn.
+    leave = asyncio.Handle(os._exit, (1,), loop)
+    os.register_at_fork(after_in_child=lambda: loop._ready.appendleft(leave))  # type: ignore[attr-defined]
 
     def run() -> None:
         asyncio.set_event_loop(loop)

@@ -6,6 +6,7 @@ replay to end and do the work live.
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
@@ -14,7 +15,7 @@ from layby.checkpoints.codec import Codec
 from layby.checkpoints.names import quoted
 from layby.checkpoints.records import Checkpoint, Failure, Record, Renamed, StepKind
 from layby.control.tenure import Fenced
-from layby.errors import Damaged, StepFailed, Unavailable, Unstorable
+from layby.errors import Damaged, LaybyError, StepFailed, Unavailable, Unstorable
 from layby.workers import halts
 from layby.workers.claim import Claim
 from layby.workers.gate import Gate
@@ -52,13 +53,21 @@ class Execution:
         self._identities = Identities(self.keyring.unpack(claim.start.salt))
         self._replay = Replay(claim.history)
         self._lock = threading.RLock()
+        self._pid = os.getpid()
         claim.on_stored = self._on_stored
 
     @property
     def caught_up(self) -> bool:
         return self._replay.caught_up
 
+    @property
+    def in_child_process(self) -> bool:
+        """The agent or a step has forked, and this is the child's copy of the run. It must record nothing."""
+        return os.getpid() != self._pid
+
     def identify(self, kind: StepKind, name: str, arguments: str = "") -> Call:
+        if self.in_child_process:
+            raise LaybyError(f"A forked process cannot take the step {quoted(name)}. Fork inside a step instead.")
         with self._lock:
             return self._identities.next(kind, name, arguments)
 

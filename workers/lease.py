@@ -87,6 +87,11 @@ class Keeper:
 
     def get(self) -> Any:
         execution = self._execution
+        if execution.in_child_process and self.held:
+            # Only the worker may check, renew or replace it.
+            return self._value
+        if execution.in_child_process:
+            raise LaybyError(f"A forked process cannot acquire the lease {quoted(self.name)}. Get it before the fork.")
         if self.inherited and self.held and (execution.host.rehearsing or not execution.caught_up):
             # The agent is replaying. It gets what it had then; the check comes before the first new step.
             return self._value

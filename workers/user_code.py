@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import sys
+import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -34,10 +36,28 @@ async def _awaited(awaitable: Awaitable[T]) -> T:
 @contextmanager
 def _ending_forked_children() -> Iterator[None]:
     """A child that the function forked exits when it leaves the function, so it never acts as the worker."""
-    worker, code = os.getpid(), 1
+    worker = os.getpid()
     try:
         yield
-        code = 0
-    finally:
+    except BaseException as error:
         if os.getpid() != worker:
-            os._exit(code)
+            _exit_as_a_script(error)
+        raise
+    if os.getpid() != worker:
+        _exit_as_a_script(SystemExit())
+
+
+def _exit_as_a_script(error: BaseException) -> None:
+    """The exit hooks are the worker's, so they do not run."""
+    code = 1
+    try:
+        if not isinstance(error, SystemExit):
+            traceback.print_exception(error)
+        elif isinstance(error.code, int | None):
+            code = (error.code or 0) % 256
+        else:
+            print(error.code, file=sys.stderr)
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(code)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from layby.workers.halts import Halt, Unwind
 from layby.workers.modes import Bell, Mode
+from layby.workers.running_time import running_time
 
 _REFUSALS_BEFORE_SLOWING = 10_000
 
@@ -41,7 +42,7 @@ class WaitingRoom:
         self._working = 0
         self._closed = False
         self._refusals = 0
-        self._last_move = time.monotonic()
+        self._last_move = running_time()
         self._changed = threading.Condition()
 
     @property
@@ -51,7 +52,7 @@ class WaitingRoom:
     @property
     def quiet(self) -> float:
         """Seconds since anything moved."""
-        return 0 if self._working else time.monotonic() - self._last_move
+        return 0 if self._working else running_time() - self._last_move
 
     async def enter(self) -> None:
         if self._closed:
@@ -61,7 +62,7 @@ class WaitingRoom:
                 await self._mode.bell().wait(1)
             raise Unwind
         self._mode.note_caller()
-        self._last_move = time.monotonic()
+        self._last_move = running_time()
 
     async def until(
         self, step: str, ready: Callable[[], bool], expecting: Expecting | None = None, timeout: float | None = None
@@ -75,7 +76,7 @@ class WaitingRoom:
         deadline = float("inf") if timeout is None else time.monotonic() + timeout
         with self._changed:
             self._waiters[step] = waiter
-            self._last_move = time.monotonic()
+            self._last_move = running_time()
             self._ring_watcher()
         try:
             while not self._closed and not ready() and (left := deadline - time.monotonic()) > 0:
@@ -87,7 +88,7 @@ class WaitingRoom:
             with self._changed:
                 was_watching = self._watcher() is waiter
                 del self._waiters[step]
-                self._last_move = time.monotonic()
+                self._last_move = running_time()
                 if was_watching:
                     self._ring_watcher()
         if self._closed:
@@ -110,7 +111,7 @@ class WaitingRoom:
     def end_work(self) -> None:
         with self._changed:
             self._working -= 1
-            self._last_move = time.monotonic()
+            self._last_move = running_time()
             if not self._working:
                 self._changed.notify_all()
                 self._ring_watcher()
@@ -121,7 +122,7 @@ class WaitingRoom:
             self._closed = True
             if halt and (self.halt is None or _gravity(halt) > _gravity(self.halt)):
                 self.halt = halt
-                self._last_move = time.monotonic()
+                self._last_move = running_time()
         self.wake_all()
 
     def wait_for_work(self) -> None:
