@@ -56,10 +56,13 @@ class Layby:
     def celery(self) -> Celery:
         """The Celery app, for `celery -A MODULE:celery ...`."""
         from layby.broker_config.celery_app import make_celery
+        from layby.workers import joined_client
         from layby.workers.bootsteps import install
 
         celery = make_celery(self._settings) if self._joined is None else self._joined
         install(celery, self._deployment, self._agents, joined=self._joined is not None)
+        if self._joined is not None:
+            joined_client.install(celery, self._deployment)
         return celery
 
     def agent(

@@ -34,9 +34,10 @@ class LaneConsumer(bootsteps.StartStopStep):  # type: ignore[misc]
     def start(self, consumer: Any) -> None:
         self._service: Service = consumer.controller.layby
         consumer.layby_reconcile = self._reconcile
-        control_commands.expose_tickets(consumer)
+        control_commands.watch_commands(consumer)
         if gate := self._service.plain_gate:
             plain_messages.mark_origins(consumer.task_consumer)
+            gate.revocations.read_again()
             gate.on_refusal = functools.partial(consumer.call_soon, self._reconcile)
         # Not `add_task_queue`, which would fetch before Celery is ready to receive.
         while self._left:

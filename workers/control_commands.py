@@ -10,7 +10,7 @@ from celery.worker import control
 
 from layby.broker_config.hints import LOOK_COMMAND
 from layby.checkpoints.names import check_name
-from layby.control import holds, status
+from layby.control import holds, revocations, status
 from layby.errors import LaybyError
 from layby.workers.service import Service
 
@@ -27,8 +27,8 @@ def register() -> None:
     control.control_command(name=LOOK_COMMAND, visible=False)(look)
 
 
-def expose_tickets(consumer: Any) -> None:
-    """Handlers are not told a broadcast's ticket, which is how many workers make one record of it."""
+def watch_commands(consumer: Any) -> None:
+    """Look at each remote control command before Celery handles it."""
     for step in consumer.steps:
         node = getattr(getattr(step, "box", None), "node", None)
         if node is not None and "dispatch" not in vars(node):
@@ -81,7 +81,12 @@ def look(state: Any, number: int = 0, held: list[str] | None = None, namespace: 
 
 
 def _dispatch(node: Any, dispatch: Callable[..., Any], *args: Any, **message: Any) -> Any:
+    # Handlers are not told a broadcast's ticket, which is how many workers make one record of it.
     node.state.ticket = str(message.get("ticket") or "")
+    targets = revocations.targets_of_command(message.get("method", ""), message.get("arguments"))
+    if targets and (service := _service(node.state)) and service.plain_gate:
+        # A reply confirms the revocation, so the store comes first.
+        service.plain_gate.revocations.save(targets, wait=bool(message.get("reply_to")))
     return dispatch(*args, **message)
 
 

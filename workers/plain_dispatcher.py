@@ -37,6 +37,7 @@ class PlainDispatcher(Dispatcher):
 
     def start(self) -> None:
         self.gate.flights.start()
+        self.gate.revocations.start()
         super().start()
 
     def wake(self, *, only_us: bool = False) -> None:
@@ -45,6 +46,7 @@ class PlainDispatcher(Dispatcher):
 
     def retire(self) -> None:
         self.gate.flights.stop()
+        self.gate.revocations.stop()
         super().retire()
 
     def _fill_slots(self) -> None:
@@ -58,7 +60,9 @@ class PlainDispatcher(Dispatcher):
             second()
 
     def _start_tasks(self) -> None:
-        if not (self._stopping() or self.trouble) and self.gate.admit(self._room()):
+        if self._stopping() or self.trouble or not self.gate.revocations.loaded:
+            return
+        if self.gate.admit(self._room()):
             self._tasks_went_last = True
 
     def _claim_runs(self) -> None:

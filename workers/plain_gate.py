@@ -23,6 +23,7 @@ from layby.errors import LaybyError
 from layby.workers import plain_messages
 from layby.workers.plain_flights import PlainFlights, PlainTask
 from layby.workers.plain_pool import PlainPool
+from layby.workers.plain_revocations import PlainRevocations
 
 _FRESH_FOR = 0.5
 
@@ -34,7 +35,8 @@ class PlainGate:
         self, deployment: Deployment, flights: PlainFlights, pool: Any, hub: Any, wake: Callable[[], None]
     ) -> None:
         self.flights = flights
-        self.pool = PlainPool(pool, hub, self._ended)
+        self.revocations = PlainRevocations(deployment)
+        self.pool = PlainPool(pool, hub, self.revocations, self._ended)
         self.held: Sequence[str] = []
         """As last heard. It only saves asking for tasks that would be refused."""
         self.shut = False

@@ -10,6 +10,7 @@ from typing import Any
 from celery.exceptions import TaskRevokedError
 
 from layby.workers.plain_flights import PlainTask
+from layby.workers.plain_revocations import PlainRevocations
 
 log = logging.getLogger("layby")
 
@@ -17,9 +18,10 @@ log = logging.getLogger("layby")
 class PlainPool:
     """`ended` may be called more than once for a task."""
 
-    def __init__(self, pool: Any, hub: Any, ended: Callable[[PlainTask], None]) -> None:
+    def __init__(self, pool: Any, hub: Any, revocations: PlainRevocations, ended: Callable[[PlainTask], None]) -> None:
         self._pool = pool
         self._hub = hub
+        self._revocations = revocations
         self._ended = ended
         self._starting: deque[PlainTask] = deque()
         self._forked: dict[PlainTask, Any] = {}
@@ -59,6 +61,7 @@ class PlainPool:
         request.on_success = self._then_end(task, request.on_success)
         request.on_failure = self._then_end(task, request.on_failure)
         try:
+            self._revocations.apply(request)
             job = request.execute_using_pool(self._pool)
         except TaskRevokedError:
             job = None

@@ -25,7 +25,7 @@ _IMPORTS = """
 
 
 def _read_at_boot(env):
-    names = (name for name in env if name.startswith(("PYTHON", "LC_", "LANG", "TZ", "LD_")))
+    names = (name for name in env if name.startswith(("PYTHON", "LC_", "LANG", "TZ", "LD_", "CELERY_WORKER_")))
     return {name: env[name] for name in names if name != "PYTHONPATH"}
 
 
