@@ -1,71 +1,81 @@
-"""Turns values into JSON and back by their declared types. Nothing here reads a type from stored data."""
+"""Turns values into JSON and back by their declared types. Stored data never causes an import.
+
+What JSON leaves out, such as a time zone, goes beside it as details: see `details.py`.
+"""
 
 from __future__ import annotations
 
 import functools
 import json
+import re
+from contextlib import suppress
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import CoreConfig, SchemaSerializer, SchemaValidator
 
-from layby.checkpoints import fidelity
+from layby.checkpoints import details, fidelity, objects, schemas, stand_ins, tagged
+from layby.checkpoints.payloads import Detailed
 from layby.errors import Unstorable
 
 MAX_VALUE_BYTES = 256 * 2**20
 
 # pydantic's defaults refuse binary bytes and turn NaN into null.
 _LOSSLESS = CoreConfig(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
-_TOO_DEEP = "it is nested more than 200 levels deep"
+_JSON_TYPES = tagged.SCALARS | {list, dict}
+_USE_DATA = "use plain data, a dataclass or a pydantic model"
 _PLAINER_WORDS = {
-    "Maximum serialization depth": _TOO_DEEP,
-    "recursion limit exceeded": _TOO_DEEP,
-    "Circular reference": "it contains itself",
+    "Maximum serialization depth": fidelity.TOO_DEEP,
+    "recursion limit exceeded": fidelity.TOO_DEEP,
+    "Circular reference": fidelity.TOO_DEEP,
     "surrogates not allowed": "its text holds a lone surrogate, which is not Unicode; replace it or use bytes",
+    "numpy.ndarray": "a numpy array has no JSON form; use its tolist()",
+    "pandas.": "a pandas object has no JSON form; use its to_dict()",
 }
+
+
+class AsReturned:
+    """Stands for the result type of a mock, which has no annotation. Its value comes back with its own classes."""
 
 
 class Codec:
     def __init__(self, annotation: Any) -> None:
-        self.type_name = annotation.__name__ if isinstance(annotation, type) else str(annotation)
+        self._as_returned = annotation is AsReturned
+        annotation = Any if self._as_returned else annotation
+        self.type_name = _short_name(annotation)
         try:
-            self._adapter: TypeAdapter[Any] = TypeAdapter(annotation)
-            self._adapter.rebuild()
-            self._kinds: set[str] = set()
-            schema = self._adapted(self._adapter.core_schema, _LOSSLESS)
-            self._validator = SchemaValidator(schema, _LOSSLESS, _use_prebuilt=False)
-            self._serializer = SchemaSerializer(schema, _LOSSLESS, _use_prebuilt=False)
+            self._adapter = schemas.adapter_for(annotation)
+            writing = schemas.Adapted(self._adapter.core_schema, _LOSSLESS)
+            reading = schemas.Adapted(self._adapter.core_schema, _LOSSLESS, for_json_reading=True)
+            self._validator = SchemaValidator(reading.schema, _LOSSLESS, _use_prebuilt=False)
+            self._serializer = SchemaSerializer(writing.schema, _LOSSLESS, _use_prebuilt=False)
         except Exception as error:
-            raise Unstorable(f"the type {self.type_name} has no JSON form ({_first_sentence(error)})") from None
+            unknown = re.search(r"schema for (?:<class ')?([\w.]+)", str(error))
+            why = f"pydantic does not know {unknown[1]}; {_USE_DATA}" if unknown else _first_sentence(error)
+            raise Unstorable(f"the type {self.type_name} has no JSON form ({why})") from None
+        self._reads_lazily = "generator" in writing.kinds
+        self._classes = tagged.Classes(writing.classes, any_loaded=self._as_returned)
 
-    def encode(self, value: Any) -> tuple[bytes, Any]:
-        """The JSON, and the value that reading it back gives."""
-        what = f"a value of type {type(value).__name__}"
-        if (lazy := fidelity.find_iterator(value)) is not None:
-            why = "it" if lazy is value else f"its {type(lazy).__name__}"
-            raise Unstorable(f"{what} cannot be stored ({why} can be read only once; read it into a list first)")
-        text = self._to_json(value, what)
-        if len(text) > MAX_VALUE_BYTES:
-            raise Unstorable(
-                f"{what} takes {len(text) / 2**20:.0f} MiB as JSON, and the limit is {MAX_VALUE_BYTES // 2**20} MiB"
-            )
-        decoded = self.decode(text, what)
-        altered = False
-        for before, after in fidelity.differences(value, decoded):
-            if loss := fidelity.loss(before, after):
-                raise Unstorable(f"{what} {loss}")
-            altered = altered or fidelity.was_altered(before, after)
-        # A serializer that rounds changes a value once, by design. This catches what changes it on every read.
-        if altered and self._to_json(decoded, what) != text:
-            raise Unstorable(f"{what} changes each time it is read; make its validators leave valid data as it is")
-        return text, decoded
+    def encode(self, value: Any, *, type_unknown: bool = False) -> tuple[bytes, Any]:
+        """The JSON, and the value that reading it back gives.
+
+        With `type_unknown`, the details suit whatever type the reader declares.
+        """
+        try:
+            return self._encode(value, type_unknown)
+        except (Unstorable, RecursionError) as problem:
+            nesting = fidelity.bad_nesting(value) or (fidelity.TOO_DEEP if isinstance(problem, RecursionError) else "")
+            why = f"cannot be stored ({nesting})" if nesting else problem
+            raise Unstorable(f"a value of type {type(value).__name__:.60} {why}") from None
 
     def decode(self, text: bytes, what: str = "the stored value", *, by_alias: bool = False) -> Any:
         try:
-            return self._validator.validate_json(text, by_alias=by_alias, by_name=True)
+            found = json.loads(text.details) if isinstance(text, Detailed) else {}
+            value = None if "value" in found else self._validator.validate_json(text, by_alias=by_alias, by_name=True)
+            return details.restore(value, found, self._classes, codec_for) if found else value
         except Exception as error:
-            why = _in_plainer_words(explain(error))
-            raise Unstorable(f"{what} cannot be read as {self.type_name} ({why})") from None
+            why = str(error) if isinstance(error, Unstorable) else _in_plainer_words(explain(error))
+            raise Unstorable(f"{what} cannot be read as {self.type_name} ({why})".lstrip()) from None
 
     def validate(self, value: Any) -> Any:
         """Coerce a Python value to the type, or raise pydantic's ValidationError."""
@@ -80,42 +90,84 @@ class Codec:
 
     @functools.cached_property
     def _python_validator(self) -> TypeAdapter[Any] | SchemaValidator:
-        if "generator" not in self._kinds:
+        if not self._reads_lazily:
             return self._adapter
-        return SchemaValidator(self._adapted(self._adapter.core_schema, CoreConfig()), _use_prebuilt=False)
+        return SchemaValidator(schemas.Adapted(self._adapter.core_schema, CoreConfig()).schema, _use_prebuilt=False)
 
-    def _to_json(self, value: Any, what: str) -> bytes:
+    def _encode(self, value: Any, type_unknown: bool) -> tuple[bytes, Any]:
+        kinds = fidelity.types_in(value)
+        unusual = kinds - _JSON_TYPES
+        for kind in unusual:
+            if kind.__module__ == "unittest.mock":
+                raise Unstorable("cannot be stored (it is or holds a mock; give the mock a return_value that is data)")
+            if fidelity.is_read_once(kind):
+                why = "it" if kind is type(value) else f"its {kind.__name__}"
+                raise Unstorable(f"cannot be stored ({why} can be read only once; read it into a list first)")
+        writable = stand_ins.replace(value) if any(map(stand_ins.is_needed, unusual)) else value
+        if self._as_returned and unusual:
+            return self._with(self._to_json(writable, checked=False), {"value": tagged.dump(value, self._classes)})
         try:
-            return self._serializer.to_json(value, by_alias=False, round_trip=True, warnings="error")
-        except Exception as error:
-            unknown = "unknown type" in str(error) or "Unexpected" not in str(error)
-            why = _in_plainer_words(_first_sentence(error)) if unknown else f"it is not the declared {self.type_name}"
-            raise Unstorable(f"{what} cannot be stored ({why})") from None
+            text = self._to_json(writable)
+            decoded, undeclared = self._read_back(text)
+        except Unstorable:
+            if not any(map(objects.is_sdk_model, unusual)):
+                raise
+            with suppress(Unstorable):
+                return self._encode_unchecked(value, writable)
+            raise
+        if not unusual and fidelity.is_equal(value, decoded):
+            return text, decoded
+        finder = details.Finder(self._classes, codec_for, set(map(id, undeclared)), type_unknown=type_unknown)
+        if found := finder.find(value, decoded):
+            text, decoded = self._with(text, found)
+        # A serializer that rounds changes a value once, by design. This catches what changes it on every read.
+        if finder.altered and self._to_json(stand_ins.replace(decoded) if writable is not value else decoded) != text:
+            raise Unstorable("changes each time it is read; make its validators leave valid data as it is")
+        return text, decoded
 
-    def _adapted(self, node: Any, config: CoreConfig) -> Any:
-        """A copy of a schema that reads nothing lazily, and whose models add `config` to their own settings."""
-        if type(node) in (list, tuple):
-            return type(node)(self._adapted(item, config) for item in node)
-        if getattr(node, "__name__", "") == "import_string" and node.__module__.startswith("pydantic."):
-            raise TypeError("reading an ImportString would import whatever the stored data names")
-        if type(node) is not dict:
-            return node
-        kind = node.get("type")
-        if not isinstance(kind, str):
-            return {name: self._adapted(part, config) for name, part in node.items()}
-        self._kinds.add(kind)
-        copy = {
-            name: part if name in ("default", "metadata") else self._adapted(part, config)
-            for name, part in node.items()
-        }
-        if kind in ("model", "dataclass", "typed-dict"):
-            copy["config"] = {**copy.get("config", {}), **config}
-        elif kind == "generator":
-            copy["type"] = "list"
-        elif kind == "enum" and all(type(member.value) is int for member in copy["members"]):
-            # As a dict's key the number is written as text, which a plain Enum would not read.
-            copy["sub_type"] = "int"
-        return copy
+    def _encode_unchecked(self, value: Any, writable: Any) -> tuple[bytes, Any]:
+        """For an SDK's reply that breaks the SDK's own types, as those of compatible servers and newer APIs do."""
+        text = self._to_json(writable, checked=False)
+        if not self._classes.known:
+            return text, self.decode(text, "")
+        # This checks all but the replies, since pydantic takes an instance of a model as it is.
+        with suppress(ValidationError):
+            self._python_validator.validate_python(value, strict=True)
+            return self._with(text, {"value": tagged.dump(value, self._classes)})
+        raise Unstorable(f"cannot be stored (it is not the declared {self.type_name})")
+
+    def _read_back(self, text: bytes) -> tuple[Any, list[Any]]:
+        """The value, and those of its parts for which no type is declared."""
+        undeclared: list[Any] = []
+        token = schemas.read_as_any.set(undeclared)
+        try:
+            return self.decode(text, ""), undeclared
+        except Unstorable as problem:
+            raise Unstorable(f"{problem}; correct the value or its declared type") from None
+        finally:
+            schemas.read_as_any.reset(token)
+
+    def _with(self, text: bytes, found: details.Details) -> tuple[bytes, Any]:
+        written = json.dumps(found, separators=(",", ":")).encode()
+        _check_size(len(text) + len(written))
+        text = Detailed.of(text, written)
+        return text, self.decode(text, "")
+
+    def _to_json(self, value: Any, *, checked: bool = True) -> bytes:
+        try:
+            text = self._serializer.to_json(
+                value, by_alias=False, round_trip=True, warnings="error" if checked else "none"
+            )
+        except Exception as error:
+            if "unknown type" in str(error):
+                why = _in_plainer_words(str(error), f"{_first_sentence(error).rpartition('Error: ')[2]}; {_USE_DATA}")
+            elif "Unexpected" in str(error):
+                why = f"it is not the declared {self.type_name}; correct the value or its declared type"
+            else:
+                why = _in_plainer_words(str(error), _first_sentence(error))
+            raise Unstorable(f"cannot be stored ({why})") from None
+        _check_size(len(text))
+        return text
 
 
 def codec_for(annotation: Any) -> Codec:
@@ -132,6 +184,11 @@ def _cached(annotation: Any, spelling: str) -> Codec:
     return Codec(annotation)
 
 
+def encode_untyped(value: Any) -> bytes:
+    """For a value whose type only its reader knows, such as a signal."""
+    return codec_for(bytes if isinstance(value, bytes) else Any).encode(value, type_unknown=True)[0]
+
+
 def plain(text: bytes) -> Any:
     """Stored JSON as plain data, for readers that have no agent code."""
     return json.loads(text)
@@ -145,9 +202,26 @@ def explain(error: Exception) -> str:
     return "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}".removeprefix(": ") for item in problems)
 
 
+def _check_size(size: int) -> None:
+    if size > MAX_VALUE_BYTES:
+        raise Unstorable(
+            f"takes {size / 2**20:.0f} MiB as JSON, and the limit is {MAX_VALUE_BYTES // 2**20} MiB; "
+            "keep it elsewhere and pass its address"
+        )
+
+
+def _short_name(annotation: Any) -> str:
+    name = (
+        annotation.__name__
+        if isinstance(annotation, type)
+        else re.sub(r"(\w+\.|<locals>\.)+(?=\w)", "", str(annotation))
+    )
+    return name if len(name) <= 60 else f"{name[:57]}..."
+
+
 def _first_sentence(error: Exception) -> str:
-    return str(error).split("\n")[0].split(". ")[0][:200]
+    return str(error).split("\n")[0].split(". ")[0][:100]
 
 
-def _in_plainer_words(problem: str) -> str:
-    return next((words for sign, words in _PLAINER_WORDS.items() if sign in problem), problem)
+def _in_plainer_words(problem: str, otherwise: str = "") -> str:
+    return next((words for sign, words in _PLAINER_WORDS.items() if sign in problem), otherwise or problem)

@@ -1,4 +1,4 @@
-"""Finds what a trip through JSON would do to a value, beyond giving it a plainer form.
+"""Finds what a trip through JSON would lose for good. Such a value is refused.
 
 A model that comes back as a dict, or a datetime as its text, has lost nothing. Bytes that come back
 as base64, keys that merge, and one class that comes back as another have.
@@ -8,51 +8,61 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from enum import Enum
 from typing import Any
 
-from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
+from pydantic import Secret, SecretBytes, SecretStr
 
-_SCALARS = frozenset([str, int, float, bool, bytes, type(None)])
-_SEQUENCES = (list, tuple, deque)
-_SETS = (set, frozenset)
+from layby.checkpoints import objects
+from layby.checkpoints.containers import SEQUENCES, SETS
+from layby.checkpoints.tagged import SCALARS
+
+MAX_DEPTH = 200
+TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep; flatten it"
+CIRCULAR = "it contains itself; replace the reference back with an id"
+
 _BYTES = (bytes, bytearray)
 _SECRETS = (Secret, SecretStr, SecretBytes)
 _DECLARE = "declare the type in an annotation or with Step(returns=...)"
 
 
-def find_iterator(value: Any) -> Iterator[Any] | None:
-    """Writing a generator or a file out would use it up, and might never end."""
-    pending, seen = [value], set()
-    while pending:
-        part = pending.pop()
-        if type(part) in _SCALARS or id(part) in seen:
-            continue
-        seen.add(id(part))
-        if isinstance(part, Iterator):
-            return part
-        if isinstance(part, _SEQUENCES + _SETS):
-            pending += part
-        elif (fields := part if isinstance(part, dict) else _fields(part)) is not None:
-            pending += fields.values()
-    return None
+def walk(value: Any) -> list[Any]:
+    """The value and each of its parts."""
+    found, seen = [value], set()
+    for part in found:
+        if type(part) not in SCALARS and id(part) not in seen:
+            seen.add(id(part))
+            found += _parts(part)
+    return found
 
 
-def differences(value: Any, decoded: Any) -> Iterator[tuple[Any, Any]]:
-    """Each part of `value` beside what it became, outermost first. Nothing if the two are equal."""
-    with suppress(Exception):
-        if value == decoded:
-            return
-    pending = [(value, decoded)]
+def types_in(value: Any) -> set[type]:
+    return set(map(type, walk(value)))
+
+
+def is_read_once(kind: type) -> bool:
+    """Writing a generator, a file or a stream out would use it up, and might never end."""
+    return issubclass(kind, Iterator | AsyncIterator)
+
+
+def bad_nesting(value: Any) -> str:
+    """Why the value is too deep to store, or "" if it is not."""
+    path, pending, checked = [id(value)], [iter(_parts(value))], set()
     while pending:
-        before, after = pending.pop()
-        if type(before) in _SCALARS and before == after:
-            continue
-        yield before, after
-        pending += _paired_parts(before, after)
+        for part in pending[-1]:
+            if id(part) in path:
+                return CIRCULAR
+            if id(part) not in checked and (inner := _parts(part)):
+                path.append(id(part))
+                pending.append(iter(inner))
+                break
+        else:
+            checked.add(path.pop())
+            pending.pop()
+        if len(path) > MAX_DEPTH:
+            return TOO_DEEP
+    return ""
 
 
 def loss(before: Any, after: Any) -> str:
@@ -61,7 +71,7 @@ def loss(before: Any, after: Any) -> str:
     if isinstance(before, _SECRETS):
         revealed = before.get_secret_value()
         if before != after and revealed not in (after, str(after).encode()):
-            return "holds a pydantic secret, which would be stored as stars"
+            return "holds a pydantic secret, which would be stored as stars; use get_secret_value(), or exclude it"
     elif isinstance(before, _BYTES) and not isinstance(after, _BYTES):
         return f"holds bytes where text could also stand, so they would come back as text; {_DECLARE}"
     elif isinstance(before, str) and isinstance(after, _BYTES):
@@ -69,57 +79,44 @@ def loss(before: Any, after: Any) -> str:
     elif isinstance(before, float) and not math.isfinite(before) and after is None:
         return f"holds {before}, which would come back as None; {_DECLARE}"
     elif isinstance(before, Mapping) and isinstance(after, Mapping) and len(after) < len(before):
-        return "holds a dict that would lose keys, because they are the same as text or are not declared"
-    elif isinstance(before, _SETS) and isinstance(after, _SETS) and len(after) < len(before):
-        return "holds a set that would lose members, because they are the same in JSON"
+        return "holds a dict that would lose keys, because they are the same as text or are not declared; declare them"
+    elif isinstance(before, SETS) and isinstance(after, SETS) and len(after) < len(before):
+        return "holds a set that would lose members, because they are the same in JSON; use a list"
     elif isinstance(before, Enum) and isinstance(after, Enum) and before is not after:
-        return f"holds a member of {was} that would come back as one of {now}"
-    elif (old := _fields(before)) is not None and (new := _fields(after)) is not None:
-        if not isinstance(before, type(after)) and not isinstance(after, type(before)):
+        return f"holds a member of {was} that would come back as one of {now}; declare only one of the two"
+    elif type(before) is not type(after) and None not in (objects.fields(before), objects.fields(after)):
+        old, new = objects.unparametrized(type(before)), objects.unparametrized(type(after))
+        if not issubclass(old, new) and not issubclass(new, old):
             return f"holds {was}, which would come back as {now}; give each a Literal field that tells them apart"
-        if dropped := sorted(old.keys() - new.keys()):
-            return f"holds {was}, which would come back as {now} without {', '.join(dropped[:5])}; declare {was}"
     return ""
 
 
-def was_altered(before: Any, after: Any) -> bool:
-    """Whether a part kept its form but not its content."""
-    if type(before) is not type(after) or _fields(before) is not None:
+def dropped_fields(before: Any, after: Any, names: Collection[str]) -> str:
+    was, now = type(before).__name__, type(after).__name__
+    return f"holds {was}, which would come back as {now} without {', '.join(sorted(names)[:5]):.60}; declare {was}"
+
+
+def has_default(value: Any, name: str) -> bool:
+    """Whether a field holds the plain default of its class, and so no data of its own."""
+    field = getattr(value, "__pydantic_fields__", {}).get(name) or getattr(value, "__dataclass_fields__", {}).get(name)
+    if field is None:
         return False
-    if isinstance(before, (*_SEQUENCES, dict)):
-        return len(before) != len(after)
-    # NaN differs even from itself.
-    return bool(before != after and before == before)
+    factory = field.default_factory
+    default = factory() if factory in (list, dict, set) else field.default
+    return default is not dataclasses.MISSING and is_equal(getattr(value, name, None), default)
 
 
-def _paired_parts(before: Any, after: Any) -> Iterable[tuple[Any, Any]]:
-    if isinstance(before, Enum) and not isinstance(after, Enum):
-        return [(before.value, after)]
-    if isinstance(before, RootModel) and not isinstance(after, RootModel):
-        return [(before.root, after)]
-    if isinstance(before, _SETS) and isinstance(after, _SETS):
-        return zip(before - after, after - before, strict=False)
-    if isinstance(before, _SEQUENCES + _SETS) and isinstance(after, _SEQUENCES):
-        return zip(before, after, strict=False)
-    old, new = (part if isinstance(part, Mapping) else _fields(part) for part in (before, after))
-    if old is None or new is None:
-        return []
-    pairs = [(part, new[key]) for key, part in old.items() if key in new]
-    if isinstance(before, Mapping):
-        # Keys that changed their form have kept their order.
-        renamed = zip((key for key in old if key not in new), (key for key in new if key not in old), strict=False)
-        for old_key, new_key in renamed:
-            pairs += [(old_key, new_key), (old[old_key], new[new_key])]
-    return pairs
+def is_equal(one: Any, other: Any) -> bool:
+    try:
+        return bool(one == other)
+    except Exception:
+        # Arrays and data frames do not compare as a whole.
+        return False
 
 
-def _fields(value: Any) -> dict[str, Any] | None:
-    """What a model or a dataclass stores, by name."""
-    if isinstance(value, BaseModel):
-        found = {name: getattr(value, name, None) for name in type(value).model_fields} | (value.model_extra or {})
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        found = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    else:
-        return None
-    declared = getattr(type(value), "__pydantic_fields__", {})
-    return {name: part for name, part in found.items() if name not in declared or not declared[name].exclude}
+def _parts(value: Any) -> Collection[Any]:
+    if isinstance(value, SEQUENCES + SETS):
+        return value
+    if isinstance(value, dict):
+        return [*value, *value.values()]
+    return (objects.fields(value) or {}).values()

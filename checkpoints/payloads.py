@@ -26,6 +26,26 @@ class Payload(BaseModel, frozen=True):
     data: str
     zlib: bool = False
     key: str = ""
+    details: Payload | None = None
+    """What the JSON leaves out, such as time zones. A reader that shows only the JSON can ignore it."""
+
+    @property
+    def size(self) -> int:
+        return len(self.data) + (self.details.size if self.details else 0)
+
+
+class Detailed(bytes):
+    """JSON text with its details. `Keyring.pack` stores both, and all other code sees only the text."""
+
+    details: bytes
+
+    @classmethod
+    def of(cls, text: bytes, details: bytes) -> bytes:
+        if not details:
+            return text
+        detailed = cls(text)
+        detailed.details = details
+        return detailed
 
 
 class Keyring:
@@ -54,9 +74,15 @@ class Keyring:
         if key:
             nonce = os.urandom(_NONCE_BYTES)
             data = nonce + self._ciphers[key].encrypt(nonce, data, None)
-        return Payload(data=(base64.b64encode(data) if key or compressed else data).decode(), zlib=compressed, key=key)
+        written = (base64.b64encode(data) if key or compressed else data).decode()
+        details = self.pack(text.details) if isinstance(text, Detailed) else None
+        return Payload(data=written, zlib=compressed, key=key, details=details)
 
     def unpack(self, payload: Payload) -> bytes:
+        text = self._text(payload)
+        return Detailed.of(text, self._text(payload.details)) if payload.details else text
+
+    def _text(self, payload: Payload) -> bytes:
         if not payload.key and not payload.zlib:
             return payload.data.encode()
         try:

@@ -19,7 +19,7 @@ _LARGEST = 16_384
 
 
 def keep_starts(deployment: Deployment, starts: Iterable[Start]) -> None:
-    small = (start for start in starts if len(start.input.data) <= _LARGEST and not start.origin)
+    small = (start for start in starts if start.input.size <= _LARGEST and not start.origin)
     texts = {
         _start_key(each.run.incarnation, each.format): each.model_dump_json(exclude_defaults=True) for each in small
     }
@@ -33,7 +33,7 @@ def start_of(deployment: Deployment, entry: Entry) -> Start | None:
 
 
 def keep_result(deployment: Deployment, entry: Entry, result: Payload) -> None:
-    if len(result.data) <= _LARGEST:
+    if result.size <= _LARGEST:
         _keep(deployment, {f"result:{entry.incarnation}": result.model_dump_json(exclude_defaults=True)})
 
 

@@ -6,13 +6,16 @@ import functools
 import inspect
 import sys
 import typing
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from types import FunctionType, SimpleNamespace
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from layby.checkpoints.codec import AsReturned
+from layby.checkpoints.objects import SDKS
 from layby.errors import BadInput
 
+_ANSWER_TYPES = ("response_format", "text_format", "output_format")
 _result_types: WeakKeyDictionary[FunctionType, Any] = WeakKeyDictionary()
 
 
@@ -24,12 +27,48 @@ def result_type(function: Callable[..., Any]) -> Any:
     return _result_types[function]
 
 
+def call_result_type(function: Callable[..., Any], keywords: Mapping[str, Any]) -> Any:
+    """As `result_type`, and an SDK's `parse` method gets the type of its answer from the call."""
+    declared = result_type(function)
+    generic = getattr(declared, "__pydantic_generic_metadata__", None)
+    if not generic or len(generic["parameters"]) != 1 or not _is_from_sdk(_innermost(function)):
+        return declared
+    given = [keywords[name] for name in _ANSWER_TYPES if name in keywords]
+    answer = given[0] if given and (isinstance(given[0], type) or typing.get_origin(given[0])) else None
+    return declared[answer]
+
+
+def _is_from_sdk(function: Any) -> bool:
+    return str(getattr(function, "__module__", "")).partition(".")[0] in SDKS
+
+
+def _mock_result_type(mock: Any) -> Any:
+    """A mock's result keeps its own type, unless the function that it stands for is known to declare none."""
+    if (wrapped := mock._mock_wraps) is not None and mock._mock_return_value is sys.modules["unittest.mock"].DEFAULT:
+        return result_type(wrapped)
+    signature = mock._spec_signature
+    return Any if signature and signature.return_annotation is signature.empty else AsReturned
+
+
+def _as_mock(function: Any) -> Any:
+    while isinstance(function, functools.partial):
+        function = function.func
+    # With autospec, a function is replaced by a real function that holds the mock.
+    function = getattr(function, "mock", None) if inspect.isroutine(function) else function
+    module = sys.modules.get("unittest.mock")
+    return function if module and isinstance(function, module.NonCallableMock) else None
+
+
 def _result_type(function: Callable[..., Any]) -> Any:
+    if (mock := _as_mock(function)) is not None:
+        return _mock_result_type(mock)
     target = _innermost(function)
     if isinstance(target, type):
         return target if hasattr(target, "__pydantic_fields__") or hasattr(target, "__dataclass_fields__") else Any
     declared = resolved(target, getattr(target, "__annotations__", {}).get("return", Any))
-    if typing.get_origin(declared) in (Awaitable, Coroutine):
+    origin = typing.get_origin(declared)
+    # An SDK's paginator is awaited for its first page.
+    if origin in (Awaitable, Coroutine) or (_is_from_sdk(origin) and hasattr(origin, "__await__")):
         return typing.get_args(declared)[-1]
     return type(None) if declared in (typing.NoReturn, typing.Never) else declared
 

@@ -29,6 +29,7 @@ from typing_extensions import TypedDict
 
 from layby.checkpoints import codec
 from layby.checkpoints.codec import codec_for, plain
+from layby.checkpoints.sets import plain_type
 from layby.errors import Unstorable
 
 T = TypeVar("T")
@@ -206,7 +207,7 @@ def cases(*rows):
 def test_a_value_comes_back_as_it_went_in(annotation, value):
     back = stored(annotation, value)
     assert back == value
-    assert type(back) is type(value)
+    assert plain_type(back) is type(value)
 
 
 def test_nan_stays_nan():
