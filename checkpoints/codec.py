@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import json
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -187,6 +188,20 @@ def _cached(annotation: Any, spelling: str) -> Codec:
 def encode_untyped(value: Any) -> bytes:
     """For a value whose type only its reader knows, such as a signal."""
     return codec_for(bytes if isinstance(value, bytes) else Any).encode(value, type_unknown=True)[0]
+
+
+def details_of(value: Any, read_back: Any, classes: Iterable[type] = ()) -> details.Details:
+    """For an adapter that writes its own JSON: what `read_back` lacks of `value`, as JSON data."""
+    return details.Finder(_named(classes), codec_for).find(value, read_back)
+
+
+def with_details(read_back: Any, found: details.Details, classes: Iterable[type] = ()) -> Any:
+    """Puts back what `details_of` found. Models and dataclasses in `read_back` are changed in place."""
+    return details.restore(read_back, found, _named(classes), codec_for) if found else read_back
+
+
+def _named(classes: Iterable[type]) -> tagged.Classes:
+    return tagged.Classes({objects.name_of(kind): kind for kind in classes})
 
 
 def plain(text: bytes) -> Any:

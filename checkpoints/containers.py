@@ -53,7 +53,7 @@ def refilled(value: Any, contents: Iterable[Any]) -> Any:
         return made
     if is_named_tuple(type(value)):
         return value._make(contents)
-    base = next(name for name, kind in BY_NAME.items() if isinstance(value, kind))
+    base = next(kind.__name__ for kind in SEQUENCES + SETS if isinstance(value, kind))
     return make([base, getattr(value, "maxlen", None)], contents)
 
 
@@ -63,7 +63,7 @@ def is_named_tuple(kind: type) -> bool:
 
 def _describe_factory(factory: Any) -> Any:
     if isinstance(factory, type):
-        return factory.__name__ if _FACTORIES.get(factory.__name__) is factory else None
+        return next((name for name, kind in _FACTORIES.items() if kind is factory), None)
     # A function that refers to nothing but these classes gives the same value each time, and is safe to call.
     constant = inspect.isfunction(factory) and not factory.__closure__ and set(factory.__code__.co_names) <= _SAFE_NAMES
     if not constant and not (isinstance(factory, functools.partial) and factory.func in (defaultdict, copy.deepcopy)):

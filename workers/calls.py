@@ -51,7 +51,7 @@ class StepCall:
         """An adapter sets this before the function ends. It is stored with the outcome of the attempt."""
         self._timeout = None if step.timeout is None else seconds(step.timeout, "A step's timeout")
         self._function = functools.partial(function, *args, **kwargs)
-        self._returns = declared.result_type(function) if step.returns is None else step.returns
+        self._returns = declared.call_result_type(function, kwargs) if step.returns is None else step.returns
         # partial() flattens a partial, so arguments that were bound earlier count too.
         given = [self._function.args, self._function.keywords] if step.key is None else keyed(step.key)
         self.call: Call = execution.identify("call", step.name, canonical(given))
