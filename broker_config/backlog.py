@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from layby.broker_config.hints import IMPATIENT
+from layby.broker_config.hints import IMPATIENT, WAKE_TASK
 from layby.checkpoints.records import Model
 from layby.errors import Unavailable
 
@@ -12,6 +16,8 @@ if TYPE_CHECKING:
     from celery import Celery
 
 _NAMING_OPTIONS = ("global_keyprefix", "sep", "priority_steps")
+# Each covers about 1,000 keys. The dashboard asks every few seconds, so it must not walk all of a large Redis.
+_QUICK_SCANS = 20
 
 
 class QueueAddress(Model):
@@ -29,19 +35,55 @@ class QueueAddress(Model):
 
 def waiting(celery: Celery, queue: QueueAddress) -> int:
     """Not those that a worker has fetched."""
+    with _channel(celery, queue.options, f'how many tasks wait in "{queue.name}"') as channel:
+        # On Redis, a passive declaration overlooks the key prefix.
+        if count := getattr(channel, "_size", None):
+            return int(count(queue.name))
+        try:
+            return int(channel.queue_declare(queue.name, passive=True).message_count)
+        except Exception as error:
+            if str(getattr(error, "reply_code", "")) != "404":
+                raise
+            return 0
+
+
+def queues_with_tasks(celery: Celery, options: dict[str, Any], *, thorough: bool) -> set[str]:
+    """Empty on AMQP, which cannot list its queues."""
+    with _channel(celery, options, "which queues it has") as channel:
+        if hasattr(channel, "oldest_messages"):
+            found = channel.oldest_messages()
+        else:
+            found = _oldest_on_redis(channel, thorough) if hasattr(channel, "conn_or_acquire") else ()
+        return {queue for queue, message in found if _is_plain_task(message)}
+
+
+def _oldest_on_redis(channel: Any, thorough: bool) -> Iterator[tuple[str, bytes]]:
+    with channel.conn_or_acquire() as client:
+        cursor = 0
+        for _ in itertools.count() if thorough else range(_QUICK_SCANS):
+            cursor, keys = client.scan(cursor, count=1000, _type="list")
+            for key in keys:
+                if (name := key.decode(errors="replace")).startswith(channel.global_keyprefix):
+                    # Each priority has a list of its own.
+                    yield name.removeprefix(channel.global_keyprefix).partition(channel.sep)[0], client.lindex(key, -1)
+            if not cursor:
+                return
+
+
+def _is_plain_task(message: str | bytes) -> bool:
+    try:
+        return bool(json.loads(message)["headers"]["task"] != WAKE_TASK)
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return False
+
+
+@contextmanager
+def _channel(celery: Celery, naming: dict[str, Any], question: str) -> Iterator[Any]:
     ours = {name: value for name, value in celery.conf.broker_transport_options.items() if name not in _NAMING_OPTIONS}
-    options = {**ours, **queue.options, **IMPATIENT}
     try:
         with celery.connection_for_write(connect_timeout=2) as connection:
-            connection.transport_options = options
-            channel = connection.default_channel
-            # On Redis, a passive declaration overlooks the key prefix.
-            if count := getattr(channel, "_size", None):
-                return int(count(queue.name))
-            return int(channel.queue_declare(queue.name, passive=True).message_count)
+            connection.transport_options = {**ours, **naming, **IMPATIENT}
+            yield connection.default_channel
     except Exception as error:
-        if str(getattr(error, "reply_code", "")) == "404":
-            return 0
         # The type only: the message may hold the URL.
-        cause = type(error.__cause__ or error).__name__
-        raise Unavailable(f'The broker did not say how many tasks wait in "{queue.name}" ({cause}).') from None
+        raise Unavailable(f"The broker did not say {question} ({type(error.__cause__ or error).__name__}).") from None

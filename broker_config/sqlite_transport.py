@@ -38,6 +38,12 @@ class Channel(virtual.Channel):  # type: ignore[misc]
     def get_table(self, exchange: str) -> list[Any]:
         return self._db.read("SELECT routing_key, pattern, queue FROM bindings WHERE exchange = ?", [exchange])
 
+    def oldest_messages(self) -> list[Any]:
+        """Each queue that is not empty, with its first message."""
+        return self._db.read(
+            "SELECT queue, body FROM messages WHERE id IN (SELECT min(id) FROM messages GROUP BY queue)"
+        )
+
     def _queue_bind(self, exchange: str, routing_key: str, pattern: str | None, queue: str) -> None:
         if self.typeof(exchange).type != "fanout":
             row = [exchange, routing_key or "", pattern or "", queue]

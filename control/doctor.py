@@ -10,7 +10,7 @@ from typing import Literal
 from layby.broker_config.settings import without_secrets
 from layby.checkpoints.records import Model
 from layby.checkpoints.store import create_once
-from layby.control import rebuild, status
+from layby.control import rebuild, status, unserved
 from layby.control.deployment import Deployment
 from layby.control.lane_status import LaneStatus
 from layby.control.members import presences
@@ -126,13 +126,18 @@ def _fleet(deployment: Deployment) -> Iterator[Finding]:
                 check="workers", level="problem", detail=f"{worker.name}: {worker.trouble}", fix="Then restart it."
             )
     yield _keys(deployment.keyring.key_ids, {worker.name: worker.key_ids for worker in workers})
-    report = status.status(deployment)
+    report = status.status(deployment, thorough=True)
     if not workers and not report.lanes:
         yield Finding(
             check="workers", level="warning", detail="No worker has booted yet.", fix="Run: layby worker MODULE"
         )
+    queues = dict(report.unserved_queues)
     for lane in report.lanes:
-        yield from _lane(lane, sum(lane.name in worker.lanes for worker in workers))
+        yield from _lane(lane, sum(lane.name in worker.lanes for worker in workers), queues.pop(lane.name, 0))
+    for queue, count in queues.items():
+        # Only a warning, because another Celery app may share the broker.
+        fix = f"Correct the sender's queue or route, or start a worker with: -Q {queue}"
+        yield Finding(check=f"queue {queue}", level="warning", detail=unserved.described(queue, count), fix=fix)
 
 
 def _keys(ours: list[str], theirs: dict[str, list[str]]) -> Finding:
@@ -147,14 +152,15 @@ def _keys(ours: list[str], theirs: dict[str, list[str]]) -> Finding:
     return Finding(check="encryption", level="ok", detail=detail)
 
 
-def _lane(lane: LaneStatus, workers: int) -> Iterator[Finding]:
+def _lane(lane: LaneStatus, workers: int, messages: int) -> Iterator[Finding]:
     check, start_one = f"lane {lane.name}", f"Run: layby worker MODULE --lanes {lane.name}"
     unfinished = sum(lane.runs[state] for state in ("queued", "running", "paused", "waiting"))
     if not workers:
         detail = f"No worker serves it. Unfinished runs: {unfinished}."
+        detail += f" Messages in its queue: {messages}." if messages else ""
         # A lane that is held, or whose runs all wait, may have been scaled to zero on purpose.
         level: Literal["warning", "problem"] = (
-            "problem" if unfinished > lane.runs["waiting"] and not lane.holds else "warning"
+            "problem" if (messages or unfinished > lane.runs["waiting"]) and not lane.holds else "warning"
         )
         yield Finding(check=check, level=level, detail=detail, fix=start_one)
     elif lane.notes:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from typing import Literal
 
 from layby.broker_config.coordinator import ALL_LANES
 from layby.checkpoints.names import check_name, unknown
 from layby.checkpoints.records import Model
-from layby.control import holds, rebuild
+from layby.control import holds, rebuild, unserved
 from layby.control.catalog import CATALOG
 from layby.control.control_log import CONTROL_LOG
 from layby.control.deployment import Deployment
@@ -35,9 +36,13 @@ class Status(Model):
     holds_on_all: list[HoldStatus] = []
     """These also cover lanes that appear later."""
     notes: list[str] = []
+    unserved_queues: dict[str, int] = {}
+    """In a joined app, the number of messages in each queue that no worker serves. It need not be a lane yet."""
 
 
-def status(deployment: Deployment, lanes: Sequence[str] = (), also_known: Collection[str] = ()) -> Status:
+def status(
+    deployment: Deployment, lanes: Sequence[str] = (), also_known: Collection[str] = (), *, thorough: bool = False
+) -> Status:
     """Report on these lanes, or on all. Where no worker is left to do it, this finds the lost ones."""
     lanes = [check_name("lane name", lane) for lane in lanes if lane != ALL_LANES]
     notes = []
@@ -55,7 +60,16 @@ def status(deployment: Deployment, lanes: Sequence[str] = (), also_known: Collec
         if not (pulse.ready and anyone_alive):
             raise
         notes.append(str(outage))
-    return _snapshot(deployment, lanes, also_known).model_copy(update={"notes": notes})
+    report, queues = _snapshot(deployment, lanes, also_known), {}
+    # The rest of the report does not need the broker, and `doctor` says when that is away.
+    with suppress(Unavailable):
+        catalog = CATALOG.cached(deployment.pulse()).state
+        served = {lane for worker in report.workers for lane in worker.lanes}
+        queues = unserved.unserved_queues(deployment, catalog, served, lanes, thorough=thorough)
+    for lane in report.lanes:
+        if lane.name in queues:
+            lane.notes.append(unserved.described(lane.name, queues[lane.name]))
+    return report.model_copy(update={"notes": notes, "unserved_queues": queues})
 
 
 def wait_until_drained(

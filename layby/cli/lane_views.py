@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from layby.checkpoints.names import quoted
 from layby.cli.output import safe, say, table, when
+from layby.control import unserved
 from layby.control.durations import spoken
 from layby.control.lane_status import HoldStatus, LaneStatus
 from layby.control.limits import described
@@ -29,6 +30,9 @@ def show(report: Status, *, with_workers: bool = True) -> None:
         )
     elif report.lanes and not report.workers:
         say("\nNo worker is running.")
+    lanes = {lane.name for lane in report.lanes}
+    if others := [unserved.described(*each) for each in report.unserved_queues.items() if each[0] not in lanes]:
+        say("\n" + "\n".join(others))
     for note in report.notes:
         say(f"\n{safe(note)}")
 

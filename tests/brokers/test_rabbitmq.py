@@ -9,6 +9,9 @@ from tests.joined.test_living_together import (
 from tests.joined.test_pausing_tasks import (
     test_no_kind_of_task_starts_on_a_paused_lane_and_each_runs_once_afterwards,  # noqa: F401
 )
+from tests.joined.test_unserved_queues import (
+    test_a_task_on_a_queue_without_a_worker_shows_until_one_serves_it,  # noqa: F401
+)
 from tests.support.waiting import PATIENCE, until
 
 

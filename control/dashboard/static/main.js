@@ -81,6 +81,10 @@ async function refresh(force = false) {
 
 function draw() {
   const notes = overview.status.notes.map((text) => note("bad", text));
+  for (const [queue, count] of Object.entries(overview.status.unserved_queues)) {
+    if (overview.status.lanes.some((lane) => lane.name === queue)) continue;
+    notes.push(note("warn", `No worker serves the queue "${queue}". Messages waiting in it: ${count}.`));
+  }
   const content = view.refusal
     ? [heading(view.page.title), empty("Nothing to show", view.refusal)]
     : view.page.render(overview, view.data, view);
