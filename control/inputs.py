@@ -14,11 +14,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import AnyUrl, Field, TypeAdapter, ValidationError
 
 from layby.checkpoints.codec import MAX_VALUE_BYTES, codec_for
+from layby.checkpoints.fidelity import MAX_DEPTH
 from layby.checkpoints.names import quoted, unknown
 from layby.errors import BadInput, Unstorable
 
 if TYPE_CHECKING:
     from jsonschema.exceptions import ValidationError as Misfit
+
+NESTED_TOO_DEEPLY = f"it is nested too deeply, and the limit is {MAX_DEPTH} levels"
 
 _FORMATS = {
     "date-time": (datetime.datetime, "a time such as 2030-01-31T09:30:00Z"),
@@ -60,7 +63,7 @@ class SchemaCheck:
             text = json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
             codec_for(Any).decode(text)
         except (RecursionError, Unstorable):
-            raise BadInput(f"{what}: it is nested too deeply.") from None
+            raise BadInput(f"{what}: {NESTED_TOO_DEEPLY}.") from None
         except UnicodeEncodeError:
             raise BadInput(f"{what}: it holds text that is not valid Unicode.") from None
         if misfit:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.security import HTTPBearer
@@ -19,6 +19,7 @@ from layby.control.dashboard.metrics import FleetMetrics
 from layby.control.dashboard.requests import Deployed, Problem
 from layby.control.dashboard.sessions import Sessions
 from layby.control.deployment import Deployment
+from layby.control.inputs import NESTED_TOO_DEEPLY
 from layby.errors import BadInput, LaybyError, Unavailable
 
 _PROBLEMS: dict[int | str, dict[str, Any]] = {
@@ -50,6 +51,7 @@ def make_app(deployment: Deployment, token: str, host: str) -> FastAPI:
     app.mount("/static", StaticFiles(directory=STATIC))
     app.exception_handler(LaybyError)(_failed)
     app.exception_handler(RequestValidationError)(_invalid)
+    app.exception_handler(400)(_unreadable)
     app.add_middleware(Guard, sessions=app.state.sessions, host=host)
     return app
 
@@ -79,6 +81,12 @@ async def _invalid(request: Request, problem: RequestValidationError) -> Respons
     where, *inside = first["loc"]
     field = inside[0] if inside and isinstance(inside[0], str) else f"The {where}"
     return _problem(400, f"{field}: {first['msg']}.")
+
+
+async def _unreadable(request: Request, problem: HTTPException) -> Response:
+    """FastAPI says only that it could not parse the body."""
+    too_deep = isinstance(problem.__cause__, RecursionError)
+    return _problem(400, f"The body cannot be read: {NESTED_TOO_DEEPLY}." if too_deep else problem.detail)
 
 
 def _problem(status: int, detail: object) -> Response:

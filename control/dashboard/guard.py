@@ -18,7 +18,11 @@ from layby.control.dashboard.sessions import Sessions
 STATIC = Path(__file__).with_name("static")
 
 _OPEN = ("/healthz", "/api/session", "/static/base.css", "/static/icon.svg", "/static/signin.js", "/static/theme.js")
+_WITH_A_VALUE = re.compile(r"/api/runs/[^/]+/(signal|resolve|fork)")
 _LARGEST_SIGN_IN = 16_384
+_LARGEST_ACTION = 2**20
+# Without a Content-Length, only reading a body shows that it is too large.
+_LARGEST_UNDECLARED = 16 * 2**20
 _HOST = re.compile(r"(?:\[(?P<v6>[^\]]+)\]|(?P<name>[^:]+))(?::\d+)?")
 _HEADERS = {
     "content-security-policy": (
@@ -43,14 +47,15 @@ class Guard:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        room = _LARGEST_SIGN_IN if scope["path"] in _OPEN else 2 * MAX_VALUE_BYTES
+        request = Request(scope)
+        room, too_large = _body_limit(request)
 
         async def receive_bounded() -> Message:
             nonlocal room
             message = await receive()
             room -= len(message.get("body", b""))
             if room < 0:
-                raise HTTPException(413, "The request is too large.")
+                raise HTTPException(413, too_large)
             return message
 
         async def send_with_headers(message: Message) -> None:
@@ -58,7 +63,10 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        await (self._refusal(Request(scope)) or self._app)(scope, receive_bounded, send_with_headers)
+        refusal, length = self._refusal(request), request.headers.get("content-length", "")
+        if not refusal and length.isdecimal() and int(length) > room:
+            refusal = _no(413, too_large)
+        await (refusal or self._app)(scope, receive_bounded, send_with_headers)
 
     def _refusal(self, request: Request) -> Response | None:
         sessions, path = self._sessions, request.scope["path"]
@@ -86,6 +94,19 @@ class Guard:
             return name in self._names or ipaddress.ip_address(name).is_loopback
         except ValueError:
             return False
+
+
+def _body_limit(request: Request) -> tuple[int, str]:
+    """The most bytes that this request may send, and the refusal of more."""
+    path = request.scope["path"]
+    if not _WITH_A_VALUE.fullmatch(path):
+        most = _LARGEST_SIGN_IN if path in _OPEN else _LARGEST_ACTION
+        return most, f"The request is too large: the limit for this path is {most // 1024:,} KiB."
+    if "content-length" not in request.headers or "transfer-encoding" in request.headers:
+        size = f"{_LARGEST_UNDECLARED // 2**20} MiB"
+        return _LARGEST_UNDECLARED, f"The request is too large: without a Content-Length, the limit is {size}."
+    size = f"{MAX_VALUE_BYTES // 2**20} MiB"
+    return MAX_VALUE_BYTES + _LARGEST_ACTION, f"The request is too large: the limit for a value is {size}."
 
 
 def _from_another_site(request: Request) -> bool:

@@ -13,7 +13,7 @@ from layby.checkpoints.names import quoted
 from layby.cli import completion
 from layby.control.deployment import Deployment
 from layby.control.durations import parse_duration
-from layby.control.inputs import SchemaCheck
+from layby.control.inputs import NESTED_TOO_DEEPLY, SchemaCheck
 from layby.errors import BadInput
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
@@ -58,8 +58,10 @@ def json_value(text: str, what: str, example: str = '{"name": "value"}') -> Any:
         hint = "" if text.lstrip()[:1] in ("{", "[", '"') else f" Write it like {example}."
         place = f"line {error.lineno}, column {error.colno}" if error.lineno > 1 else f"column {error.colno}"
         raise BadInput(f"{what} is not valid JSON: {error.msg.removesuffix(' at')} at {place}.{hint}") from None
-    except (RecursionError, ValueError):
-        raise BadInput(f"{what} is nested too deeply, or holds too long a number.") from None
+    except RecursionError:
+        raise BadInput(f"{what} cannot be read: {NESTED_TOO_DEEPLY}.") from None
+    except ValueError:
+        raise BadInput(f"{what} holds too long a number.") from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]], what: str) -> dict[str, Any]:

@@ -1,6 +1,8 @@
+import gzip
 import io
 import json
 import sys
+import tracemalloc
 
 import pytest
 
@@ -43,6 +45,13 @@ def test_the_same_input_from_stdin_with_the_same_id_starts_nothing_new(layby, pu
         (b'[{"text": "a"}, {}]', 'Item 2 does not fit "echo"'),
         (b'{\n  "text": "a"\n  "step": "b"\n}', "at line 3"),
         (b'{"text": "a"}\n{"text": "other"}', 'The id "job-2" was used before with other input'),
+        (b"text,step\r\nhello,a\r\n", 'looks like CSV, not JSON Lines: it starts with "text,step"'),
+        ('"text";"step"\n"a";"b"'.encode("utf-16"), "looks like CSV"),
+        (b"text\tstep\na\tb", "looks like CSV"),
+        (b"# inputs, from May\n", "Line 1 is not valid JSON"),
+        (gzip.compress(b'{"text": "a"}', mtime=0), "a spreadsheet or a compressed file"),
+        pytest.param(b'{"text": "a"}\n{"text": %s}' % (b"[" * 400 + b"]" * 400), "limit is 200 levels", id="deep"),
+        pytest.param(b'{"text": %s}' % (b"[" * 50_000 + b"]" * 50_000), "limit is 200 levels", id="very deep"),
         (b"\n", "holds no input"),
         (b"[ ]\n", "holds no input"),
     ],
@@ -53,3 +62,21 @@ def test_one_bad_line_is_named_and_starts_nothing(layby, published, stored, tmp_
     (tmp_path / "inputs").write_bytes(content)
     assert message in layby("start", "echo", "--from-file", tmp_path / "inputs", "--id", "job", exit_code=2).err
     assert stored() == before
+
+
+def test_a_huge_file_is_refused_without_being_read(layby, published, tmp_path):
+    with (tmp_path / "huge").open("wb") as file:
+        file.truncate(700 * 2**20)
+    tracemalloc.start()
+    try:
+        refusal = layby("start", "echo", "--from-file", tmp_path / "huge", exit_code=2).err
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert "is too large: the limit is 256 MiB" in refusal
+    assert peak < 50 * 2**20
+
+
+def test_a_pipe_that_never_ends_is_refused(embedded):
+    command = f"yes '{LINES[0]}' | {sys.executable} -m layby start echo --from-file -"
+    assert "The standard input is too large" in embedded.run("bash", "-c", command, exit_code=2).stderr

@@ -1,9 +1,12 @@
 import time
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 
 from layby.control.dashboard import sessions
 from layby.control.dashboard.guard import STATIC
+from tests.support.waiting import PATIENCE
 
 TOKEN = "open-sesame"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
@@ -105,3 +108,32 @@ def test_every_answer_carries_a_strict_policy_and_no_file_names_another_site(ser
     assert [client.get(path).status_code for path in ("/docs", "/redoc", "/static/%2e%2e/app.py")] == [404] * 3
     for file in STATIC.iterdir():
         assert "://" not in file.read_text().replace("http://www.w3.org/2000/svg", ""), file
+
+
+@pytest.mark.parametrize(
+    ("path", "mebibytes", "limit"), [(PAUSE, 2, "1,024 KiB"), ("/api/runs/any/signal", 300, "256 MiB")]
+)
+def test_an_oversized_body_is_refused_before_any_of_it_is_sent(serve, path, mebibytes, limit):
+    url = serve().base_url
+    with closing(HTTPConnection(url.host, url.port, timeout=PATIENCE)) as connection:
+        connection.request("POST", path, headers={"Content-Length": mebibytes * 2**20})
+        answer = connection.getresponse()
+        assert (answer.status, limit in answer.read().decode()) == (413, True)
+
+
+def test_a_large_value_needs_its_length_declared(serve, agents):
+    client, path = serve(), f"/api/runs/{agents.review.start().id}/signal"
+    body, headers = b'{"name": "go", "value": "%s"}' % (b"x" * 17 * 2**20), {"Content-Type": "application/json"}
+
+    refused = client.post(path, content=iter([body]), headers=headers)
+    assert (refused.status_code, "without a Content-Length" in refused.text) == (413, True)
+    assert client.post(path, content=body, headers=headers).status_code == 200
+
+
+@pytest.mark.parametrize("depth", [400, 50_000])
+def test_a_value_that_is_nested_too_deeply_is_refused_with_the_limit(serve, agents, depth):
+    body = '{"name": "go", "value": %s}' % ("[" * depth + "]" * depth)
+    path = f"/api/runs/{agents.review.start().id}/signal"
+
+    refused = serve().post(path, content=body, headers={"Content-Type": "application/json"})
+    assert (refused.status_code, "the limit is 200 levels" in refused.text) == (400, True)
