@@ -52,7 +52,7 @@ def _exit_as_a_script(error: BaseException) -> None:
     code = 1
     try:
         if not isinstance(error, SystemExit):
-            traceback.print_exception(error)
+            sys.stderr.write("".join(traceback.format_exception(error)))
         elif isinstance(error.code, int | None):
             code = (error.code or 0) % 256
         else:

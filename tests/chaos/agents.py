@@ -4,8 +4,10 @@ An agent returns every value that it met, under the name "run/label". So two wri
 """
 
 import asyncio
+import ctypes
 import errno
 import functools
+import multiprocessing
 import os
 import secrets
 import signal
@@ -79,6 +81,29 @@ def poison(label: str, saw: Values) -> Values:
         if Ledger().is_held(f"poison-{run}"):
             note("crash", run=run, after=max(saw.values()))
             os.kill(os.getpid(), signal.SIGKILL)
+    return made
+
+
+def forked(label: str, saw: Values) -> Values:
+    """The child leaves the step first, with a value that the judge would know for a stray."""
+    if (child := os.fork()) == 0:
+        return {f"{current_step().run_id}/{label}": "from the child"}
+    made = work(label, saw)
+    os.waitpid(child, 0)
+    return made
+
+
+def pooled(label: str, saw: Values) -> Values:
+    """The end of the block sends SIGTERM to a process that is still busy."""
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        pool.apply_async(time.sleep, (60,))
+        return work(label, saw)
+
+
+def holding_the_lock(label: str, saw: Values, seconds: int) -> Values:
+    with recorded(label, saw) as made:
+        # Unlike CDLL, PyDLL does not release the interpreter's lock for the call.
+        ctypes.PyDLL(None).sleep(seconds)
     return made
 
 
@@ -167,6 +192,18 @@ async def branching(ctx: AsyncContext, given: Values) -> Values:
     woken = await ctx.step("woken", work, "woken", left | right, slept=SLEEP_SECONDS)
     sent = await ctx.step(Step("send", once=True), work, "send", woken, once=True)
     return given | left | right | woken | sent
+
+
+@agent(lane="ingest")
+def forking(ctx: Context, given: Values) -> Values:
+    first = ctx.step("forked", forked, "forked", given)
+    second = ctx.step("pooled", pooled, "pooled", first)
+    return given | first | second | links(ctx, "link", 2, second)[0]
+
+
+@agent(lane="side")
+def busy(ctx: Context, given: Values) -> Values:
+    return given | ctx.step("busy", holding_the_lock, "busy", given, 2 * int(os.environ["LAYBY_WORKER_TIMEOUT"]))
 
 
 @agent(lane="review")

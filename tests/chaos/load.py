@@ -8,12 +8,12 @@ from layby import BadInput, LaybyError, RunBlocked
 from layby.control import runs
 from tests.chaos.record import note
 
-STEADY = {"review": ["chain", "leased", "careful", "parent"], "ingest": ["mapped", "patient", "branching"]}
+STEADY = {"review": ["chain", "leased", "careful", "parent"], "ingest": ["mapped", "patient", "branching", "forking"]}
 _OPEN_PER_LANE = 6
 _SIGNALS = 2
 # How many values each agent must return: its input, its steps' results and its signals.
 _VALUES = {"chain": 9, "leased": 7, "careful": 6, "parent": 12, "mapped": 8, "patient": 8, "branching": 9}
-_VALUES |= {"deadly": 3, "slow": 2, "fragile": 4, "novel": 3}
+_VALUES |= {"deadly": 3, "slow": 2, "fragile": 4, "novel": 3, "forking": 5, "busy": 2}
 
 
 class Load:

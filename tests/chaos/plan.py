@@ -20,6 +20,7 @@ _LOOK_AHEAD = 6
 # Each fault's share of the deck, then its subjects: one from each list, which no other fault touches meanwhile.
 _ANYWHERE = {
     worker.kill: (5, _HOST),
+    worker.crash: (2, _HOST),
     worker.freeze: (2, _HOST),
     worker.zombie: (2, _HOST),
     worker.sigterm: (2, _HOST),
@@ -27,6 +28,7 @@ _ANYWHERE = {
     worker.unknown_agent: (1, _HOST, ["release"]),
     worker.poison: (1, ["poison"]),
     worker.long_step: (1, ["side"]),
+    worker.busy_step: (1, ["side"]),
     operator.pause: (7, _LANE),
     operator.drain: (4, _LANE),
     operator.dying_start: (1, ["client"]),

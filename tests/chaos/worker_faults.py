@@ -34,6 +34,14 @@ def kill(world, dice, name):
         worker.kill()
 
 
+def crash(world, dice, name):
+    """Only the main process dies. Its companion hands the runs on, unless the host ends that too half-way."""
+    worker = world.hosts[name].ready_worker()
+    with _some_moment(world, dice, worker), struck(worker=worker.pid, fatal=True):
+        worker.process.kill()
+        worker.process.wait()
+
+
 def freeze(world, dice, name):
     worker = world.hosts[name].ready_worker()
     with struck(worker=worker.pid):
@@ -93,3 +101,8 @@ def poison(world, dice, _):
 
 def long_step(world, dice, _):
     world.load.start(world.agents.slow)
+
+
+def busy_step(world, dice, _):
+    """It holds the interpreter's lock for twice the worker timeout, which excuses no repeat."""
+    world.load.start(world.agents.busy)
