@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from layby.checkpoints.payloads import Payload
 from layby.checkpoints.records import (
     Attempt,
     Checkpoint,
     Claimed,
     Intent,
     LeaseState,
+    Mail,
     Origin,
     Page,
     Record,
@@ -30,7 +32,19 @@ class History:
     attempts: dict[str, Attempt] = field(default_factory=dict)
     intents: dict[str, Intent] = field(default_factory=dict)
     """`once` steps that were called and have no outcome."""
+    in_doubt: dict[str, int] = field(default_factory=dict)
+    """The intents that block the run, each with the number of the inbox entry after which a resolution counts."""
+    calls: dict[str, set[str]] = field(default_factory=dict)
+    """By name, the ids of the steps that have a checkpoint or an intent."""
+    asked: set[str] = field(default_factory=set)
+    """Names of the `once` steps that another run of the family has called."""
     waits: dict[str, WaitOpened] = field(default_factory=dict)
+    wait_names: dict[str, str] = field(default_factory=dict)
+    """By id, the name of every wait for a signal that was ever opened."""
+    strict: set[str] = field(default_factory=set)
+    """Names of the waits that were opened with `early=False`."""
+    passed_over: dict[int, dict[str, Payload]] = field(default_factory=dict)
+    """By inbox entry and wait, why a signal was refused."""
     leases: dict[str, LeaseState] = field(default_factory=dict)
     consumed: set[int] = field(default_factory=set)
     """Numbers of the inbox entries that have had their effect."""
@@ -55,6 +69,7 @@ class History:
         if origin is None:
             return
         self.optional.update(origin.optional)
+        self.asked.update(origin.once)
         for checkpoint in origin.checkpoints:
             self.add(checkpoint)
             if checkpoint.kind == "lease" and not checkpoint.failure:
@@ -69,6 +84,8 @@ class History:
             case Checkpoint():
                 self.checkpoints[record.step] = record
                 self.consumed.add(record.mail)
+                if record.kind == "call":
+                    self.calls.setdefault(record.name, set()).add(record.step)
                 self._close(record.step)
                 self.retry = None
             case Attempt():
@@ -76,8 +93,11 @@ class History:
                 self.attempts[record.step] = record
             case Intent():
                 self.intents[record.step] = record
+                self.calls.setdefault(record.name, set()).add(record.step)
+                if record.asking:
+                    self.asked.add(record.name)
             case WaitOpened():
-                self.waits[record.step] = record
+                self._open(record)
             case LeaseState():
                 self.leases[record.name] = record
             case Renamed():
@@ -89,14 +109,31 @@ class History:
                 self.rest, self.retry = None, record
             case Rested():
                 self.rest = record
+                if record.state == "blocked":
+                    self.in_doubt = dict.fromkeys(self.intents, record.mail)
 
     def held_leases(self) -> list[LeaseState]:
         """The leases that outlive a park, soonest to expire first."""
         held = (lease for lease in self.leases.values() if not lease.released and not lease.secret)
         return sorted(held, key=lambda lease: lease.expires_at)
 
+    def resolves(self, number: int, mail: Mail) -> bool:
+        """Whether that inbox entry settles a step which is still in doubt."""
+        return mail.type == "resolve" and number > self.in_doubt.get(mail.name, number) and number not in self.consumed
+
+    def _open(self, wait: WaitOpened) -> None:
+        self.waits[wait.step] = wait
+        if wait.kind == "signal":
+            self.wait_names[wait.step] = wait.name
+        if not wait.early:
+            self.strict.add(wait.name)
+        for refused in wait.passed_over:
+            self.passed_over.setdefault(refused.mail, {})[wait.step] = refused.cause
+            if refused.final:
+                self.consumed.add(refused.mail)
+
     def _close(self, step: str) -> None:
-        for open_steps in (self.attempts, self.intents, self.waits):
+        for open_steps in (self.attempts, self.intents, self.in_doubt, self.waits):
             open_steps.pop(step, None)
 
     def _forget(self, steps: list[str]) -> None:

@@ -94,6 +94,9 @@ class Checkpoint(_Record):
     mail: int = 0
     """The inbox entry that this step consumed."""
     by: str = ""
+    reason: str = ""
+    sent_at: float = 0
+    """Of a signal: when its sender sent it."""
     edits: Payload | None = None
     """What the step changed in the objects that an agent framework passed to it. Only the adapters read this."""
 
@@ -120,10 +123,23 @@ class Intent(_Record):
     position: str
     result_schema: str = ""
     asking: bool = False
-    """It is not called yet: a fork asks first."""
+    """It is not called yet: a fork of the run, or the run that it was forked from, has called it."""
+    refused: Payload | None = None
+    """Why the step's type refused the result that an operator gave for it."""
+
+
+class PassedOver(Model):
+    """A signal that the type of a wait refused."""
+
+    mail: int
+    cause: Payload
+    final: bool = False
+    """It was meant for this wait, so no later one may take it."""
 
 
 class WaitOpened(_Record):
+    """It is written again, with `passed_over`, whenever the wait refuses signals."""
+
     type: Literal["wait"]
     step: str
     name: str
@@ -133,6 +149,8 @@ class WaitOpened(_Record):
     """How long the run's lane had been paused, in all, when the wait began."""
     show: Payload | None = None
     answer_schema: str = ""
+    early: bool = True
+    passed_over: list[PassedOver] = []
 
 
 class LeaseState(_Record):
@@ -208,6 +226,17 @@ class Origin(Model):
     """Names of the `once` steps that the other run called from `step` on. A fork's child has only these."""
 
 
+class Lineage(Model):
+    """Matches a child run with the children of its parent's forks, so that they share their `once` steps."""
+
+    family: str
+    """The same for a run, its forks and all their children."""
+    place: str = ""
+    """A digest of the positions of the spawns that lead to this run."""
+    branch: RunRef | None = None
+    """The original or the fork that this run descends from. None if it is one itself."""
+
+
 class Start(Model):
     """A run's first object."""
 
@@ -225,6 +254,7 @@ class Start(Model):
     """The W3C traceparent of whoever started the run."""
     format: int = 1
     """The format under which the run began, which fixes its rules of step identity. A fork inherits it."""
+    lineage: Lineage | None = None
 
 
 class Page(Model):
@@ -244,14 +274,17 @@ class Page(Model):
 class Mail(Model):
     """One entry of a run's inbox."""
 
-    type: Literal["cancel", "retry", "signal", "child", "resolve", "pause", "resume", "step"]
+    type: Literal["cancel", "retry", "signal", "child", "resolve", "pause", "resume", "step", "closed"]
+    """A worker writes "closed" before it lets a wait time out, so that no answer is accepted after that."""
     write: str
     at: float
     by: str = ""
     name: str = ""
-    """The signal's name, the child's id, or the id of the step to resolve."""
+    """The signal's name, the child's id, or the id of the step or wait."""
     reason: str = ""
     lane_paused: float = 0
     """Of a pause or a resume: how long the run's lane had been paused by then, in all."""
     value: Payload | None = None
     keep_checkpoints: bool = False
+    key: str = ""
+    """A digest of a signal's idempotency key."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import getpass
+import logging
 import socket
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,12 @@ def whoami() -> str:
     except (KeyError, OSError):
         user = "unknown"
     return f"{user}@{socket.gethostname()}"
+
+
+def warn(note: str) -> None:
+    """How a caller in Python is told that an action changed nothing."""
+    if note:
+        logging.getLogger("layby").warning("%s", note)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from layby.broker_config.coordinator import ALL_LANES, Pulse
 from layby.checkpoints.names import check_name, unknown
 from layby.control.catalog import CATALOG
-from layby.control.control_log import CONTROL_LOG, Control, Event
+from layby.control.control_log import CONTROL_LOG, NO_CHANGE, Control, Event
 from layby.control.deployment import Deployment
 from layby.control.rebuild import check_store, identify
 from layby.control.state_log import Head
@@ -53,10 +53,10 @@ class ControlChange:
 
         def decide(head: Head[Control]) -> Control | None:
             tickets = head.state.tickets
-            if self._ticket in tickets or (edited := edit(head.state)) is None:
+            if self._ticket in tickets or (edited := edit(head.state.model_copy(update={"event": event}))) is None:
                 return None
             tickets = [*tickets, self._ticket][-_TICKETS_KEPT:] if self._ticket else tickets
-            signed = {"event": event, "write": write, "previous": head.digest, "tickets": tickets}
+            signed = {"write": write, "previous": head.digest, "tickets": tickets}
             return edited.model_copy(update=signed)
 
         if not self._head.number:
@@ -73,6 +73,24 @@ class ControlChange:
             if unconfirmed:
                 self._deployment.hints.wake_all(head.number, head.state.rules().held)
         return head.state.write == write
+
+    def change_rules(
+        self, event: Event, edit: Callable[[Control], Control | None], unconfirmed: str, why_no_change: str
+    ) -> str:
+        """Like `commit`. If holds and limits stay as they were, the event says so, and a note is returned."""
+        changed = False
+
+        def edit_and_compare(control: Control) -> Control | None:
+            nonlocal changed
+            edited = edit(control)
+            changed = edited is not None and not edited.same_rules_as(control)
+            if changed or edited is None:
+                return edited
+            return edited.model_copy(update={"event": event.model_copy(update={"detail": detail})})
+
+        detail = f"{NO_CHANGE}: {why_no_change}"
+        recorded = self.commit(event, edit_and_compare, unconfirmed)
+        return f"{why_no_change} Nothing was changed." if recorded and not changed else ""
 
     def note(self, event: Event) -> None:
         """Record an event that changes no hold or limit."""

@@ -8,6 +8,9 @@ from layby.broker_config.coordinator import ALL_LANES, Rules
 from layby.checkpoints.records import Model
 from layby.control.state_log import StateLog
 
+NO_CHANGE = "changed nothing"
+"""Begins the detail of an event that had no effect."""
+
 
 class Hold(Model):
     lane: str
@@ -64,6 +67,10 @@ class Control(Model):
     clocks: dict[str, PauseClock] = {}
     tickets: list[str] = []
     """Recent Celery broadcasts. Every worker gets each, and only the first records it."""
+
+    def same_rules_as(self, other: Control) -> bool:
+        mine, theirs = ([hold.model_copy(update={"again_at": 0}) for hold in each.holds] for each in (self, other))
+        return mine == theirs and self.limits == other.limits
 
     def held_lanes(self) -> list[str]:
         return sorted({hold.lane for hold in self.holds})

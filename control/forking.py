@@ -11,7 +11,7 @@ from layby.checkpoints.history import History
 from layby.checkpoints.names import check_name, quoted, unknown
 from layby.checkpoints.records import ENDED, Checkpoint, Intent, Origin, Page, Start, StepKind, WaitOpened
 from layby.checkpoints.run_objects import find_start, read_start
-from layby.control import audit, borrowing, runs
+from layby.control import audit, borrowing, once_claims, runs
 from layby.control.actors import Actor
 from layby.control.catalog import AgentInfo
 from layby.control.deployment import Deployment
@@ -39,7 +39,7 @@ def fork(
             raise BadInput(f"Step {quoted(name)} is a {kind}, whose result cannot be replaced. Leave the result out.")
         _check_fit(pages, step_id, result)
         position = history.checkpoints[step_id].position if step_id in history.checkpoints else ""
-        said = {"step": step_id, "name": name, "position": position, "by": actor.by}
+        said = {"step": step_id, "name": name, "position": position, "by": actor.by, "reason": actor.reason}
         kept.append(
             Checkpoint.model_validate(
                 {"type": "step", "at": deployment.now(), "kind": kind, "value": keyring.pack(result), **said}
@@ -61,9 +61,10 @@ def fork(
     else:
         audit.record(deployment, actor, "fork", entry, f"as {run_id}, from {name}" + ", result given" * bool(result))
     borrowing.note(deployment, run_id, _children(deployment, kept))
+    lineage = once_claims.add_fork(deployment, start, run_id)
     agent = AgentInfo(name=start.agent, version=start.version, lane=start.lane)
     # The same salt, so that the fork's calls get the ids under which their checkpoints are kept.
-    new = NewRun(keyring.unpack(start.input), run_id, origin, keyring.unpack(start.salt), start.format)
+    new = NewRun(keyring.unpack(start.input), run_id, origin, keyring.unpack(start.salt), start.format, lineage)
     return start_runs(deployment, agent, [new])[0]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from datetime import datetime
 
 from layby.broker_config.coordinator import Pulse
-from layby.checkpoints.names import check_name
+from layby.checkpoints.names import check_name, quoted
 from layby.control.actors import Actor
 from layby.control.control_change import ControlChange
 from layby.control.control_log import CONTROL_LOG, Control, Hold, with_hold, without_holds
@@ -30,8 +30,8 @@ def pause(
     create: bool = False,
     ticket: str = "",
     by_step: bool = False,
-) -> None:
-    """Once this returns, no step is admitted on these lanes."""
+) -> str:
+    """Once this returns, no step is admitted on these lanes. Returns a note if that changed nothing."""
     check_name("hold name", hold)
     actor = Actor(by, reason)
     if duration is not None and until is not None:
@@ -44,7 +44,7 @@ def pause(
     if end is not None and end <= now:
         if by_step:
             # The quota that the step meant to wait for has just been reset.
-            return
+            return ""
         raise BadInput(f"The hold would end at {rfc3339(as_time(end))}, which is not in the future.")
     detail = "" if end is None else f"until {rfc3339(as_time(end))}"
     event = actor.event(now, "pause", lanes=list(lanes), hold=hold, detail=detail)
@@ -57,9 +57,8 @@ def pause(
         same = [each.until for each in holds] == [each.until for each in control.holds]
         return None if by_step and same else control.with_holds(holds, now)
 
-    change.commit(
-        event, add, "The pause is stored but unconfirmed: it binds each worker from its next read of the store."
-    )
+    unconfirmed = "The pause is stored but unconfirmed: it binds each worker from its next read of the store."
+    return change.change_rules(event, add, unconfirmed, f"The hold {quoted(hold)} was already in place.")
 
 
 def resume(
@@ -71,18 +70,19 @@ def resume(
     by: str = "",
     also_known: Collection[str] = (),
     ticket: str = "",
-) -> None:
-    """Release the hold of that name, or with None every hold."""
+) -> str:
+    """Release the hold of that name, or with None every hold. Returns a note if there was none."""
     if hold is not None:
         check_name("hold name", hold)
     actor = Actor(by, reason)
     change = ControlChange(deployment, lanes, ticket)
     change.require_known_lanes(also_known=also_known)
     now = deployment.now()
-    change.commit(
+    return change.change_rules(
         actor.event(now, "resume", lanes=list(lanes), hold=hold or "", detail="" if hold else "all holds"),
         lambda control: control.with_holds(without_holds(control.holds, lanes, hold), now),
         "The resume is stored but unconfirmed: it takes effect when a worker reads the store.",
+        f"There was no hold {quoted(hold)} to release." if hold else "There was no hold to release.",
     )
 
 

@@ -26,8 +26,8 @@ def set_limit(
     rate: float | None = None,
     clear: bool = False,
     create: bool = False,
-) -> None:
-    """A limit that is not given stays as it is, unless `clear`."""
+) -> str:
+    """A limit that is not given stays as it is, unless `clear`. Returns a note if nothing changed."""
     if concurrency is not None and (type(concurrency) is not int or not 1 <= concurrency <= _MOST):
         raise BadInput(
             f"The concurrency must be a whole number from 1 to {_MOST:,}, not {quoted(concurrency)}. "
@@ -47,10 +47,11 @@ def set_limit(
         return control.model_copy(update={"limits": {name: kept for name, kept in limits.items() if kept != Limit()}})
 
     detail = ", ".join(filter(None, ["cleared" * clear, described(Limit(concurrency=concurrency, rate=rate))]))
-    change.commit(
+    return change.change_rules(
         actor.event(deployment.now(), "limit", lanes=[lane], detail=detail),
         edit,
         "The limit is stored but unconfirmed: it takes effect when a worker reads the store.",
+        "The lane already had these limits.",
     )
 
 

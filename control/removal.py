@@ -1,23 +1,27 @@
 """`layby gc`: removing finished runs, safely beside live workers and zombies.
 
-A run is marked in the coordinator, so that no retry can revive it. Deleting its first object is what removes it.
+A failed run is first sent a cancel, which a retry collides with. Each run is then marked in the coordinator.
+Deleting its first object is what removes it.
 What a zombie writes afterwards lies under an incarnation that nobody reads, and the next sweep takes it away.
 """
 
 from __future__ import annotations
 
 import itertools
+import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from layby.broker_config.coordinator import Change, Entry
-from layby.checkpoints.records import ENDED, RunRef
+from layby.checkpoints.records import ENDED, Mail, RunRef
 from layby.checkpoints.run_objects import find_start, inbox_of, journal_of, start_key, stored_run_ids
 from layby.checkpoints.store import in_parallel
-from layby.control import borrowing, entries, rebuild, runs
+from layby.control import borrowing, entries, once_claims, rebuild, runs
 from layby.control.actors import Actor
 from layby.control.control_change import ControlChange
+from layby.control.control_log import NO_CHANGE
+from layby.control.decisions import BY_GC
 from layby.control.deployment import Deployment
 from layby.control.durations import as_time, rfc3339
 from layby.control.restore import entry_of
@@ -50,9 +54,11 @@ def remove_finished(
     removal.damaged = [entry.id for entry, verdict in zip(candidates, verdicts, strict=True) if verdict is None]
     # Oldest first, so that a failed parent, which a retry could revive, is gone before its children are judged.
     old = [(entry, verdict[1]) for entry, verdict in zip(candidates, verdicts, strict=True) if verdict and verdict[0]]
-    if old and not dry_run:
-        detail = f"{len(old)} runs that ended before {rfc3339(as_time(before))}, unless a parent needs them"
+    if not dry_run:
+        which = f"{len(old)} runs that ended before {rfc3339(as_time(before))}"
+        detail = f"{which}, unless a parent needs them" if old else f"{NO_CHANGE}: {which}"
         ControlChange(deployment).note(Actor(reason=reason).event(pulse.now, "gc", detail=detail))
+    if old and not dry_run:
         _drop_hints(deployment, {entry.id for entry, _ in old})
     borrowed = borrowing.still_needed(deployment, tidy=not dry_run)
     gone: set[RunRef] = set()
@@ -70,6 +76,7 @@ def remove_finished(
     removal.stray_objects = len(strays)
     if not dry_run:
         deployment.store.delete(strays)
+        once_claims.remove_unused(deployment)
     return removal
 
 
@@ -104,6 +111,7 @@ def _needs_children(deployment: Deployment, parent: RunRef | None) -> bool:
 
 def _remove(deployment: Deployment, generation: str, doomed: Sequence[Entry]) -> list[Entry]:
     coordinator, store = deployment.coordinator, deployment.store
+    doomed = list(itertools.compress(doomed, in_parallel(lambda entry: _forbid_retry(deployment, entry), doomed)))
     marks = [Change(entry.id, entry.revision, entries.changed(entry, awaits=entries.REMOVAL)) for entry in doomed]
     marked = [mark.entry for mark in itertools.compress(marks, coordinator.swap(marks, generation)) if mark.entry]
 
@@ -117,6 +125,18 @@ def _remove(deployment: Deployment, generation: str, doomed: Sequence[Entry]) ->
 
     in_parallel(delete, marked)
     return marked
+
+
+def _forbid_retry(deployment: Deployment, entry: Entry) -> bool:
+    """False if a decision has reached the run since its entry was read."""
+    if entry.state != "failed" or entry.awaits == entries.REMOVAL:
+        return True
+    inbox = inbox_of(deployment.store, entry.run)
+    cancel = Mail(type="cancel", name=BY_GC, by="layby gc", write=secrets.token_hex(8), at=deployment.now())
+    if inbox.write(entry.mail + 1, cancel):
+        return True
+    earlier = inbox.find(entry.mail + 1)
+    return earlier is None or (earlier.type, earlier.name) == ("cancel", BY_GC)
 
 
 def _drop_hints(deployment: Deployment, run_ids: set[str]) -> None:

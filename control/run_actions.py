@@ -1,4 +1,7 @@
-"""What an operator does to one run: cancel, retry, signal, resolve, pause, resume."""
+"""What an operator does to one run: cancel, retry, resolve, pause, resume.
+
+Cancel, pause and resume return a note if they changed nothing, and "" otherwise.
+"""
 
 from __future__ import annotations
 
@@ -7,16 +10,17 @@ import json
 import secrets
 import time
 from contextlib import suppress
-from typing import Any
 
 from layby.broker_config.coordinator import Entry
 from layby.checkpoints.codec import plain
-from layby.checkpoints.names import check_label, quoted
-from layby.checkpoints.records import ENDED, Checkpoint, Intent, WaitOpened
-from layby.control import audit, entries, mail, runs
+from layby.checkpoints.history import History
+from layby.checkpoints.names import quoted
+from layby.checkpoints.records import ENDED, Checkpoint, Intent, Mail, Page, WaitOpened
+from layby.control import audit, decisions, entries, runs
 from layby.control.actors import Actor, whoami
 from layby.control.control_change import ControlChange
-from layby.control.control_log import CONTROL_LOG
+from layby.control.control_log import CONTROL_LOG, NO_CHANGE
+from layby.control.decisions import Inbox, NoChange, Send, sender
 from layby.control.deployment import Deployment
 from layby.control.durations import spoken
 from layby.control.inputs import SchemaCheck
@@ -24,18 +28,28 @@ from layby.control.lane_status import steps_in_flight
 from layby.control.recovery import Lookout, recover_orphans
 from layby.control.restore import UNKNOWN, entry_from_store, entry_of
 from layby.control.tenure import Fenced, Tenure
-from layby.errors import BadInput, Damaged, DrainTimeout
+from layby.errors import BadInput, Conflict, Damaged, DrainTimeout
 
 _KEEPING = "keeping checkpoints"
 
 
-def cancel(deployment: Deployment, entry: Entry, actor: Actor) -> None:
+def cancel(deployment: Deployment, entry: Entry, actor: Actor) -> str:
     """Steps in flight finish, no other starts, and leases are released. An ended run is left as it is."""
     if entry.awaits == entries.REPAIR:
         raise Damaged(f"Run {quoted(entry.id)} cannot be cancelled until it is repaired. {entry.reason}")
-    if entry.state not in ENDED:
-        _post(deployment, entry, actor, "cancel")
-        _end_without_worker(deployment, entry.id)
+    if entry.state in ENDED:
+        return decisions.unchanged(deployment, entry, actor, "cancel", _already_ended(entry))
+
+    def check(inbox: Inbox) -> Send | NoChange:
+        try:
+            inbox.refuse_if_cancelled()
+        except Conflict as earlier:
+            return NoChange(str(earlier))
+        return Send()
+
+    note = decisions.submit(deployment, entry, actor, "cancel", check)
+    _end_without_worker(deployment, entry.id)
+    return note
 
 
 def cancel_children(tenure: Tenure) -> None:
@@ -58,17 +72,27 @@ def cancel_reason(tenure: Tenure) -> str:
 
 
 def retry(deployment: Deployment, entry: Entry, actor: Actor, *, keep_checkpoints: bool = False) -> None:
-    if entry.state not in ("failed", "blocked"):
-        raise BadInput(f"Run {quoted(entry.id)} is {entry.state}. Only a failed or blocked run can be retried.")
+    def check(inbox: Inbox) -> Send:
+        stuck = entry.state in ("failed", "blocked")
+        earlier = inbox.latest("retry", after=entry.mail if stuck else 0)
+        if not stuck:
+            refusal = f"Run {quoted(entry.id)} is {entry.state}. Only a failed or blocked run can be retried."
+            inbox.refuse_if_cancelled()
+            raise Conflict(f"{refusal} It was retried {sender(earlier)}.") if earlier else BadInput(refusal)
+        if earlier:
+            raise Conflict(f"Run {quoted(entry.id)} has already been retried {sender(earlier)}.")
+        inbox.refuse_if_cancelled()
+        return Send(_KEEPING * keep_checkpoints, {"keep_checkpoints": keep_checkpoints})
+
     if entry.awaits == entries.REPAIR:
         audit.record(deployment, actor, "retry", entry)
         _read_again(deployment, entry)
     elif entry.awaits == entries.REMOVAL:
-        raise BadInput(f"Run {quoted(entry.id)} is being removed by `layby gc`. Start it again once that is done.")
+        raise decisions.being_removed(entry)
     elif entry.awaits == entries.RESOLUTION:
         raise BadInput(f"A retry cannot free run {quoted(entry.id)}. {entry.reason}")
     else:
-        _post(deployment, entry, actor, "retry", _KEEPING * keep_checkpoints, keep_checkpoints=keep_checkpoints)
+        decisions.submit(deployment, entry, actor, "retry", check)
 
 
 def retry_lane(
@@ -77,6 +101,7 @@ def retry_lane(
     """Retry every failed or blocked run. Returns their ids, and why the others were left as they are."""
     stuck = list(runs.matching(deployment, lane, ["failed", "blocked"]))
     detail = f"{len(stuck)} failed or blocked runs {_KEEPING * keep_checkpoints}".strip()
+    detail = detail if stuck else f"{NO_CHANGE}: {detail}"
     ControlChange(deployment).note(actor.event(deployment.now(), "retry", lanes=[lane], detail=detail))
     retried, refusals = [], []
     for entry in stuck:
@@ -89,13 +114,21 @@ def retry_lane(
     return retried, refusals
 
 
-def pause(deployment: Deployment, entry: Entry, actor: Actor) -> None:
+def pause(deployment: Deployment, entry: Entry, actor: Actor) -> str:
     """Once this returns, no further step of the run is admitted. Its children go on."""
     if entry.state in ("completed", "cancelled"):
         raise BadInput(f"Run {quoted(entry.id)} is {entry.state}, so there is nothing to pause.")
     if entry.awaits == entries.REPAIR:
         raise Damaged(f"Run {quoted(entry.id)} cannot be paused until it is repaired. {entry.reason}")
-    _post(deployment, entry, actor, "pause", lane_paused=_lane_paused(deployment, entry))
+
+    def check(inbox: Inbox) -> Send | NoChange:
+        # After a `layby step`, a second pause does change something: it takes that permission back.
+        latest = inbox.latest("pause", "resume", "step")
+        if latest and latest.type == "pause" and actor.reason in ("", latest.reason):
+            return NoChange(f"Run {quoted(entry.id)} was already paused {sender(latest)}.")
+        return Send(fields={"lane_paused": _lane_paused(deployment, entry)})
+
+    return decisions.submit(deployment, entry, actor, "pause", check)
 
 
 def wait_until_parked(deployment: Deployment, run_id: str, timeout: float | None) -> None:
@@ -115,57 +148,80 @@ def wait_until_parked(deployment: Deployment, run_id: str, timeout: float | None
         time.sleep(min(0.25, 0.02 + waited / 10))
 
 
-def resume(deployment: Deployment, entry: Entry, actor: Actor) -> None:
+def resume(deployment: Deployment, entry: Entry, actor: Actor) -> str:
     """Undo `pause`. It lifts no hold of the lane, and answers no wait."""
-    if entry.state not in ("completed", "cancelled") and entry.awaits != entries.REPAIR:
-        _post(deployment, entry, actor, "resume", lane_paused=_lane_paused(deployment, entry))
 
+    def check(inbox: Inbox) -> Send | NoChange:
+        latest = inbox.latest("pause", "resume")
+        if latest and latest.type == "pause":
+            return Send(fields={"lane_paused": _lane_paused(deployment, entry)})
+        return NoChange(f"Run {quoted(entry.id)} had no pause of its own.")
 
-def signal(deployment: Deployment, entry: Entry, name: str, value: bytes, actor: Actor) -> None:
-    """`name` is that of a `wait_for`, or the id of one open wait. An early signal is kept."""
-    check_label("signal name", name)
     if entry.state in ("completed", "cancelled"):
-        raise BadInput(f"Run {quoted(entry.id)} is {entry.state}, so no signal can reach it.")
-    history, known_as = runs.history_of(deployment, entry), name
-    if (over := history.checkpoints.get(name)) and over.kind == "signal" and not over.failure:
-        raise BadInput(f"The wait {quoted(over.name)} ({name}) has already been answered by {over.by}.")
-    for wait in history.waits.values():
-        if wait.kind == "signal" and name in (wait.name, wait.step):
-            SchemaCheck(json.loads(wait.answer_schema or "{}")).encode(
-                plain(value), f"The answer does not fit {quoted(name)}"
-            )
-            known_as = wait.name
-            break
-    _post(deployment, entry, actor, "signal", known_as, name=name, value=deployment.keyring.pack(value))
+        return decisions.unchanged(deployment, entry, actor, "resume", _already_ended(entry))
+    if entry.awaits == entries.REPAIR:
+        damaged = NoChange(f"Run {quoted(entry.id)} must be repaired first.")
+        return decisions.unchanged(deployment, entry, actor, "resume", damaged)
+    return decisions.submit(deployment, entry, actor, "resume", check)
+
+
+def still_held(deployment: Deployment, entry: Entry) -> str:
+    """A note if the run's lane is paused, which a resume of the run does not change."""
+    if entry.state in ENDED or not CONTROL_LOG.cached(deployment.pulse()).state.holds_on(entry.lane):
+        return ""
+    return f"Run {entry.id} still waits, because its lane {quoted(entry.lane)} is paused."
 
 
 def resolve(deployment: Deployment, entry: Entry, step: str, result: bytes | None, actor: Actor) -> Intent:
     """Settle a `once` step whose outcome a crash left unknown: with its result, or with None to run it again."""
-    doubtful = list(runs.history_of(deployment, entry).intents.values()) if entry.state == "blocked" else []
-    if not doubtful:
-        raise BadInput(f"Run {quoted(entry.id)} is {entry.state} and has no step to resolve.")
+    pages = runs.pages_of(deployment, entry)
+    history = History.of(pages)
+    doubtful = [] if entry.state in ENDED else [history.intents[each] for each in history.in_doubt]
     meant = [intent for intent in doubtful if step in (intent.step, intent.name)]
-    if len(meant) != 1:
-        choices = ", ".join(f"{intent.step} ({quoted(intent.name)})" for intent in doubtful)
-        raise BadInput(f"{quoted(step)} does not name exactly one step to resolve. Give one of these ids: {choices}.")
-    if result is not None:
-        SchemaCheck(json.loads(meant[0].result_schema or "{}")).encode(
-            plain(result), "The result does not fit the step"
-        )
-    value = None if result is None else deployment.keyring.pack(result)
-    detail = f"{meant[0].name}: {'run it again' if result is None else 'result given'}"
-    _post(deployment, entry, actor, "resolve", detail, name=meant[0].step, value=value)
+
+    def check(inbox: Inbox) -> Send:
+        if not meant:
+            ids = {each.step for each in _intents(pages) if step in (each.step, each.name)}
+            for earlier in reversed(inbox.after(0).values()):
+                if earlier.type == "resolve" and earlier.name in ids:
+                    raise _already_resolved(step, earlier)
+        inbox.refuse_if_cancelled()
+        if not doubtful:
+            raise BadInput(f"Run {quoted(entry.id)} is {entry.state} and has no step to resolve.")
+        if len(meant) != 1:
+            choices = ", ".join(f"{intent.step} ({quoted(intent.name)})" for intent in doubtful)
+            raise BadInput(
+                f"{quoted(step)} does not name exactly one step to resolve. Give one of these ids: {choices}."
+            )
+        [intent] = meant
+        for number, earlier in inbox.after(history.in_doubt[intent.step]).items():
+            if earlier.name == intent.step and history.resolves(number, earlier):
+                raise _already_resolved(intent.name, earlier)
+        if result is None:
+            return Send(f"{intent.name}: run it again", {"name": intent.step})
+        SchemaCheck(json.loads(intent.result_schema or "{}")).encode(plain(result), "The result does not fit the step")
+        return Send(f"{intent.name}: result given", {"name": intent.step, "value": deployment.keyring.pack(result)})
+
+    decisions.submit(deployment, entry, actor, "resolve", check)
     return meant[0]
+
+
+def _intents(pages: list[Page]) -> list[Intent]:
+    return [record for page in pages for record in page.records if isinstance(record, Intent)]
+
+
+def _already_resolved(step: str, earlier: Mail) -> Conflict:
+    how = "gave its result" if earlier.value else "asked for a rerun"
+    return Conflict(f"Step {quoted(step)} has already been resolved {sender(earlier)}, who {how}.")
+
+
+def _already_ended(entry: Entry) -> NoChange:
+    return NoChange(f"Run {entry.id} had already ended as {entry.state}.")
 
 
 def _lane_paused(deployment: Deployment, entry: Entry) -> float:
     pulse = deployment.pulse()
     return CONTROL_LOG.cached(pulse).state.paused_seconds(entry.lane, pulse.now)
-
-
-def _post(deployment: Deployment, entry: Entry, actor: Actor, action: str, detail: str = "", **fields: Any) -> None:
-    audit.record(deployment, actor, action, entry, detail)
-    mail.post(deployment, entry, type=action, by=actor.by, reason=actor.reason, **fields)
 
 
 def _end_without_worker(deployment: Deployment, run_id: str) -> None:

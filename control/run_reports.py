@@ -12,7 +12,8 @@ from layby.checkpoints.history import History
 from layby.checkpoints.payloads import Keyring
 from layby.checkpoints.records import ENDED, Attempt, Checkpoint, Model
 from layby.checkpoints.run_objects import read_start
-from layby.control import entries
+from layby.control import entries, signals
+from layby.control.decisions import Inbox
 from layby.control.deployment import Deployment
 from layby.control.durations import as_time
 from layby.control.lane_status import StepInFlight, steps_in_flight
@@ -43,6 +44,17 @@ class OpenStep(Model):
     error: str | None = None
 
 
+class SignalReport(Model):
+    """A signal that no wait has taken."""
+
+    name: str
+    value: Any = None
+    by: str
+    sent_at: datetime
+    passed_over: str | None = None
+    """The cause, if a wait has refused it."""
+
+
 class LeaseReport(Model):
     name: str
     expires_at: datetime
@@ -60,6 +72,7 @@ class RunReport(RunStatus):
     open_steps: list[OpenStep] = []
     in_flight: list[StepInFlight] = []
     leases: list[LeaseReport] = []
+    signals: list[SignalReport] = []
 
 
 def report(deployment: Deployment, entry: Entry) -> RunReport:
@@ -122,7 +135,20 @@ def _report(deployment: Deployment, entry: Entry) -> RunReport:
             for name, lease in history.leases.items()
             if lease.expires_at
         ],
+        signals=list(_signals(deployment, entry, history)),
     )
+
+
+def _signals(deployment: Deployment, entry: Entry, history: History) -> Iterator[SignalReport]:
+    inbox = Inbox(deployment, entry).after(0, skip=history.consumed - history.passed_over.keys())
+    for message, cause in signals.untaken(history, inbox, deployment.keyring):
+        yield SignalReport(
+            name=history.wait_names.get(message.name, message.name),
+            value=plain(deployment.keyring.unpack(message.value)) if message.value else None,
+            by=message.by,
+            sent_at=as_time(message.at),
+            passed_over=cause,
+        )
 
 
 def _open_steps(history: History, keyring: Keyring) -> Iterator[OpenStep]:
@@ -134,4 +160,5 @@ def _open_steps(history: History, keyring: Keyring) -> Iterator[OpenStep]:
         error = described(tried.failure, keyring)
         yield OpenStep(id=tried.step, name=tried.name, kind="retry", until=as_time(tried.retry_at), error=error)
     for intent in history.intents.values():
-        yield OpenStep(id=intent.step, name=intent.name, kind="once")
+        refused = plain(keyring.unpack(intent.refused)) if intent.refused else None
+        yield OpenStep(id=intent.step, name=intent.name, kind="once", error=refused)

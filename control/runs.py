@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -29,6 +30,8 @@ STATES: tuple[RunState, ...] = get_args(RunState)
 _PAGE = 500
 _CANDIDATES = 5
 _OUTAGE_PATIENCE = 90.0
+# A random id, which has a letter in nearly every case, and the endings of children's ids.
+_GENERATED = re.compile(r"(^(?!\d{16})[0-9a-f]{16})?(\.[0-9a-f]{12})*$")
 
 
 class RunStatus(Model):
@@ -53,7 +56,7 @@ def require(deployment: Deployment, run_id: str) -> Entry:
     return entry
 
 
-def by_prefix(deployment: Deployment, typed: str) -> Entry:
+def by_prefix(deployment: Deployment, typed: str, *, to_change: bool = False) -> Entry:
     """For people, who may type only as much of an id as is unique. Programs use `require`."""
     try:
         return require(deployment, typed)
@@ -64,7 +67,15 @@ def by_prefix(deployment: Deployment, typed: str) -> Entry:
     if len(found) > 1:
         shown = ", ".join(found[:_CANDIDATES]) + ", ..." * (len(found) > _CANDIDATES)
         raise BadInput(f"Several runs have an id that starts with {quoted(typed)}: {shown}. Give more of it.")
+    if to_change and _cuts_a_number(typed, found[0]):
+        raise BadInput(f"No run has the id {quoted(typed)}. If you mean {found[0]}, give that id in full.")
     return require(deployment, found[0])
+
+
+def _cuts_a_number(prefix: str, run_id: str) -> bool:
+    """True for job-1 and job-10. The digits in the parts of an id that Layby generates are not numbers."""
+    chosen = _GENERATED.sub("", run_id)
+    return prefix[-1].isdigit() and re.match(r"\.?\d", chosen[len(prefix) :]) is not None
 
 
 def ids_starting_with(deployment: Deployment, prefix: str, limit: int) -> list[str]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from layby.broker_config.coordinator import Change
 from layby.checkpoints.names import check_name, quoted
-from layby.checkpoints.records import ENDED, Origin, RunRef, Start
+from layby.checkpoints.records import ENDED, Lineage, Origin, RunRef, Start
 from layby.checkpoints.run_objects import find_start, write_start
 from layby.checkpoints.store import in_parallel
 from layby.control import copies, entries, rebuild, tracing
@@ -34,6 +34,7 @@ class NewRun:
     salt: bytes = b""
     format: int = 0
     """That of the run which this one is a fork of. Other runs get the deployment's."""
+    lineage: Lineage | None = None
 
 
 def same_json(one: bytes, other: bytes) -> bool:
@@ -120,6 +121,7 @@ def _start(deployment: Deployment, agent: AgentInfo, run: NewRun, at: float, par
         origin=run.origin,
         trace=tracing.traceparent(),
         format=run.format or deployment.format,
+        lineage=run.lineage,
     )
 
 

@@ -39,6 +39,9 @@ class Status(Model):
     unserved_queues: dict[str, int] = {}
     """In a joined app, the number of messages in each queue that no worker serves. It need not be a lane yet."""
 
+    def with_note(self, note: str) -> Status:
+        return self.model_copy(update={"notes": [*self.notes, note]}) if note else self
+
 
 def status(
     deployment: Deployment, lanes: Sequence[str] = (), also_known: Collection[str] = (), *, thorough: bool = False

@@ -107,9 +107,13 @@ class Tenure:
         if leases:
             fields.update(lease_name=leases[0].name, lease_at=leases[0].expires_at)
         read = fields.get("mail", len(self.mail))
-        # A cancel that has not had its effect counts as unread, so that it wakes the run again.
-        cancels = (place for place, mail in enumerate(self.mail[:read]) if mail.type == "cancel")
-        fields["mail"] = read = read if state in ENDED else next(cancels, read)
+        # A cancel or a resolution that has not had its effect counts as unread, so that it wakes the run again.
+        pending = (
+            number - 1
+            for number, mail in enumerate(self.mail[:read], 1)
+            if mail.type == "cancel" or self.history.resolves(number, mail)
+        )
+        fields["mail"] = read = read if state in ENDED else next(pending, read)
         if state in entries.PAUSABLE:
             # So does a `layby step` that came while the run was ours.
             if permit := run_pauses.unused_permit(self.mail, self.history.consumed):

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Literal
 
 from layby.broker_config.coordinator import Entry
+from layby.checkpoints.codec import plain
 from layby.checkpoints.names import quoted
 from layby.checkpoints.payloads import Keyring, Payload
 from layby.checkpoints.records import (
@@ -71,7 +72,7 @@ def of(deployment: Deployment, entry: Entry) -> list[Moment]:
 
 def merged(start: Start, records: Sequence[Record], inbox: Sequence[Mail], keyring: Keyring) -> list[Moment]:
     names = {record.step: record.name for record in records if isinstance(record, WaitOpened | Intent)}
-    posted = [_posted(mail, names, keyring) for mail in inbox if mail.type != "child"]
+    posted = [_posted(mail, names, keyring) for mail in inbox if mail.type not in ("child", "closed")]
     moments = list(_beginning(start, keyring))
     # Not sorted: the journal's order is certain, and its writers' clocks agree only roughly.
     for moment in _recorded(records, keyring):
@@ -98,9 +99,11 @@ def _beginning(start: Start, keyring: Keyring) -> Iterator[Moment]:
 
 
 def _recorded(records: Sequence[Record], keyring: Keyring) -> Iterator[Moment]:
-    worker, paused_at = "", None
+    worker, paused_at, latest = "", None, 0.0
     for record in records:
-        at = as_time(record.at)
+        # A wait that is written again keeps the time at which it opened, so it is shown at the latest time seen.
+        at, latest = as_time(record.at), max(latest, record.at)
+        last = as_time(latest)
         match record:
             case Claimed():
                 verb = "Taken by" if not worker else "Back on" if worker == record.worker else "Moved to"
@@ -113,9 +116,15 @@ def _recorded(records: Sequence[Record], keyring: Keyring) -> Iterator[Moment]:
                 again = f"next in {spoken(record.retry_at - record.at)}"
                 detail = f"Attempt {record.attempt} failed, {again}. {_error(record.failure, keyring)}"
                 yield Moment(at=at, kind="retry", title=record.name, detail=detail)
+            case Intent() if record.refused:
+                yield Moment(at=at, kind="failure", title=record.name, detail=plain(keyring.unpack(record.refused)))
             case Intent():
-                detail = "It may run only once, so the fork asks first." if record.asking else "Its one call begins."
+                detail = "It may run only once, so the run asks first." if record.asking else "Its one call begins."
                 yield Moment(at=at, kind="wait", title=record.name, detail=detail)
+            case WaitOpened() if record.passed_over:
+                for refused in record.passed_over:
+                    title = f"Passed over a signal {quoted(record.name)}"
+                    yield Moment(at=last, kind="failure", title=title, detail=plain(keyring.unpack(refused.cause)))
             case WaitOpened():
                 title = "Sleeping" if record.kind == "sleep" else f"Waiting for {quoted(record.name)}"
                 detail = "" if record.until is None else f"For up to {spoken(record.until - record.at)}."

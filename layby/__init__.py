@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from layby.errors import (
     BadInput,
+    Conflict,
     DrainTimeout,
     LaybyError,
     PauseUnconfirmed,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from layby.app import Layby
     from layby.lane import Lane
     from layby.run import Run
+    from layby.workers.answer import Answer
     from layby.workers.children import Child
     from layby.workers.context import AsyncContext, Context
     from layby.workers.lease import Lease
@@ -33,9 +35,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent",
+    "Answer",
     "AsyncContext",
     "BadInput",
     "Child",
+    "Conflict",
     "Context",
     "DrainTimeout",
     "Lane",
@@ -58,6 +62,7 @@ __all__ = [
 # Imported on first use, so that an operator's commands do not pay for the runner.
 _HOMES = {
     "Agent": "agent",
+    "Answer": "workers.answer",
     "AsyncContext": "workers.context",
     "Child": "workers.children",
     "Context": "workers.context",

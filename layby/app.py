@@ -13,7 +13,7 @@ from layby.broker_config.settings import Settings
 from layby.checkpoints.names import check_name
 from layby.checkpoints.per_process import PerProcess
 from layby.control import audit, doctor, holds, removal, runs, status, upgrade
-from layby.control.actors import Actor
+from layby.control.actors import Actor, warn
 from layby.control.audit import AuditEvent, Verification
 from layby.control.deployment import Deployment
 from layby.control.doctor import Finding
@@ -115,7 +115,7 @@ class Layby:
         waiting = wait or limit is not None
         if waiting and running_step.get():
             raise BadInput("A step cannot wait for every lane to drain: it is in flight itself.")
-        holds.pause(self._deployment(), [ALL_LANES], hold=hold, reason=reason, duration=length, until=until)
+        warn(holds.pause(self._deployment(), [ALL_LANES], hold=hold, reason=reason, duration=length, until=until))
         if not waiting:
             return self.status()
         report = status.wait_until_drained(self._deployment(), [], limit)
@@ -125,7 +125,7 @@ class Layby:
 
     def resume_all(self, reason: str = "", *, hold: str = holds.DEFAULT_HOLD, all_holds: bool = False) -> Status:
         """Release the hold of that name, or all holds, from every lane."""
-        holds.resume(self._deployment(), [ALL_LANES], hold=None if all_holds else hold, reason=reason)
+        warn(holds.resume(self._deployment(), [ALL_LANES], hold=None if all_holds else hold, reason=reason))
         return self.status()
 
     def runs(

@@ -13,6 +13,10 @@ class BadInput(LaybyError, ValueError):
     """The request is wrong and changed nothing. Mend it and ask again."""
 
 
+class Conflict(BadInput):
+    """Another decision came first, and the message says whose. This one changed nothing."""
+
+
 class Unavailable(LaybyError):
     """A server or the disk did not do as asked. The same call is safe to repeat."""
 

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from layby.control import holds, limits, run_actions, status
-from layby.control.actors import Actor
+from layby.control.actors import Actor, warn
 from layby.control.deployment import Deployment
 from layby.control.durations import Duration, seconds_or_none
 from layby.control.lane_status import LaneStatus
@@ -54,7 +54,7 @@ class Lane:
         waiting = wait or limit is not None
         if waiting:
             self._refuse_waiting_for_oneself()
-        holds.pause(
+        note = holds.pause(
             self._deployment(),
             [self.name],
             hold=_hold_name(hold),
@@ -65,6 +65,7 @@ class Lane:
             create=create or self.name in self._own_lanes(),
             by_step=step is not None,
         )
+        warn(note)
         return self._drained(limit) if waiting else self.status()
 
     def resume(self, reason: str = "", *, hold: str | None = None, all_holds: bool = False) -> LaneStatus:
@@ -72,7 +73,8 @@ class Lane:
         if all_holds and hold is not None:
             raise BadInput("Give either hold= or all_holds=True.")
         name = None if all_holds else _hold_name(hold)
-        holds.resume(self._deployment(), [self.name], hold=name, reason=reason, by=_by(), also_known=self._own_lanes())
+        known = self._own_lanes()
+        warn(holds.resume(self._deployment(), [self.name], hold=name, reason=reason, by=_by(), also_known=known))
         return self.status()
 
     @contextmanager
@@ -105,7 +107,7 @@ class Lane:
             raise BadInput("Give concurrency=, rate= or clear=True. status().limit has the limits that stand.")
         chosen: dict[str, Any] = {"concurrency": concurrency, "rate": rate, "clear": clear}
         actor = Actor(_by(), reason)
-        limits.set_limit(self._deployment(), self.name, actor, create=self.name in self._own_lanes(), **chosen)
+        warn(limits.set_limit(self._deployment(), self.name, actor, create=self.name in self._own_lanes(), **chosen))
         return self.status()
 
     def retry(self, *, keep_checkpoints: bool = False, reason: str = "") -> list[str]:

@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 from layby.broker_config.coordinator import Entry
 from layby.checkpoints.codec import Codec, codec_for, plain
 from layby.checkpoints.names import quoted
-from layby.control import forking, run_actions, run_reports, runs, stepping
-from layby.control.actors import Actor
+from layby.control import forking, run_actions, run_reports, runs, signals, stepping
+from layby.control.actors import Actor, warn
 from layby.control.deployment import Deployment
 from layby.control.durations import Duration, seconds_or_none
 from layby.control.run_reports import RunReport, StepReport
@@ -48,10 +48,15 @@ class Run(Generic[R]):
         """All that `layby show` has: its steps and their results, what it waits for, and its leases."""
         return run_reports.report(self._deployment(), self._entry())
 
-    def signal(self, name: str, value: object = None, *, by: str = "", reason: str = "") -> None:
-        """Answer a `ctx.wait_for`. A signal that comes early is kept. With `by` or `reason`, it is audited."""
+    def signal(
+        self, name: str, value: object = None, *, by: str = "", reason: str = "", idempotency_key: str | None = None
+    ) -> None:
+        """Answer a `ctx.wait_for`, by its name or its id. Raises `Conflict` if another answer came first.
+
+        With `by` or `reason`, it is audited. A second signal with the same `idempotency_key` is dropped.
+        """
         actor = Actor(by, reason, audited=bool(by or reason))
-        run_actions.signal(self._deployment(), self._entry(), name, _as_json(value), actor)
+        warn(signals.send(self._deployment(), self._entry(), name, _as_json(value), actor, idempotency_key))
 
     def pause(self, reason: str = "", *, wait: bool = False, timeout: Duration | None = None) -> RunStatus:
         """Once this returns, no step of this run is admitted. `wait` and `timeout` are as for a lane."""
@@ -59,14 +64,16 @@ class Run(Generic[R]):
         waiting = wait or limit is not None
         if waiting and step and step.run_id == self.id:
             raise BadInput("A step cannot wait for its own run to park: it is in flight itself. Use pause() alone.")
-        run_actions.pause(self._deployment(), self._entry(), Actor(reason=reason))
+        warn(run_actions.pause(self._deployment(), self._entry(), Actor(reason=reason)))
         if waiting:
             run_actions.wait_until_parked(self._deployment(), self.id, limit)
         return self.status()
 
     def resume(self, reason: str = "") -> RunStatus:
         """Undo `pause`. It lifts no hold of the lane."""
-        run_actions.resume(self._deployment(), self._entry(), Actor(reason=reason))
+        deployment, entry = self._deployment(), self._entry()
+        warn(run_actions.resume(deployment, entry, Actor(reason=reason)))
+        warn(run_actions.still_held(deployment, entry))
         return self.status()
 
     def step(self, reason: str = "", *, timeout: Duration | None = None) -> StepReport | None:
@@ -82,7 +89,7 @@ class Run(Generic[R]):
 
     def cancel(self, reason: str = "") -> None:
         """Steps in flight finish, no other starts, leases are released and children are cancelled."""
-        run_actions.cancel(self._deployment(), self._entry(), Actor(reason=reason))
+        warn(run_actions.cancel(self._deployment(), self._entry(), Actor(reason=reason)))
 
     def retry(self, *, keep_checkpoints: bool = False, reason: str = "") -> None:
         """Carry a failed or blocked run on from its last checkpoint."""

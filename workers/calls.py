@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 import logging
 import time
 from collections.abc import Callable, Mapping
@@ -11,7 +10,7 @@ from typing import Any
 
 from layby.checkpoints.codec import Codec, codec_for
 from layby.checkpoints.names import quoted
-from layby.checkpoints.records import Attempt, Checkpoint, Failure, Intent
+from layby.checkpoints.records import Attempt, Checkpoint, Failure
 from layby.control import tracing
 from layby.control.durations import seconds
 from layby.errors import BadInput, Unstorable
@@ -77,16 +76,14 @@ class StepCall:
 
     async def _attempt(self, codec: Codec, attempt: int) -> Any:
         execution, call, step = self._execution, self.call, self._step
-        origin = execution.claim.start.origin
-        if step.once and origin and call.name in origin.once and call.id not in execution.history.rerun:
-            await execution.admit()
-            await execution.store(intent := self._intent(codec).model_copy(update={"asking": True}))
-            raise execution.stop(halts.in_doubt(execution.run_id, intent))
         await self._leases.verify_after_resume()
         await execution.admit(call.id, call.name, self._timeout, step.once)
         try:
             if step.once:
-                await execution.store(self._intent(codec))
+                asking = not await execution.mode.io(execution.claim.may_call_once, call.id, call.name)
+                await execution.store(intent := execution.intent(call, codec, asking=asking))
+                if asking:
+                    raise execution.stop(halts.in_doubt(execution.run_id, intent))
             began = time.monotonic()
             with tracing.span(f"step {call.name}", run=execution.run_id, step=call.id, attempt=attempt) as span:
                 value, error = await self._invoke(attempt)
@@ -164,11 +161,6 @@ class StepCall:
             self._execution.claim.append(checkpoint)
         else:
             self._execution.commit(checkpoint)
-
-    def _intent(self, codec: Codec) -> Intent:
-        call, schema = self.call, json.dumps(codec.json_schema())
-        now = self._execution.now()
-        return Intent(type="intent", at=now, step=call.id, name=call.name, position=call.position, result_schema=schema)
 
     def _unstorable(self, problem: Unstorable) -> Unwind:
         return self._execution.fail(

@@ -5,16 +5,17 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from layby.checkpoints.codec import Codec, codec_for
 from layby.checkpoints.records import ENDED, Failure, Origin
-from layby.control import entries, run_actions, runs
+from layby.control import entries, once_claims, run_actions, runs
 from layby.control.actors import Actor
 from layby.control.restore import entry_from_store
 from layby.control.starting import NewRun, start_runs
-from layby.errors import Damaged, RunCancelled, RunFailed, Unstorable
+from layby.errors import Conflict, Damaged, RunCancelled, RunFailed, Unstorable
 from layby.workers import halts
 from layby.workers.definition import Definition
 from layby.workers.execution import Execution
@@ -45,7 +46,8 @@ async def spawn(execution: Execution, call: Call, agent: Definition[..., Any], g
         # A fork's children ask before they repeat a `once` step, as it does itself.
         origin = execution.claim.start.origin
         asking = Origin(run=origin.run, step="", checkpoints=[], once=origin.once) if origin and origin.once else None
-        new = [NewRun(given, child_id, asking)]
+        lineage = once_claims.of_child(execution.claim.start, call.position, execution.keyring)
+        new = [NewRun(given, child_id, asking, lineage=lineage)]
         execution.claim.attempt(
             lambda: start_runs(deployment, agent.info, new, parent=parent, same_input=agent.same_input)
         )
@@ -108,7 +110,9 @@ def _retry_too(execution: Execution, child: Child[Any]) -> None:
     deployment = execution.host.deployment
     entry = runs.require(deployment, child.id)
     if entry.state == "failed" and not _is_borrowed(execution, child):
-        run_actions.retry(deployment, entry, Actor(f"run {execution.run_id}", audited=False))
+        # An operator may have retried or cancelled the child first.
+        with suppress(Conflict):
+            run_actions.retry(deployment, entry, Actor(f"run {execution.run_id}", audited=False))
 
 
 def _keep_outcome(execution: Execution, call: Call, child: Child[Any]) -> Any:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import random
+import secrets
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,7 +15,7 @@ from typing import TypeVar
 from layby.broker_config.coordinator import Commit, Entry
 from layby.checkpoints.records import Checkpoint, Claimed, Mail, Record, Retried
 from layby.checkpoints.run_objects import inbox_of
-from layby.control import entries, rebuild, run_pauses
+from layby.control import entries, once_claims, rebuild, run_pauses
 from layby.control.control_log import CONTROL_LOG
 from layby.control.tenure import Fenced, Tenure
 from layby.errors import Unavailable
@@ -29,6 +32,7 @@ class Claim(Tenure):
     def __init__(self, host: Host, entry: Entry) -> None:
         super().__init__(host.deployment, entry)
         self._host = host
+        self._claiming_once = threading.Lock()
         self.permitted = False
         """`layby step` lets this claim run one step, although the run or its lane is paused."""
 
@@ -87,7 +91,33 @@ class Claim(Tenure):
     def look_for_mail(self) -> None:
         """Read the inbox to its end, beyond what the coordinator has heard of."""
         inbox = inbox_of(self.deployment.store, self.entry.run)
-        self.read_mail(self.attempt(inbox.last_number))
+        last = len(self.mail)
+        while self.attempt(functools.partial(inbox.find, last + 1)):
+            last += 1
+        self.read_mail(last)
+
+    def close_wait(self, step: str, read: int) -> None:
+        """Tell senders that the wait is over, unless a message has come since the first `read` were looked at."""
+        closed = Mail(type="closed", write=secrets.token_hex(8), at=self.deployment.now(), name=step)
+        self.attempt(lambda: inbox_of(self.deployment.store, self.entry.run).write(read + 1, closed))
+        self.read_mail(read + 1)
+
+    def may_call_once(self, step: str, name: str) -> bool:
+        """False if another run of the family has called this `once` step, and no operator has asked for a rerun."""
+        # One claim at a time, so that a run and its fork cannot each win some of a set of parallel calls.
+        with self._claiming_once:
+            history = self.history
+            calls = history.calls.setdefault(name, set())
+            # A step that has an intent and is called again has either failed an attempt or been given a rerun.
+            if step in calls:
+                return True
+            calls.add(step)
+            won = name not in history.asked and self.attempt(
+                lambda: once_claims.claim(self.deployment, self.start, name, len(calls))
+            )
+            if not won:
+                history.asked.add(name)
+            return won
 
     def note(self, **fields: object) -> None:
         """Show something in `status`, if the coordinator is there to take it."""
@@ -128,15 +158,12 @@ class Claim(Tenure):
     def _freeing_records(self) -> list[Record]:
         """What operators' retries and resolutions, posted since the run stopped, add to its journal."""
         rest = self.history.rest
-        if rest is None or rest.state not in ("failed", "blocked"):
-            return []
+        stuck = rest if rest and rest.state in ("failed", "blocked") else None
         records: dict[str, Record] = {}
-        for number, mail in enumerate(self.mail[rest.mail :], rest.mail + 1):
-            if number in self.history.consumed:
-                continue
-            if mail.type == "retry":
-                records["retry"] = self._retried(number, self._failures_from(rest.failed_steps), mail)
-            elif mail.type == "resolve" and mail.name in self.history.intents:
+        for number, mail in enumerate(self.mail, 1):
+            if stuck and mail.type == "retry" and number > stuck.mail and number not in self.history.consumed:
+                records["retry"] = self._retried(number, self._failures_from(stuck.failed_steps), mail)
+            elif self.history.resolves(number, mail):
                 records.setdefault(mail.name, self._resolved(number, mail))
         return list(records.values())
 

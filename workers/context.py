@@ -99,11 +99,25 @@ class Context(_Common):
 
     @overload
     def wait_for(
-        self, name: str, *, returns: type[T], show: object = ..., timeout: Duration | None = ..., key: object = ...
+        self,
+        name: str,
+        *,
+        returns: type[T],
+        show: object = ...,
+        timeout: Duration | None = ...,
+        key: object = ...,
+        early: bool = ...,
     ) -> T: ...
     @overload
     def wait_for(
-        self, name: str, *, returns: object = ..., show: object = ..., timeout: Duration | None = ..., key: object = ...
+        self,
+        name: str,
+        *,
+        returns: object = ...,
+        show: object = ...,
+        timeout: Duration | None = ...,
+        key: object = ...,
+        early: bool = ...,
     ) -> Any: ...
     def wait_for(
         self,
@@ -113,9 +127,13 @@ class Context(_Common):
         show: object = None,
         timeout: Duration | None = None,
         key: object = None,
+        early: bool = True,
     ) -> Any:
-        """Wait for a signal, or raise `WaitTimeout`. Whoever answers sees `show`."""
-        return drive(self._do.wait_for(name, returns, show, timeout, key))
+        """Wait for a signal, or raise `WaitTimeout`. Whoever answers sees `show`.
+
+        With `early=False`, only a signal that is sent while the wait is open can answer it.
+        """
+        return drive(self._do.wait_for(name, returns, show, timeout, key, early))
 
     def call(self, agent: Definition[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Start a child run on its own lane, and wait for its result."""
@@ -191,11 +209,25 @@ class AsyncContext(_Common):
 
     @overload
     def wait_for(
-        self, name: str, *, returns: type[T], show: object = ..., timeout: Duration | None = ..., key: object = ...
+        self,
+        name: str,
+        *,
+        returns: type[T],
+        show: object = ...,
+        timeout: Duration | None = ...,
+        key: object = ...,
+        early: bool = ...,
     ) -> Later[T]: ...
     @overload
     def wait_for(
-        self, name: str, *, returns: object = ..., show: object = ..., timeout: Duration | None = ..., key: object = ...
+        self,
+        name: str,
+        *,
+        returns: object = ...,
+        show: object = ...,
+        timeout: Duration | None = ...,
+        key: object = ...,
+        early: bool = ...,
     ) -> Later[Any]: ...
     def wait_for(
         self,
@@ -205,8 +237,9 @@ class AsyncContext(_Common):
         show: object = None,
         timeout: Duration | None = None,
         key: object = None,
+        early: bool = True,
     ) -> Later[Any]:
-        return self._do.wait_for(name, returns, show, timeout, key)
+        return self._do.wait_for(name, returns, show, timeout, key, early)
 
     def call(self, agent: Definition[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Later[R]:
         return self._do.call(agent, args, kwargs)

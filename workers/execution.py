@@ -6,6 +6,7 @@ replay to end and do the work live.
 
 from __future__ import annotations
 
+import json
 import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
@@ -13,7 +14,7 @@ from typing import Any, TypeVar
 
 from layby.checkpoints.codec import Codec
 from layby.checkpoints.names import quoted
-from layby.checkpoints.records import Checkpoint, Failure, Record, Renamed, StepKind
+from layby.checkpoints.records import Checkpoint, Failure, Intent, Record, Renamed, Retried, StepKind
 from layby.control.tenure import Fenced
 from layby.errors import Damaged, LaybyError, StepFailed, Unavailable, Unstorable
 from layby.workers import halts
@@ -130,6 +131,10 @@ class Execution:
             type="step", at=self.now(), step=call.id, name=call.name, position=call.position, kind=kind, **fields
         )
 
+    def intent(self, call: Call, codec: Codec, **fields: Any) -> Intent:
+        fields["result_schema"] = json.dumps(codec.json_schema())
+        return Intent(type="intent", at=self.now(), step=call.id, name=call.name, position=call.position, **fields)
+
     def stop(self, halt: Halt) -> Unwind:
         """Latch a halt, and give the exception to raise."""
         self.room.close(halt)
@@ -174,8 +179,24 @@ class Execution:
         except Damaged as problem:
             raise self.stop(self.halt_for(problem)) from None
         except Unstorable as problem:
+            if self._is_unused_resolution(call.id):
+                cause = self.keyring.pack(
+                    json.dumps(f"The result from {checkpoint.by} was refused: {problem}.").encode()
+                )
+                undo = Retried(type="retried", at=self.now(), mail=0, forget=[call.id])
+                intent = self.intent(call, codec, refused=cause)
+                raise self.stop(halts.in_doubt(self.run_id, intent, undo, intent)) from None
             unfit = f"The recorded step {quoted(call.name)} ({call.id}) no longer fits its type: {problem}."
             raise self.stop(halts.blocked(self.run_id, unfit, "Restore the type, then run:", step=call.id)) from None
+
+    def _is_unused_resolution(self, step: str) -> bool:
+        """Whether an operator gave this result, and the agent has not gone on from it."""
+        for checkpoint in reversed(list(self.history.checkpoints.values())):
+            if checkpoint.kind != "call" or not checkpoint.mail:
+                break
+            if checkpoint.step == step:
+                return True
+        return False
 
     def _on_stored(self, record: Record) -> None:
         with self._lock:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from layby.checkpoints.names import quoted
-from layby.checkpoints.records import Failure, Intent
+from layby.checkpoints.records import Failure, Intent, Record
 from layby.control import entries
 
 
@@ -29,6 +29,8 @@ class Halt:
     awaits: list[str] = field(default_factory=list)
     mail: int | None = None
     """For a wait: how much of the inbox was known not to end it."""
+    records: tuple[Record, ...] = ()
+    """These are stored together with the halt."""
 
 
 HELD = Halt("held", "Its lane is paused.")
@@ -43,9 +45,11 @@ def blocked(run_id: str, problem: str, way_out: str = "Then run:", flags: str = 
     return Halt("blocked", f"{problem} {way_out} layby retry {run_id}{flags}", problem=problem, step=step)
 
 
-def in_doubt(run_id: str, intent: Intent) -> Halt:
+def in_doubt(run_id: str, intent: Intent, *records: Record) -> Halt:
     problem = (
-        "and the run that this one was forked from has called it. Decide whether to repeat it"
+        "and its type refused the result that was given for it. See the cause with `layby show`"
+        if intent.refused
+        else "and a fork of this run, or the run that it was forked from, has called it. Decide whether to repeat it"
         if intent.asking
         else "and it is not known whether it took effect. Find out"
     )
@@ -54,6 +58,7 @@ def in_doubt(run_id: str, intent: Intent) -> Halt:
         f"Step {quoted(intent.name)} may run only once, {problem}, "
         f"then run: layby resolve {run_id} {intent.step} (--result JSON | --rerun)",
         awaits=json.loads(entries.RESOLUTION),
+        records=records,
     )
 
 

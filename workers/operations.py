@@ -23,6 +23,7 @@ from layby.workers.execution import Execution
 from layby.workers.identity import canonical
 from layby.workers.lease import Terms
 from layby.workers.leases import Leases
+from layby.workers.signal_waits import SignalWait
 from layby.workers.steps import Step, running_step
 
 Pending = Coroutine[Any, Any, Any]
@@ -89,13 +90,12 @@ class Operations:
         # Not known by its length, which is often worked out from the time and so differs on a replay.
         return waits.sleep(self.execution, self.execution.identify("sleep", "sleep"), length)
 
-    def wait_for(self, name: str, returns: Any, show: Any, timeout: Duration | None, key: Any) -> Pending:
+    def wait_for(self, name: str, returns: Any, show: Any, timeout: Duration | None, key: Any, early: bool) -> Pending:
         self._refuse_in_step("ctx.wait_for")
         check_label("signal name", name)
         length = None if timeout is None else seconds(timeout, "The timeout of ctx.wait_for")
-        codec = codec_for(returns)
         call = self.execution.identify("signal", name, canonical([show] if key is None else keyed(key)))
-        return waits.SignalWait(self.execution, call, codec, show, length).answer()
+        return SignalWait(self.execution, call, returns, show, length, early).answer()
 
     def spawn(self, agent: Definition[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Pending:
         self._refuse_in_step("Starting a child run")

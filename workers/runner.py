@@ -84,7 +84,7 @@ class Runner:
                 raise Fenced
             if state == "cancelled":
                 run_actions.cancel_children(claim)
-            claim.rest(state, *released, **self._rest_fields(halt))
+            claim.rest(state, *(halt.records if halt else ()), *released, **self._rest_fields(halt))
             self.state = state
             level = logging.WARNING if state in ("failed", "blocked") else logging.DEBUG
             log.log(level, "Run %s: %s. `layby show %s` has the details.", claim.entry.id, state, claim.entry.id)

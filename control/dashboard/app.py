@@ -20,10 +20,11 @@ from layby.control.dashboard.requests import Deployed, Problem
 from layby.control.dashboard.sessions import Sessions
 from layby.control.deployment import Deployment
 from layby.control.inputs import NESTED_TOO_DEEPLY
-from layby.errors import BadInput, LaybyError, Unavailable
+from layby.errors import BadInput, Conflict, LaybyError, Unavailable
 
+_STATUSES = ((Conflict, 409), (BadInput, 400), (Unavailable, 503))
 _PROBLEMS: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": Problem, "description": "Refused. Nothing was changed."},
+    "4XX": {"model": Problem, "description": "Refused, with 409 if another decision came first. Nothing changed."},
     "5XX": {"model": Problem, "description": "A server is away (503), or a stored object is damaged (500)."},
 }
 
@@ -73,7 +74,7 @@ def metrics(deployment: Deployed) -> Response:
 
 
 async def _failed(request: Request, problem: LaybyError) -> Response:
-    return _problem(400 if isinstance(problem, BadInput) else 503 if isinstance(problem, Unavailable) else 500, problem)
+    return _problem(next((status for kind, status in _STATUSES if isinstance(problem, kind)), 500), problem)
 
 
 async def _invalid(request: Request, problem: RequestValidationError) -> Response:

@@ -10,14 +10,12 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from layby.broker_config.coordinator import Entry
-from layby.checkpoints.names import quoted
-from layby.checkpoints.run_objects import inbox_of
 from layby.checkpoints.store import in_parallel
 from layby.control import entries, rebuild, runs, timeline
 from layby.control.deployment import Deployment
 from layby.control.durations import as_time
 from layby.control.runs import RunStatus
-from layby.errors import BadInput, Damaged
+from layby.errors import Damaged
 
 # Whoever approves something should see all of it.
 _LONGEST_SHOWN = 100_000
@@ -107,16 +105,3 @@ class Inbox:
             for wait in history.waits.values()
             if wait.kind == "signal"
         ]
-
-
-def require_unanswered(deployment: Deployment, entry: Entry, wait_id: str) -> None:
-    """Of two people who answer the same wait, the second must not believe that their answer counts."""
-    history = runs.history_of(deployment, entry)
-    if ended := history.checkpoints.get(wait_id):
-        how = f"was answered by {ended.by}" if ended.by else "is over"
-        raise BadInput(f"The wait {quoted(ended.name)} {how}, so this answer was not sent.")
-    if wait := history.waits.get(wait_id):
-        for mail in inbox_of(deployment.store, entry.run).read_range(1, entry.mail):
-            # A run that waits again has passed that answer over, as one that did not fit.
-            if (mail.type, mail.name) == ("signal", wait_id) and entry.state != "waiting":
-                raise BadInput(f"The wait {quoted(wait.name)} was answered by {mail.by}, so this answer was not sent.")

@@ -67,7 +67,7 @@ def pause_lane(
     body = body or Pause()
     actor, length = body.actor(request), body.duration
     try:
-        holds.pause(
+        note = holds.pause(
             deployment,
             [lane],
             hold=body.hold,
@@ -78,7 +78,7 @@ def pause_lane(
             create=body.create,
         )
         try:
-            return wait_until_drained(deployment, [lane], 0)
+            return wait_until_drained(deployment, [lane], 0).with_note(note)
         except Unavailable as outage:
             raise PauseUnconfirmed(f"The hold is in place, but the drain could not be followed. {outage}") from None
     except PauseUnconfirmed as problem:
@@ -95,10 +95,11 @@ def resume_lane(
         raise BadInput("Give either hold or all_holds.")
     actor = body.actor(request)
     try:
-        holds.resume(deployment, [lane], hold=None if body.all_holds else body.hold, reason=actor.reason, by=actor.by)
+        hold = None if body.all_holds else body.hold
+        note = holds.resume(deployment, [lane], hold=hold, reason=actor.reason, by=actor.by)
     except PauseUnconfirmed as problem:
         return _unconfirmed(response, problem)
-    return status(deployment, [lane])
+    return status(deployment, [lane]).with_note(note)
 
 
 @router.post("/lanes/{lane}/limit", responses={202: _UNCONFIRMED})
@@ -108,12 +109,12 @@ def limit_lane(lane: str, deployment: Deployed, request: Request, response: Resp
         raise BadInput("Give a concurrency, a rate or clear.")
     rate = limits.parse_rate(body.rate) if isinstance(body.rate, str) else body.rate
     try:
-        limits.set_limit(
+        note = limits.set_limit(
             deployment, lane, body.actor(request), concurrency=body.concurrency, rate=rate, clear=body.clear
         )
     except PauseUnconfirmed as problem:
         return _unconfirmed(response, problem)
-    return status(deployment, [lane])
+    return status(deployment, [lane]).with_note(note)
 
 
 def _unconfirmed(response: Response, problem: PauseUnconfirmed) -> Status:

@@ -10,8 +10,7 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from layby.checkpoints.names import quoted
-from layby.control import forking, run_actions, run_reports, runs, stepping
-from layby.control.dashboard.inbox import require_unanswered
+from layby.control import forking, run_actions, run_reports, runs, signals, stepping
 from layby.control.dashboard.requests import Action, Deployed, NamedRun, Problem, listed, stored
 from layby.control.deployment import Deployment
 from layby.control.run_reports import RunReport
@@ -29,6 +28,10 @@ class Runs(BaseModel):
     runs: list[RunStatus]
 
 
+class Acted(Runs):
+    notes: list[str] = Field(description="Says so if the action changed nothing.")
+
+
 class RunsPage(Runs):
     next: str | None = Field(description="Pass it as `before` for the next page. Null on the last.")
 
@@ -36,6 +39,7 @@ class RunsPage(Runs):
 class Signal(Action):
     name: str = Field(description="The wait's name or id.")
     value: Any = Field(default=None, description="The answer.")
+    idempotency_key: str | None = Field(default=None, description="A second signal with this key is dropped.")
 
 
 class Retry(Action):
@@ -79,22 +83,21 @@ def show_run(entry: NamedRun, deployment: Deployed) -> Response:
 
 
 @router.post("/runs/{run}/signal")
-def signal_run(entry: NamedRun, deployment: Deployed, request: Request, body: Signal) -> Runs:
+def signal_run(entry: NamedRun, deployment: Deployed, request: Request, body: Signal) -> Acted:
     """Answer a wait. One that is given by its id takes only one answer."""
-    require_unanswered(deployment, entry, body.name)
-    run_actions.signal(deployment, entry, body.name, stored(body.value, "The answer"), body.actor(request))
-    return _now(deployment, entry.id)
+    value = stored(body.value, "The answer")
+    note = signals.send(deployment, entry, body.name, value, body.actor(request), body.idempotency_key)
+    return _now(deployment, entry.id, note)
 
 
 @router.post("/runs/{run}/cancel")
-def cancel_run(entry: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Runs:
+def cancel_run(entry: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Acted:
     """End a run once its steps in flight have finished."""
-    run_actions.cancel(deployment, entry, (body or Action()).actor(request))
-    return _now(deployment, entry.id)
+    return _now(deployment, entry.id, run_actions.cancel(deployment, entry, (body or Action()).actor(request)))
 
 
 @router.post("/runs/{run}/retry")
-def retry_run(entry: NamedRun, deployment: Deployed, request: Request, body: Retry | None = None) -> Runs:
+def retry_run(entry: NamedRun, deployment: Deployed, request: Request, body: Retry | None = None) -> Acted:
     """Carry a failed or blocked run on from its last checkpoint."""
     body = body or Retry()
     run_actions.retry(deployment, entry, body.actor(request), keep_checkpoints=body.keep_checkpoints)
@@ -102,7 +105,7 @@ def retry_run(entry: NamedRun, deployment: Deployed, request: Request, body: Ret
 
 
 @router.post("/runs/{run}/resolve")
-def resolve_step(entry: NamedRun, deployment: Deployed, request: Request, body: Resolve) -> Runs:
+def resolve_step(entry: NamedRun, deployment: Deployed, request: Request, body: Resolve) -> Acted:
     """Settle a `once` step whose outcome is unknown."""
     if body.rerun == ("result" in body.model_fields_set):
         raise BadInput("Give either a result or rerun.")
@@ -112,17 +115,16 @@ def resolve_step(entry: NamedRun, deployment: Deployed, request: Request, body: 
 
 
 @router.post("/runs/{run}/pause")
-def pause_run(entry: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Runs:
+def pause_run(entry: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Acted:
     """Stop one run at its next boundary."""
-    run_actions.pause(deployment, entry, (body or Action()).actor(request))
-    return _now(deployment, entry.id)
+    return _now(deployment, entry.id, run_actions.pause(deployment, entry, (body or Action()).actor(request)))
 
 
 @router.post("/runs/{run}/resume")
-def resume_run(entry: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Runs:
+def resume_run(entry: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Acted:
     """Undo the pause of one run. It releases no hold of the lane."""
-    run_actions.resume(deployment, entry, (body or Action()).actor(request))
-    return _now(deployment, entry.id)
+    note = run_actions.resume(deployment, entry, (body or Action()).actor(request))
+    return _now(deployment, entry.id, note, run_actions.still_held(deployment, entry))
 
 
 @router.post(
@@ -139,7 +141,7 @@ def step_run(entry: NamedRun, deployment: Deployed, request: Request, body: Acti
 
 
 @router.post("/runs/{run}/fork")
-def fork_run(entry: NamedRun, deployment: Deployed, request: Request, body: Fork) -> Runs:
+def fork_run(entry: NamedRun, deployment: Deployed, request: Request, body: Fork) -> Acted:
     """Start a new run from the checkpoints before a step."""
     result = stored(body.result, "The result") if "result" in body.model_fields_set else None
     return _now(deployment, forking.fork(deployment, entry, body.step, result, body.actor(request), body.id))
@@ -150,8 +152,8 @@ def _with_results(document: BaseModel) -> Response:
     return Response(document.model_dump_json(), media_type="application/json")
 
 
-def _now(deployment: Deployment, run_id: str) -> Runs:
-    return Runs(runs=[runs.brief(runs.require(deployment, run_id))])
+def _now(deployment: Deployment, run_id: str, *notes: str) -> Acted:
+    return Acted(runs=[runs.brief(runs.require(deployment, run_id))], notes=list(filter(None, notes)))
 
 
 def _place(before: str) -> tuple[float, str]:

@@ -8,9 +8,12 @@ from typing import Annotated, Any
 
 import typer
 
+from layby.broker_config.coordinator import Entry
 from layby.broker_config.settings import Settings
 from layby.checkpoints.names import quoted
 from layby.cli import completion
+from layby.cli.output import complain
+from layby.control import runs
 from layby.control.deployment import Deployment
 from layby.control.durations import parse_duration
 from layby.control.inputs import NESTED_TOO_DEEPLY, SchemaCheck
@@ -39,6 +42,13 @@ Timeout = Annotated[
 
 def connect() -> Deployment:
     return Deployment(Settings.load())
+
+
+def run_to_change(deployment: Deployment, typed: str) -> Entry:
+    entry = runs.by_prefix(deployment, typed, to_change=True)
+    if entry.id != typed:
+        complain(f"Taking {quoted(typed)} for the run {entry.id}.")
+    return entry
 
 
 def duration(text: str | None) -> float | None:

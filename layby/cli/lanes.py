@@ -51,7 +51,7 @@ def status(
     report = statuses.status(deployment, lanes)
     if not report.lanes:
         # Most often the settings are missing, or the command ran in another folder.
-        report = report.model_copy(update={"notes": [*report.notes, f"The store is {deployment.store.location}"]})
+        report = report.with_note(f"The store is {deployment.store.location}")
     _print(report, as_json)
     while watch:
         sys.stdout.flush()
@@ -92,7 +92,9 @@ def pause(
         return
     name, end = holds.DEFAULT_HOLD if hold is None else hold, None if until is None else parse_time(until)
     try:
-        holds.pause(deployment, lanes, hold=name, reason=reason, duration=duration(length), until=end, create=create)
+        note = holds.pause(
+            deployment, lanes, hold=name, reason=reason, duration=duration(length), until=end, create=create
+        )
         if end:
             complain(f"--until was read as {end:%A %Y-%m-%d %H:%M:%S %z}, which is {rfc3339(end)}.")
         try:
@@ -110,7 +112,7 @@ def pause(
         if as_json:
             emit({"lanes": [], "workers": [], "notes": [str(problem)]})
         raise
-    _print(report, as_json, with_workers=False)
+    _print(report.with_note(note), as_json, with_workers=False)
     undrained = [lane for lane in report.lanes if waiting and lane.state != "paused"]
     for lane in undrained:
         complain(lane.why_not_drained())
@@ -146,10 +148,10 @@ def resume(
 
         check_code(deployment, lanes, check, as_json)
         return
-    holds.resume(
+    note = holds.resume(
         deployment, lanes, hold=None if all_holds else holds.DEFAULT_HOLD if hold is None else hold, reason=reason
     )
-    report = statuses.status(deployment, lanes)
+    report = statuses.status(deployment, lanes).with_note(note)
     _print(report, as_json, with_workers=False)
     still_held = [lane for lane in report.lanes if lane.holds]
     for lane in still_held:
@@ -167,15 +169,17 @@ def limit(
     as_json: AsJson = False,
 ) -> None:
     """Limit a lane across the whole fleet, at once and until it is changed. With no option, show its limits."""
-    deployment, [lane] = connect(), _named([lane])
+    deployment, [lane], note = connect(), _named([lane]), ""
     if concurrency is not None or rate is not None or clear:
         per_second = None if rate is None else limits.parse_rate(rate)
-        limits.set_limit(deployment, lane, Actor(reason=reason), concurrency=concurrency, rate=per_second, clear=clear)
-    report = statuses.status(deployment, [lane])
+        note = limits.set_limit(
+            deployment, lane, Actor(reason=reason), concurrency=concurrency, rate=per_second, clear=clear
+        )
+    report = statuses.status(deployment, [lane]).with_note(note)
     if as_json:
         emit(report)
     else:
-        say(f"{lane}: {lane_views.limit_remark(report.lanes[0]) or 'No limit.'}")
+        say(f"{lane}: {lane_views.limit_remark(report.lanes[0]) or 'No limit.'} {note}".rstrip())
 
 
 def _targets(lanes: list[str] | None, every_lane: bool, run: str | None) -> list[str]:

@@ -7,11 +7,10 @@ from typing import Annotated
 import typer
 
 from layby.checkpoints.names import quoted
-from layby.checkpoints.records import ENDED
 from layby.cli import completion
-from layby.cli.arguments import AsJson, Reason, RunId, StepName, connect, stored_json
-from layby.cli.output import complain, emit, say
-from layby.control import run_actions, runs
+from layby.cli.arguments import AsJson, Reason, RunId, StepName, connect, run_to_change, stored_json
+from layby.cli.output import complain, emit, safe, say
+from layby.control import run_actions, runs, signals
 from layby.control.actors import Actor
 from layby.control.deployment import Deployment
 from layby.errors import BadInput
@@ -23,32 +22,33 @@ def signal(
     run: RunId,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The wait's name, or its id from `layby show`.")],
     value: Annotated[str, typer.Argument(metavar="JSON", help="The answer.")] = "null",
+    idempotency_key: Annotated[
+        str | None, typer.Option(metavar="KEY", help="A second signal with this key is dropped.")
+    ] = None,
     reason: Reason = "",
     as_json: AsJson = False,
 ) -> None:
-    """Answer a run that waits in ctx.wait_for. An early signal is kept, and none wakes a paused lane."""
+    """Answer a run that waits in ctx.wait_for. A signal by name queues, and none wakes a paused lane."""
     deployment, answer = connect(), stored_json(value, "The answer")
-    entry = runs.by_prefix(deployment, run)
-    run_actions.signal(deployment, entry, name, answer, Actor(reason=reason))
-    _report(deployment, [entry.id], as_json, f"Sent {quoted(name)} to run {entry.id}.")
+    entry = run_to_change(deployment, run)
+    note = signals.send(deployment, entry, name, answer, Actor(reason=reason), idempotency_key)
+    _report(deployment, [entry.id], as_json, f"Sent {quoted(name)} to run {entry.id}.", note)
 
 
 def cancel(run: RunId, reason: Reason = "", as_json: AsJson = False) -> None:
     """End a run. Its steps in flight finish, its leases are released, and its children are cancelled."""
     deployment = connect()
-    before = runs.by_prefix(deployment, run)
+    before = run_to_change(deployment, run)
     run = before.id
-    run_actions.cancel(deployment, before, Actor(reason=reason))
+    note = run_actions.cancel(deployment, before, Actor(reason=reason))
     if not before.owner:
         # A worker may have picked the run up only to end it, which takes a moment.
         runs.wait_for_runs(deployment, [run], _CANCEL_PATIENCE)
-    if before.state in ENDED:
-        message = f"Run {run} had already ended as {before.state}. Nothing was changed."
-    elif runs.require(deployment, run).state == "cancelled":
+    if runs.require(deployment, run).state == "cancelled":
         message = f"Run {run} is cancelled."
     else:
         message = f"Run {run} starts no further step. It ends once a worker has finished its steps and leases."
-    _report(deployment, [run], as_json, message)
+    _report(deployment, [run], as_json, message, note)
 
 
 def retry(
@@ -78,7 +78,7 @@ def retry(
         raise BadInput("Give either a run's id or --lane.")
     deployment, actor = connect(), Actor(reason=reason)
     if run is not None:
-        entry = runs.by_prefix(deployment, run)
+        entry = run_to_change(deployment, run)
         run_actions.retry(deployment, entry, actor, keep_checkpoints=keep_checkpoints)
         _report(deployment, [entry.id], as_json, f"Run {entry.id} will carry on from its last checkpoint.")
         return
@@ -100,7 +100,7 @@ def resolve(
     if rerun == (result is not None):
         raise BadInput("Give either --result JSON or --rerun.")
     deployment, value = connect(), None if result is None else stored_json(result, "The result")
-    entry = runs.by_prefix(deployment, run)
+    entry = run_to_change(deployment, run)
     run = entry.id
     if not run_actions.resolve(deployment, entry, step, value, Actor(reason=reason)).asking:
         complain(
@@ -114,8 +114,10 @@ def resolve(
     )
 
 
-def _report(deployment: Deployment, run_ids: list[str], as_json: bool, message: str) -> None:
+def _report(deployment: Deployment, run_ids: list[str], as_json: bool, message: str, note: str = "") -> None:
+    """A note says that nothing was changed, and so replaces the message."""
     if as_json:
-        emit({"runs": [runs.brief(runs.require(deployment, run_id)) for run_id in run_ids]})
+        listed = [runs.brief(runs.require(deployment, run_id)) for run_id in run_ids]
+        emit({"runs": listed, "notes": [note] if note else []})
     else:
-        say(message)
+        say(safe(note) or message)

@@ -101,6 +101,15 @@ def _show(run: RunReport) -> None:
                 for step in run.open_steps
             ],
         )
+    if run.signals:
+        say()
+        table(
+            ["signal", "sent", "by", "value", "state"],
+            [
+                (each.name, when(each.sent_at), each.by, preview(each.value), _signal_state(each.passed_over))
+                for each in run.signals
+            ],
+        )
     if run.leases:
         say()
         table(
@@ -114,6 +123,10 @@ def _show(run: RunReport) -> None:
 
 def _outcome(error: str | None, result: object, by: str | None) -> str:
     return f"failed: {shortened(error, 200)}" if error else preview(result) + (f" from {by}" if by else "")
+
+
+def _signal_state(passed_over: str | None) -> str:
+    return f"Passed over. {passed_over}" if passed_over else "Not taken yet."
 
 
 def _shown(value: object) -> str:

@@ -8,7 +8,7 @@ import typer
 
 from layby.checkpoints.names import quoted
 from layby.cli import lane_views
-from layby.cli.arguments import AsJson, Reason, RunId, Timeout, connect, duration, stored_json
+from layby.cli.arguments import AsJson, Reason, RunId, Timeout, connect, duration, run_to_change, stored_json
 from layby.cli.output import FAILED, NOT_YET, complain, emit, preview, progress, safe, say
 from layby.control import forking, run_actions, runs, status, stepping
 from layby.control.actors import Actor
@@ -19,19 +19,19 @@ from layby.control.runs import RunStatus
 
 
 def pause(deployment: Deployment, run: str, actor: Actor, timeout: float | None, waiting: bool, as_json: bool) -> None:
-    entry = runs.by_prefix(deployment, run)
-    run_actions.pause(deployment, entry, actor)
+    entry = run_to_change(deployment, run)
+    note = run_actions.pause(deployment, entry, actor)
     try:
         if waiting:
             run_actions.wait_until_parked(deployment, entry.id, timeout)
     finally:
-        _report(deployment, entry.id, as_json, f"starts no further step until: layby resume --run {entry.id}")
+        _report(deployment, entry.id, as_json, f"starts no further step until: layby resume --run {entry.id}", note)
 
 
 def resume(deployment: Deployment, run: str, actor: Actor, as_json: bool) -> None:
-    entry = runs.by_prefix(deployment, run)
-    run_actions.resume(deployment, entry, actor)
-    if (lane := _report(deployment, entry.id, as_json, "has no pause of its own.")).holds:
+    entry = run_to_change(deployment, run)
+    notes = run_actions.resume(deployment, entry, actor), run_actions.still_held(deployment, entry)
+    if (lane := _report(deployment, entry.id, as_json, "has no pause of its own.", *notes)).holds:
         complain(lane_views.still_held(lane))
         raise typer.Exit(NOT_YET)
 
@@ -39,7 +39,7 @@ def resume(deployment: Deployment, run: str, actor: Actor, as_json: bool) -> Non
 def step(run: RunId, reason: Reason = "", timeout: Timeout = None, as_json: AsJson = False) -> None:
     """Let exactly one step through, of a paused run or of a run on a paused lane, and show its result."""
     deployment, limit = connect(), duration(timeout)
-    entry = runs.by_prefix(deployment, run)
+    entry = run_to_change(deployment, run)
     try:
         with progress() as update:
             stepped = stepping.step(deployment, entry, Actor(reason=reason), limit, update)
@@ -74,7 +74,7 @@ def fork(
 ) -> None:
     """Start a new run from another's checkpoints before a step, and print its id. The original stays as it is."""
     deployment, given = connect(), None if result is None else stored_json(result, "The result")
-    forked = forking.fork(deployment, runs.by_prefix(deployment, run), from_step, given, Actor(reason=reason), run_id)
+    forked = forking.fork(deployment, run_to_change(deployment, run), from_step, given, Actor(reason=reason), run_id)
     if as_json:
         emit({"id": forked, "runs": [runs.brief(runs.require(deployment, forked))]})
     else:
@@ -85,11 +85,13 @@ def _standing(run: RunStatus) -> str:
     return safe(f"Run {run.id} is {run.state}. {run.reason or ''}".rstrip())
 
 
-def _report(deployment: Deployment, run_id: str, as_json: bool, outcome: str) -> LaneStatus:
+def _report(deployment: Deployment, run_id: str, as_json: bool, outcome: str, *notes: str) -> LaneStatus:
     run = runs.brief(runs.require(deployment, run_id))
     report = status.status(deployment, [run.lane])
     if as_json:
-        emit({**dict(report), "runs": [run]})
+        emit({**dict(report), "runs": [run], "notes": [*report.notes, *filter(None, notes)]})
     else:
         say(f"Run {run_id} is {run.state}, and {outcome}")
+        for note in filter(None, notes):
+            say(safe(note))
     return report.lanes[0]

@@ -20,6 +20,8 @@ class Signal:
     value: Any = None
     _: KW_ONLY
     after: Duration = 0
+    by: str = ""
+    reason: str = ""
 
     def __post_init__(self) -> None:
         check_label("signal name", self.name)

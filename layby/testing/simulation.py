@@ -118,7 +118,9 @@ class Simulation:
         signal = self.script.take(run_id, step)
         if signal:
             try:
-                Run(run_id, lambda: self.deployment, None).signal(step, signal.value)
+                Run(run_id, lambda: self.deployment, None).signal(
+                    step, signal.value, by=signal.by or _ME, reason=signal.reason
+                )
             except BadInput as problem:
                 self.error = BadInput(str(problem).replace(step, signal.name))
         return signal is not None

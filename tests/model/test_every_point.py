@@ -72,6 +72,8 @@ def paused_and_wiped(world):
 
 def test_a_crash_at_any_point_repeats_only_what_was_in_flight(coordinator, durability):
     struck = sweep(coordinator, RICH, "crash", lambda world: None)
+    # The parallel steps of the map pass a varying number of points, so that sweep can skip a later one.
+    struck |= sweep(coordinator, ["lease"], "crash", lambda world: None)
     effects = ("claim", "gate", "create", "swap", "remind", "step", "acquire", "release")
     assert struck >= {f"{side} {effect}" for side in ("before", "after") for effect in effects}
 

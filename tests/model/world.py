@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from layby.broker_config.coordinator import Change
 from layby.broker_config.settings import Settings
-from layby.control import entries, holds, rebuild, recovery, reminders, run_actions, runs, status
+from layby.control import entries, holds, rebuild, recovery, reminders, run_actions, runs, signals, status
 from layby.control.actors import Actor
 from layby.control.control_log import CONTROL_LOG
 from layby.control.starting import NewRun, start_runs
@@ -132,7 +132,7 @@ class World:
     def _signal(self, process, run):
         with suppress(BadInput):
             self._signals[run].add(process.name)
-            run_actions.signal(process, runs.require(process, run), "go", json.dumps(process.name).encode(), ME)
+            signals.send(process, runs.require(process, run), "go", json.dumps(process.name).encode(), ME)
             self._signals_confirmed[run] += 1
 
     def _free(self, process, run, rerun):
