@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from layby.broker_config.coordinator import Entry
-from layby.checkpoints.codec import Codec, codec_for, plain
+from layby.checkpoints.codec import Codec, encode_untyped, plain
 from layby.checkpoints.names import quoted
 from layby.control import forking, run_actions, run_reports, runs, signals, stepping
 from layby.control.actors import Actor, warn
@@ -108,6 +108,6 @@ class Run(Generic[R]):
 
 def _as_json(value: object) -> bytes:
     try:
-        return codec_for(bytes if isinstance(value, bytes) else Any).encode(value)[0]
+        return encode_untyped(value)
     except Unstorable as problem:
         raise BadInput(f"Nothing was sent: {problem}.") from None

@@ -106,10 +106,13 @@ def test_the_second_person_to_answer_a_wait_is_told_who_was_first(serve, agents)
         return client.post(f"/api/runs/{run.id}/signal", json=body)
 
     assert answer("first", 1).status_code == 200
-    assert "answered by first" in answer("second", 2).json()["detail"]
+    second = answer("second", 2)
+    assert (second.status_code, "answered by first" in second.json()["detail"]) == (409, True)
     inline.work(agents.app)
     assert "answered by first" in answer("third", 3).json()["detail"]
     assert run.result(0) == 1
+    late = client.post(f"/api/runs/{run.id}/cancel")
+    assert (late.status_code, "Nothing was changed" in late.json()["notes"][0]) == (200, True)
 
 
 def test_a_damaged_journal_spoils_neither_the_inbox_nor_the_page_of_its_run(serve, embedded, agents):

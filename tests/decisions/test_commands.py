@@ -1,0 +1,60 @@
+"""Decisions from the command line: which run a prefix selects, and the exit codes."""
+
+import pytest
+
+from layby import BadInput
+from layby.control import runs
+from tests.support import inline
+
+
+@pytest.fixture
+def job(app):
+    @app.agent(lane="main")
+    def job(ctx) -> None:
+        ctx.wait_for("go")
+
+    return job
+
+
+@pytest.mark.parametrize(
+    ("run_id", "prefix", "selects"),
+    [
+        ("job-10", "job-1", False),
+        ("order-2024-117-eu", "order-2024-11", False),
+        ("1000000000000001", "100", False),
+        ("v1.5", "v1", False),
+        ("job-10", "job-", True),
+        ("job-1-eu", "job-1", True),
+        ("0123456789abcdef", "012", True),
+        ("job-1.0123456789ab", "job-1.012", True),
+    ],
+)
+def test_a_prefix_that_cuts_a_chosen_number_short_selects_no_run_to_change(app, job, run_id, prefix, selects):
+    job.options(run_id=run_id).start()
+    assert runs.by_prefix(app._deployment(), prefix).id == run_id
+    if selects:
+        assert runs.by_prefix(app._deployment(), prefix, to_change=True).id == run_id
+    else:
+        with pytest.raises(BadInput, match="in full"):
+            runs.by_prefix(app._deployment(), prefix, to_change=True)
+
+
+def test_the_commands_name_the_run_that_they_took_and_say_what_changed_nothing(app, job, embedded):
+    run = job.options(run_id="job-10").start()
+    inline.work(app, linger=0)
+    inline.pause(app)
+    assert embedded.cli("cancel", "job-1").returncode == 2
+
+    resumed = embedded.cli("resume", "--run", "job")
+    assert "for the run job-10" in resumed.stderr
+    assert (resumed.returncode, "still waits" in resumed.stdout) == (3, True)
+
+    answer = ("signal", "job-10", run.show().open_steps[0].id, "1")
+    sent, again = (embedded.cli(*answer, "--idempotency-key", "a") for _ in range(2))
+    assert (sent.returncode, again.returncode, "Nothing was changed" in again.stdout) == (0, 0, True)
+    other = embedded.cli(*answer)
+    assert (other.returncode, "already been answered by" in other.stderr) == (2, True)
+    assert "Not taken yet." in embedded.cli("show", "job-10").stdout
+
+    assert embedded.json("resume", "main")["notes"] == []
+    assert "Nothing was changed" in embedded.json("resume", "main")["notes"][0]
