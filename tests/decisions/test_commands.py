@@ -43,17 +43,16 @@ def test_the_commands_name_the_run_that_they_took_and_say_what_changed_nothing(a
     run = job.options(run_id="job-10").start()
     inline.work(app, linger=0)
     inline.pause(app)
-    assert embedded.cli("cancel", "job-1").returncode == 2
+    assert "in full" in embedded.cli("cancel", "job-1", exit_code=2).stderr
 
-    resumed = embedded.cli("resume", "--run", "job")
+    resumed = embedded.cli("resume", "--run", "job", exit_code=3)
     assert "for the run job-10" in resumed.stderr
-    assert (resumed.returncode, "still waits" in resumed.stdout) == (3, True)
+    assert "still waits" in resumed.stdout
 
     answer = ("signal", "job-10", run.show().open_steps[0].id, "1")
     sent, again = (embedded.cli(*answer, "--idempotency-key", "a") for _ in range(2))
-    assert (sent.returncode, again.returncode, "Nothing was changed" in again.stdout) == (0, 0, True)
-    other = embedded.cli(*answer)
-    assert (other.returncode, "already been answered by" in other.stderr) == (2, True)
+    assert ["Nothing was changed" in each.stdout for each in (sent, again)] == [False, True]
+    assert "already been answered by" in embedded.cli(*answer, exit_code=2).stderr
     assert "Not taken yet." in embedded.cli("show", "job-10").stdout
 
     assert embedded.json("resume", "main")["notes"] == []
