@@ -51,9 +51,7 @@ class Codec:
             self._validator = SchemaValidator(reading.schema, _LOSSLESS, _use_prebuilt=False)
             self._serializer = SchemaSerializer(writing.schema, _LOSSLESS, _use_prebuilt=False)
         except Exception as error:
-            unknown = re.search(r"schema for (?:<class ')?([\w.]+)", str(error))
-            why = f"pydantic does not know {unknown[1]}; {_USE_DATA}" if unknown else _first_sentence(error)
-            raise Unstorable(f"the type {self.type_name} has no JSON form ({why})") from None
+            raise Unstorable(f"the type {self.type_name} has no JSON form ({_why_not_a_type(error)})") from None
         self._reads_lazily = "generator" in writing.kinds
         self._classes = tagged.Classes(writing.classes, any_loaded=self._as_returned)
 
@@ -107,14 +105,16 @@ class Codec:
         writable = stand_ins.replace(value) if any(map(stand_ins.is_needed, unusual)) else value
         if self._as_returned and unusual:
             return self._with(self._to_json(writable, checked=False), {"value": tagged.dump(value, self._classes)})
+        # Compatible servers and newer APIs send replies that break the SDK's own types.
+        from_sdk = any(map(objects.is_sdk_model, unusual))
+        text = self._to_json(writable, checked=not from_sdk)
         try:
-            text = self._to_json(writable)
             decoded, undeclared = self._read_back(text)
-        except Unstorable:
-            if not any(map(objects.is_sdk_model, unusual)):
-                raise
-            with suppress(Unstorable):
-                return self._encode_unchecked(value, writable)
+        except Unstorable as problem:
+            # JSON cannot give such a reply back, nor a dict with tuples as keys, so all of it goes in the details.
+            if from_sdk or "[key]" in str(problem):
+                with suppress(tagged.Unnamed):
+                    return self._with(text, {"value": tagged.dump(value, self._classes)})
             raise
         if not unusual and fidelity.is_equal(value, decoded):
             return text, decoded
@@ -122,20 +122,9 @@ class Codec:
         if found := finder.find(value, decoded):
             text, decoded = self._with(text, found)
         # A serializer that rounds changes a value once, by design. This catches what changes it on every read.
-        if finder.altered and self._to_json(stand_ins.replace(decoded) if writable is not value else decoded) != text:
+        if finder.altered and self._to_json(stand_ins.replace(decoded), checked=not from_sdk) != text:
             raise Unstorable("changes each time it is read; make its validators leave valid data as it is")
         return text, decoded
-
-    def _encode_unchecked(self, value: Any, writable: Any) -> tuple[bytes, Any]:
-        """For an SDK's reply that breaks the SDK's own types, as those of compatible servers and newer APIs do."""
-        text = self._to_json(writable, checked=False)
-        if not self._classes.known:
-            return text, self.decode(text, "")
-        # This checks all but the replies, since pydantic takes an instance of a model as it is.
-        with suppress(ValidationError):
-            self._python_validator.validate_python(value, strict=True)
-            return self._with(text, {"value": tagged.dump(value, self._classes)})
-        raise Unstorable(f"cannot be stored (it is not the declared {self.type_name})")
 
     def _read_back(self, text: bytes) -> tuple[Any, list[Any]]:
         """The value, and those of its parts for which no type is declared."""
@@ -144,7 +133,7 @@ class Codec:
         try:
             return self.decode(text, ""), undeclared
         except Unstorable as problem:
-            raise Unstorable(f"{problem}; correct the value or its declared type") from None
+            raise Unstorable(f"{_cut(str(problem), 130)}; correct it or its declared type") from None
         finally:
             schemas.read_as_any.reset(token)
 
@@ -161,9 +150,10 @@ class Codec:
             )
         except Exception as error:
             if "unknown type" in str(error):
-                why = _in_plainer_words(str(error), f"{_first_sentence(error).rpartition('Error: ')[2]}; {_USE_DATA}")
+                unknown = _first_sentence(error).rpartition(" ")[2].strip("'>").rpartition(".")[2]
+                why = _in_plainer_words(str(error), f"{unknown} is an unknown type; {_USE_DATA}")
             elif "Unexpected" in str(error):
-                why = f"it is not the declared {self.type_name}; correct the value or its declared type"
+                why = f"it is not the declared {self.type_name}; correct it or its declared type"
             else:
                 why = _in_plainer_words(str(error), _first_sentence(error))
             raise Unstorable(f"cannot be stored ({why})") from None
@@ -225,13 +215,25 @@ def _check_size(size: int) -> None:
         )
 
 
+def _why_not_a_type(error: Exception) -> str:
+    if not (unknown := re.search(r"schema for (?:<class ')?([\w.]+)", str(error))):
+        return _first_sentence(error)
+    if unknown[1].partition(".")[0] in objects.SDKS:
+        return "read it in a function of your own, and return what you need"
+    return _in_plainer_words(unknown[1], f"in place of {unknown[1].rpartition('.')[2]:.40}, {_USE_DATA}")
+
+
 def _short_name(annotation: Any) -> str:
     name = (
         annotation.__name__
         if isinstance(annotation, type)
         else re.sub(r"(\w+\.|<locals>\.)+(?=\w)", "", str(annotation))
     )
-    return name if len(name) <= 60 else f"{name[:57]}..."
+    return _cut(name, 60)
+
+
+def _cut(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[: longest - 3]}..."
 
 
 def _first_sentence(error: Exception) -> str:

@@ -97,15 +97,12 @@ class Finder:
             return self._of_dict(before, after, plain)
         if isinstance(before, SEQUENCES + SETS) and isinstance(after, SEQUENCES + SETS):
             return self._of_collection(before, after, plain)
-        if (old := objects.fields(before)) is not None:
-            new = after if plain and isinstance(after, dict) else objects.fields(after)
-            if new is not None:
-                found = (
-                    self._of_object(before, after, old.keys() - new.keys()) if self._type_unknown or not plain else {}
-                )
-                skipped, extras = {*found.get("attributes", ()), *found.get("class", [0, ()])[1]}, objects.extras(after)
-                names = (name for name in old if name in new and name not in skipped)
-                return found, [(f".{name}", old[name], new[name], plain or name in extras) for name in names]
+        old, new = objects.fields(before), after if plain and isinstance(after, dict) else objects.fields(after)
+        if old is not None and new is not None:
+            found = self._of_object(before, after, old.keys() - new.keys()) if self._type_unknown or not plain else {}
+            whole = {*found.get("attributes", ()), *found.get("class", ["", {}])[1]}
+            names, extras = (name for name in old if name in new and name not in whole), objects.extras(after)
+            return found, [(f".{name}", old[name], new[name], plain or name in extras) for name in names]
         if kind is type(after):
             # NaN differs even from itself.
             self.altered |= not fidelity.is_equal(before, after) and fidelity.is_equal(before, before)
@@ -117,17 +114,25 @@ class Finder:
 
     def _of_dict(self, before: Any, after: Any, plain: bool) -> tuple[Details, _Pairs]:
         self.altered |= len(before) != len(after)
+        found: Details = {}
         pairs = []
         # Keys that changed their form have kept their order.
         for place, (key, new_key) in enumerate(zip(before, after, strict=False)):
             if type(key) is str and key in after:
                 pairs.append((f".{key}", before[key], after[key], plain))
+                continue
+            pairs.append((str(place), before[key], after[new_key], plain))
+            if type(after) is not dict and type(key) in SCALARS and key != new_key:
+                # A Counter would answer 0 for a key that had become text.
+                found[f"key {place}"] = {"value": key}
             else:
-                pairs += [(f"key {place}", key, new_key, plain), (str(place), before[key], after[new_key], plain)]
-        described = containers.describe(before)
+                pairs.append((f"key {place}", key, new_key, plain))
+        as_text = any(id(key) in self._undeclared or plain for key in after if key not in before)
+        described = None if as_text and type(after) is dict else containers.describe(before)
         # A subclass of dict serves wherever plain data would, so it is kept even if no type is declared.
-        differs = described and described[0] != "dict" and described != containers.describe(after)
-        return {"as": described} if differs else {}, pairs
+        if described and described[0] != "dict" and described != containers.describe(after):
+            found["as"] = described
+        return found, pairs
 
     def _of_collection(self, before: Any, after: Any, plain: bool) -> tuple[Details, _Pairs]:
         self.altered |= len(before) != len(after)
@@ -162,6 +167,13 @@ class Finder:
         read_as_set = set(after) if isinstance(after, dict) else getattr(after, "model_fields_set", None)
         if isinstance(before, BaseModel) and before.model_fields_set != read_as_set:
             found["set"] = sorted(before.model_fields_set)
+        if (
+            objects.is_sdk_model(kind)
+            and getattr(before, "parsed", None) is not None
+            and id(getattr(after, "parsed", None)) in self._undeclared
+        ):
+            # At run time the SDK does not pass the answer's type down to the model that holds the answer.
+            self._keep_attribute(before, "parsed", before.parsed, found)
         present = objects.attributes(after)
         for name, part in objects.attributes(before).items():
             if name not in present or not _is_rebuilt(before, name, part, present[name]):

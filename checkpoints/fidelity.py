@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping
+from datetime import datetime, timedelta
 from enum import Enum
 from typing import Any
 
 from pydantic import Secret, SecretBytes, SecretStr
 
 from layby.checkpoints import objects
-from layby.checkpoints.containers import SEQUENCES, SETS
+from layby.checkpoints.containers import SEQUENCES, SETS, describe
 from layby.checkpoints.tagged import SCALARS
 
 MAX_DEPTH = 200
@@ -24,6 +26,7 @@ CIRCULAR = "it contains itself; replace the reference back with an id"
 
 _BYTES = (bytes, bytearray)
 _SECRETS = (Secret, SecretStr, SecretBytes)
+_NANOSECONDS = ("nanosecond", "nanoseconds")
 _DECLARE = "declare the type in an annotation or with Step(returns=...)"
 
 
@@ -78,6 +81,10 @@ def loss(before: Any, after: Any) -> str:
         return "holds text where bytes could also stand, so it would come back as bytes; declare only one of the two"
     elif isinstance(before, float) and not math.isfinite(before) and after is None:
         return f"holds {before}, which would come back as None; {_DECLARE}"
+    elif isinstance(after, datetime | timedelta) and any(getattr(before, name, 0) for name in _NANOSECONDS):
+        return f"holds a {was} that would lose its nanoseconds; round it to microseconds"
+    elif isinstance(before, defaultdict) and isinstance(after, defaultdict) and _loses_default(before, after):
+        return "holds a defaultdict whose factory cannot be stored; use a class such as list, or a plain dict"
     elif isinstance(before, Mapping) and isinstance(after, Mapping) and len(after) < len(before):
         return "holds a dict that would lose keys, because they are the same as text or are not declared; declare them"
     elif isinstance(before, SETS) and isinstance(after, SETS) and len(after) < len(before):
@@ -112,6 +119,11 @@ def is_equal(one: Any, other: Any) -> bool:
     except Exception:
         # Arrays and data frames do not compare as a whole.
         return False
+
+
+def _loses_default(before: defaultdict[Any, Any], after: defaultdict[Any, Any]) -> bool:
+    old, new = before.default_factory, after.default_factory
+    return old is not new and not describe(before) and not (old and new and is_equal(old(), new()))
 
 
 def _parts(value: Any) -> Collection[Any]:

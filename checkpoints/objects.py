@@ -14,7 +14,6 @@ from pydantic import BaseModel
 from layby.checkpoints import sets
 
 SDKS = ("openai", "anthropic")
-_SDK_MODULES = {f"{sdk}._models" for sdk in SDKS}
 
 
 def declared_fields(kind: type) -> dict[str, bool] | None:
@@ -107,7 +106,7 @@ def changed(value: Any, parts: Mapping[str, Any]) -> Any:
 
 def is_sdk_model(kind: type) -> bool:
     """The SDKs build their replies without validation, so a reply need not fit its own class."""
-    return any(base.__module__ in _SDK_MODULES for base in kind.__mro__)
+    return any(base.__name__ == "BaseModel" and base.__module__.partition(".")[0] in SDKS for base in kind.__mro__)
 
 
 def unparametrized(kind: type) -> type:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import functools
 import operator
 import typing
+from collections import defaultdict, deque
 from contextvars import ContextVar
 from types import UnionType
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import PydanticSchemaGenerationError, TypeAdapter
+from pydantic import Field, PydanticSchemaGenerationError, TypeAdapter
 from pydantic_core import CoreConfig, core_schema
 from typing_extensions import TypeAliasType
 
-from layby.checkpoints import objects, sets, stand_ins
+from layby.checkpoints import containers, objects, sets, stand_ins
 
 read_as_any: ContextVar[list[Any] | None] = ContextVar("layby_read_as_any", default=None)
 """While this is a list, reading adds to it each part for which no type is declared."""
@@ -25,6 +26,7 @@ def adapter_for(annotation: Any) -> TypeAdapter[Any]:
         adapter.rebuild()
         return adapter
     except PydanticSchemaGenerationError:
+        annotation = _with_factories(annotation)
         # The alias is there because pydantic takes no settings for a dataclass or a TypedDict itself.
         alias: Any = TypeAliasType
         adapter = TypeAdapter(alias("Value", annotation), config={"arbitrary_types_allowed": True})
@@ -36,6 +38,19 @@ def adapter_for(annotation: Any) -> TypeAdapter[Any]:
         if set(storable) <= {type(None)}:
             raise
         return adapter_for(functools.reduce(operator.or_, storable))
+
+
+def _with_factories(annotation: Any) -> Any:
+    """pydantic guesses a defaultdict's factory for a few types only. Details correct the guess made here."""
+    origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+    if origin not in (*containers.BY_NAME.values(), typing.Union, UnionType):
+        return annotation
+    inner = tuple(map(_with_factories, arguments))
+    if origin is defaultdict:
+        key, value = inner or (Any, Any)
+        factory = value if isinstance(value, type) and value is not Any else dict
+        return origin[key, Annotated[value, Field(default_factory=factory)]]
+    return annotation if inner == arguments else (typing.Union if origin is UnionType else origin)[inner]
 
 
 def _has_schema(annotation: Any) -> bool:
@@ -74,7 +89,10 @@ class Adapted:
         if kind in ("model", "dataclass", "typed-dict"):
             copy["config"] = {**copy.get("config", {}), **self._config}
         elif kind == "generator":
-            copy["type"] = "list"
+            copy |= {"type": "list", "serialization": _written_as(list, (set, frozenset, tuple, deque))}
+        elif kind == "frozenset":
+            # pydantic takes AbstractSet to mean frozenset.
+            copy.setdefault("serialization", _written_as(frozenset, (set,)))
         elif kind == "enum" and all(type(member.value) is int for member in copy["members"]):
             # As a dict's key the number is written as text, which a plain Enum would not read.
             copy["sub_type"] = "int"
@@ -102,6 +120,15 @@ class Adapted:
                 self.classes = Adapted(TypeAdapter(argument).core_schema, self._config).classes | self.classes
             except Exception:
                 return
+
+
+def _written_as(kind: type, others: tuple[type, ...]) -> Any:
+    def write(value: Any, handler: Any) -> Any:
+        if isinstance(value, others):
+            value = sets.ordered(kind, value) if kind is frozenset else kind(value)
+        return handler(value)
+
+    return core_schema.wrap_serializer_function_ser_schema(write)
 
 
 def _for_reading(node: Any) -> Any:

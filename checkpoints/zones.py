@@ -19,8 +19,6 @@ _ROUNDING = timedelta(minutes=1)
 
 def describe(moment: datetime | time) -> dict[str, Any]:
     """What `put_back` needs. It is empty if the JSON says everything."""
-    if getattr(moment, "nanosecond", 0):
-        raise Unstorable(f"holds a {type(moment).__name__} that would lose its nanoseconds; round it, or return text")
     found: dict[str, Any] = {"fold": 1} if moment.fold else {}
     if moment.tzinfo is not None and not isinstance(moment.tzinfo, TzInfo):
         found["zone"] = _zone(moment)

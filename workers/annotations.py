@@ -12,10 +12,10 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from layby.checkpoints.codec import AsReturned
-from layby.checkpoints.objects import SDKS
+from layby.checkpoints.objects import SDKS, is_sdk_model, unparametrized
 from layby.errors import BadInput
 
-_ANSWER_TYPES = ("response_format", "text_format", "output_format")
+_ANSWER_TYPES = ("parse_as", "response_format", "text_format", "output_format")
 _result_types: WeakKeyDictionary[FunctionType, Any] = WeakKeyDictionary()
 
 
@@ -30,12 +30,17 @@ def result_type(function: Callable[..., Any]) -> Any:
 def call_result_type(function: Callable[..., Any], keywords: Mapping[str, Any]) -> Any:
     """As `result_type`, and an SDK's `parse` method gets the type of its answer from the call."""
     declared = result_type(function)
-    generic = getattr(declared, "__pydantic_generic_metadata__", None)
-    if not generic or len(generic["parameters"]) != 1 or not _is_from_sdk(_innermost(function)):
+    if not isinstance(declared, type) or not is_sdk_model(declared) or not _is_sdk_parse(_innermost(function)):
         return declared
-    given = [keywords[name] for name in _ANSWER_TYPES if name in keywords]
-    answer = given[0] if given and (isinstance(given[0], type) or typing.get_origin(given[0])) else None
-    return declared[answer]
+    generic: Any = unparametrized(declared)
+    keywords = {**getattr(function, "keywords", {}), **keywords}
+    given = (keywords.get(name) for name in _ANSWER_TYPES)
+    answer = next((kind for kind in given if isinstance(kind, type) or typing.get_origin(kind)), Any)
+    return generic[answer] if len(generic.__pydantic_generic_metadata__["parameters"]) == 1 else declared
+
+
+def _is_sdk_parse(function: Any) -> bool:
+    return _is_from_sdk(function) and function.__name__ == "parse"
 
 
 def _is_from_sdk(function: Any) -> bool:

@@ -195,6 +195,7 @@ def cases(*rows):
         (set[tuple[int, str]], {(1, "a"), (2, "b")}),
         (frozenset[Colour], frozenset([Colour.RED])),
         (dict[int, dict[date, dict[Colour, bool]]], {1: {date.min: {Colour.RED: True}}}),
+        (dict[tuple[int, int], int], {(1, 2): 3}),
         (list[int | str], [1, "1"]),
         (Iterable[bytes], [BINARY]),
         (None, None),
@@ -289,7 +290,6 @@ def test_the_order_of_a_union_is_not_confused_by_the_cache():
         (Any, nested(100_000), "200 levels"),
         (Decimal, Decimal("NaN"), "finite"),
         (Any, [10**5000], "out of range"),
-        (dict[tuple[int, int], int], {(1, 2): 3}, "cannot be read"),
     ),
 )
 def test_what_would_not_come_back_whole_is_refused_by_type_and_cause(annotation, value, cause):

@@ -1,11 +1,12 @@
 import json
 import sys
 from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 
 from layby import RunBlocked
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, until
 
 DUE = datetime(2030, 1, 1, tzinfo=UTC)
 
@@ -60,3 +61,19 @@ def test_a_script_that_defines_its_agents_in_main_gets_its_own_types_back(embedd
     (embedded.folder / "script.py").write_text(SCRIPT)
     embedded.start_worker(module="script.py")
     assert embedded.run(sys.executable, "script.py").stdout == "True\n"
+
+
+def test_details_survive_inputs_steps_children_signals_and_a_move_to_another_hash_seed(fleet):
+    agents = fleet.load("tests.agents.detailed")
+    visit = agents.Visit(
+        at=datetime(2025, 10, 26, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Berlin")), towns=set("abcdefgh")
+    )
+    visit._booking = 7
+    first = fleet.start_worker(env={"PYTHONHASHSEED": "1"})
+    run = agents.tour.start(visit)
+    until(lambda: '"more"' in run.status().reason, "the wait for a signal")
+    first.stop()
+    fleet.start_worker(env={"PYTHONHASHSEED": "2"})
+    run.signal("more", visit)
+    expected = (repr(visit), {"at", "towns"}, 7)
+    assert [(repr(each), each.model_fields_set, each._booking) for each in run.result(PATIENCE)] == [expected] * 4

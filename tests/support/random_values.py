@@ -1,0 +1,152 @@
+"""Random nested values, each with its annotation, and a description of all that a program can observe of one."""
+
+import dataclasses
+import json
+import math
+import random
+import sys
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Mapping, Sequence
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from decimal import Decimal
+from enum import Enum
+from typing import NamedTuple
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel, PrivateAttr, create_model
+from typing_extensions import TypedDict
+
+from layby.checkpoints.codec import Codec
+from layby.checkpoints.payloads import Keyring, Payload
+from layby.checkpoints.sets import plain_type
+
+ZONES = [None, UTC, timezone(timedelta(hours=-3), "BRT"), ZoneInfo("Europe/Berlin"), ZoneInfo("Australia/Lord_Howe")]
+# The clocks go back, the clocks go forward, and an offset with seconds.
+DAYS = [date(2025, 10, 26), date(2025, 3, 30), date(1880, 1, 1)]
+Suit = Enum("Suit", ["clubs", "hearts", "spades"])
+
+
+class Noted(BaseModel, frozen=True):
+    _note: object = PrivateAttr(default=None)
+
+
+class Pet(BaseModel):
+    name: str = ""
+
+
+class Cat(Pet):
+    lives: int = 9
+
+
+def _word(chance):
+    return "".join(chance.choices('abcé"', k=chance.randrange(5)))
+
+
+def _moment(chance):
+    return datetime.combine(
+        chance.choice(DAYS), time(2, 30, 0, chance.randrange(10**6), fold=chance.randrange(2)), chance.choice(ZONES)
+    )
+
+
+KEYS = [
+    (str, _word),
+    (int, lambda chance: chance.randrange(-64, 64) * 8),
+    (datetime, _moment),
+    (Suit, lambda chance: chance.choice(list(Suit))),
+    (UUID, lambda chance: UUID(int=chance.getrandbits(128))),
+]
+HASHABLE = [
+    *KEYS,
+    (float, lambda chance: chance.choice([-0.0, math.inf, chance.random()])),
+    (bytes, lambda chance: chance.randbytes(3)),
+    (Decimal, lambda chance: Decimal(chance.randrange(1000)) / 100),
+    (time, lambda chance: _moment(chance).timetz()),
+    (str | date | None, lambda chance: chance.choice([None, "2025-10-27", *DAYS])),
+]
+LEAVES = [*HASHABLE, (Pet, lambda chance: chance.choice([Pet(), Pet(name=""), Cat(name="Tom")]))]
+
+
+def shape(chance, depth, hashable=False):
+    """An annotation, and a function that makes values of it."""
+    if not depth or chance.random() < 0.1:
+        return chance.choice(HASHABLE if hashable else LEAVES)
+    form = chance.choice(["tuple", "frozenset", "named", *([] if hashable else ["list", "set", "dict", "record"] * 2)])
+    item, make = shape(chance, depth - 1, hashable or form in ("set", "frozenset"))
+
+    def some(chance):
+        return [make(chance) for _ in range(chance.randrange(5))]
+
+    if form in ("tuple", "frozenset", "set"):
+        kind = {"tuple": tuple, "frozenset": frozenset, "set": set}[form]
+        return (tuple[item, ...] if kind is tuple else kind[item]), lambda chance: kind(some(chance))
+    if form == "named":
+        pair = NamedTuple("Pair", [("left", item), ("right", item)])  # noqa: UP014
+        return pair, lambda chance: pair(make(chance), make(chance))
+    if form == "list":
+        declared, kind = chance.choice([(list, list), (Sequence, tuple), (deque, lambda items: deque(items, 6))])
+        return declared[item], lambda chance: kind(some(chance))
+    if form == "dict":
+        key, make_key = chance.choice(KEYS)
+        declared, kind = chance.choice(
+            [
+                (dict, dict),
+                (OrderedDict, OrderedDict),
+                (Mapping, Counter),
+                (dict, lambda pairs: defaultdict(set, pairs)),
+            ]
+        )
+        return declared[key, item], lambda chance: kind({make_key(chance): each for each in some(chance)})
+    return _record(chance, item, make)
+
+
+def _record(chance, item, make):
+    form = chance.choice(["model", "dataclass", "typed dict"])
+    if form == "model":
+        model = create_model("Model", __base__=Noted, first=(item, ...), second=(item | None, None), third=(int, 0))
+
+        def make_model(chance):
+            chosen = chance.sample([("second", None), ("second", make(chance)), ("third", 0)], chance.randrange(3))
+            made = model.model_construct(first=make(chance), **dict(chosen))
+            made._note = chance.choice([None, (_word(chance), _moment(chance)), {"a", "b", "c"}])
+            return made
+
+        return model, make_model
+    if form == "dataclass":
+        kind = dataclasses.make_dataclass("Record", [("first", item)], frozen=True, slots=chance.random() < 0.5)
+    else:
+        kind = TypedDict("Row", {"first": item})  # noqa: UP013
+    return kind, lambda chance: kind(first=make(chance))
+
+
+def example(seed):
+    """The annotation depends on the seed alone, so that another process can build it too."""
+    chance = random.Random(seed)
+    annotation, make = shape(chance, 3)
+    return annotation, make(chance)
+
+
+def observed(value):
+    kind = plain_type(value).__name__
+    if isinstance(value, BaseModel):
+        were_set = sorted(value.model_fields_set)
+        return [kind, observed(dict(value)), were_set, observed(value.__pydantic_private__)]
+    if dataclasses.is_dataclass(value):
+        return [kind, observed(value.first)]
+    if isinstance(value, dict):
+        return [
+            kind,
+            repr(getattr(value, "default_factory", None)),
+            [list(map(observed, pair)) for pair in value.items()],
+        ]
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return [kind, getattr(value, "maxlen", None), [observed(item) for item in value]]
+    return repr(value)
+
+
+def describe_stored():
+    """Reads stored values from stdin, and prints what a replay in this process sees of each."""
+    for line in sys.stdin:
+        seed, payload = json.loads(line)
+        value = Codec(example(seed)[0]).decode(Keyring().unpack(Payload.model_validate(payload)))
+        print(json.dumps([observed(value), repr(value)]))
