@@ -167,11 +167,8 @@ class Finder:
         read_as_set = set(after) if isinstance(after, dict) else getattr(after, "model_fields_set", None)
         if isinstance(before, BaseModel) and before.model_fields_set != read_as_set:
             found["set"] = sorted(before.model_fields_set)
-        if (
-            objects.is_sdk_model(kind)
-            and getattr(before, "parsed", None) is not None
-            and id(getattr(after, "parsed", None)) in self._undeclared
-        ):
+        answer = (objects.fields(after) or {}).get("parsed") if objects.is_sdk_model(kind) else None
+        if answer is not None and id(answer) in self._undeclared:
             # At run time the SDK does not pass the answer's type down to the model that holds the answer.
             self._keep_attribute(before, "parsed", before.parsed, found)
         present = objects.attributes(after)

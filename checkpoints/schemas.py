@@ -124,9 +124,8 @@ class Adapted:
 
 def _written_as(kind: type, others: tuple[type, ...]) -> Any:
     def write(value: Any, handler: Any) -> Any:
-        if isinstance(value, others):
-            value = sets.ordered(kind, value) if kind is frozenset else kind(value)
-        return handler(value)
+        convert = functools.partial(sets.ordered, kind) if kind is frozenset else kind
+        return handler(convert(value) if issubclass(type(value), others) else value)
 
     return core_schema.wrap_serializer_function_ser_schema(write)
 

@@ -9,6 +9,7 @@ import base64
 import importlib
 from collections import ChainMap, UserDict, UserList
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -18,7 +19,7 @@ from types import MappingProxyType
 from typing import Any
 from uuid import UUID
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 from layby.checkpoints import containers, objects, zones
 from layby.errors import Unstorable
@@ -57,19 +58,20 @@ class Classes:
     """The models, dataclasses, named tuples and enums that a value may hold."""
 
     def __init__(self, known: Mapping[str, type] | None = None, *, any_loaded: bool = False) -> None:
+        """`any_loaded` is for mocks, which declare no type. It admits each class that the program has imported."""
         self.known = dict(known or {})
-        self._any_loaded = any_loaded
+        self.any_loaded = any_loaded
 
     def name(self, kind: type) -> str:
         name = objects.name_of(kind)
-        if self._any_loaded and _is_record(kind):
+        if self.any_loaded and _is_record(kind):
             self.known[name] = objects.unparametrized(kind)
         if name not in self.known or not _is_record(kind):
             raise Unnamed(f"holds a {kind.__name__}, which its declared type does not name; declare it")
         return name
 
     def find(self, name: str) -> Any:
-        kind = self.known.get(name) or (objects.loaded_class(name) if self._any_loaded else None)
+        kind = self.known.get(name) or (objects.loaded_class(name) if self.any_loaded else None)
         if kind is None or not _is_record(kind):
             raise Unstorable(f"it holds a {name!r:.200}, which that type does not name")
         return kind
@@ -93,6 +95,8 @@ def dump(value: Any, classes: Classes, enclosing: frozenset[int] = frozenset()) 
         return [described, [dump(part, classes, inside) for part in value]]
     if is_numpy_scalar(kind):
         return ["numpy", [value.dtype.str, base64.b64encode(value.tobytes()).decode()]]
+    if classes.any_loaded and not _is_record(kind):
+        return ["by pydantic", [objects.name_of(kind), _by_pydantic(value)]]
     name = classes.name(kind)
     if isinstance(value, Enum | tuple):
         return [name, dump(value.value if isinstance(value, Enum) else list(value), classes, inside)]
@@ -110,6 +114,8 @@ def load(data: Any, classes: Classes) -> Any:
         return containers.make(tag, [load(part, classes) for part in contents])
     if tag == "numpy":
         return importlib.import_module("numpy").frombuffer(base64.b64decode(contents[1]), contents[0])[0]
+    if tag == "by pydantic" and classes.any_loaded:
+        return TypeAdapter(objects.loaded_class(contents[0])).validate_json(contents[1])
     if tag in _SIMPLE_BY_NAME:
         return _SIMPLE_BY_NAME[tag](load(contents, classes))
     kind, contents = classes.find(tag), load(contents, classes)
@@ -122,6 +128,15 @@ def load(data: Any, classes: Classes) -> Any:
 
 def is_numpy_scalar(kind: type) -> bool:
     return kind.__module__ == "numpy" and any(base.__name__ == "generic" for base in kind.__mro__)
+
+
+def _by_pydantic(value: Any) -> str:
+    """For the other classes that pydantic knows, such as URLs."""
+    with suppress(Exception):
+        adapter: TypeAdapter[Any] = TypeAdapter(objects.loaded_class(objects.name_of(type(value))))
+        if adapter.validate_json(text := adapter.dump_json(value)) == value:
+            return text.decode()
+    raise Unnamed(f"holds a {type(value).__name__}, which a mock cannot return; give its type with Step(returns=...)")
 
 
 def _is_record(kind: type) -> bool:

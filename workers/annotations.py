@@ -51,17 +51,17 @@ def _mock_result_type(mock: Any) -> Any:
     """A mock's result keeps its own type, unless the function that it stands for is known to declare none."""
     if (wrapped := mock._mock_wraps) is not None and mock._mock_return_value is sys.modules["unittest.mock"].DEFAULT:
         return result_type(wrapped)
-    signature = mock._spec_signature
+    signature = getattr(type(mock), "__signature__", None) or mock._spec_signature
     return Any if signature and signature.return_annotation is signature.empty else AsReturned
 
 
 def _as_mock(function: Any) -> Any:
     while isinstance(function, functools.partial):
         function = function.func
-    # With autospec, a function is replaced by a real function that holds the mock.
-    function = getattr(function, "mock", None) if inspect.isroutine(function) else function
     module = sys.modules.get("unittest.mock")
-    return function if module and isinstance(function, module.NonCallableMock) else None
+    # With autospec, a function is replaced by a real function that holds the mock.
+    candidates = (function, getattr(function, "mock", None) if inspect.isroutine(function) else None)
+    return next((each for each in candidates if module and isinstance(each, module.NonCallableMock)), None)
 
 
 def _result_type(function: Callable[..., Any]) -> Any:

@@ -182,7 +182,7 @@ def test_a_set_that_was_given_as_json_is_iterated_in_that_order():
 def test_sets_made_from_a_stored_set_have_a_fixed_order_too(kind):
     letters = ordered(kind, "hagbfc")
     assert "".join(letters - {"g"}) == "habfc"
-    assert "".join({"c", "h", "b"} & letters) == "hbc"
+    assert "".join(kind("chb") & letters) == "hbc"
     assert "".join(letters.union("zyx")) == "hagbfcxyz"
     assert "".join(letters ^ ordered(set, "zya")) == "hgbfczy"
     for made in (letters.copy(), copy.deepcopy(letters), pickle.loads(pickle.dumps(letters))):

@@ -71,7 +71,7 @@ def test_details_survive_inputs_steps_children_signals_and_a_move_to_another_has
     visit._booking = 7
     first = fleet.start_worker(env={"PYTHONHASHSEED": "1"})
     run = agents.tour.start(visit)
-    until(lambda: '"more"' in run.status().reason, "the wait for a signal")
+    until(lambda: '"more"' in str(run.status().reason), "the wait for a signal")
     first.stop()
     fleet.start_worker(env={"PYTHONHASHSEED": "2"})
     run.signal("more", visit)

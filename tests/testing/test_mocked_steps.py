@@ -3,7 +3,7 @@ from functools import partial
 from unittest.mock import AsyncMock, MagicMock, Mock, create_autospec
 
 import pytest
-from pydantic import BaseModel
+from pydantic import AnyUrl, BaseModel
 
 from layby import Context, Layby, RunFailed
 from layby.testing import run
@@ -52,6 +52,11 @@ INVOICES = [Invoice(total=40)]
 )
 def test_the_agent_gets_the_classes_that_a_mock_returns(mock):
     assert result_of(mock) == "[Invoice(total=40)]"
+
+
+def test_a_mock_may_return_whatever_pydantic_knows():
+    value = (Line(1), AnyUrl("https://example.com/"), {"a"})
+    assert result_of(Mock(return_value=value)) == repr(value)
 
 
 @pytest.mark.parametrize("mock", [create_autospec(fetch_untyped, return_value=Line(1)), Mock(wraps=fetch_untyped)])
