@@ -235,7 +235,7 @@ def restore(value: Any, details: Details, classes: Classes, codec_for: Callable[
     if isinstance(value, SEQUENCES + SETS):
         items = _in_order(value, details["order"]) if "order" in details and isinstance(value, SETS) else value
         contents = [part(str(place), item) for place, item in enumerate(items)]
-        named: Any = objects.loaded_class(details["class"][0]) if "class" in details else None
+        named = objects.loaded_class(details["class"][0]) if "class" in details else None
         if named and containers.is_named_tuple(named) and len(named._fields) == len(contents):
             return named._make(contents)
         return containers.make(described, contents) if described else containers.refilled(value, contents)

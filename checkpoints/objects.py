@@ -119,7 +119,7 @@ def name_of(kind: type) -> str:
     return f"{kind.__module__}:{kind.__qualname__}"
 
 
-def loaded_class(name: str) -> type | None:
+def loaded_class(name: str) -> Any:
     """The class with this name, if the program has imported it. Stored data never causes an import."""
     module, _, path = name.partition(":")
     found: Any = sys.modules.get(module)
