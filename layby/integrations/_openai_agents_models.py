@@ -11,6 +11,7 @@ from openai.types.responses import Response
 from pydantic import TypeAdapter
 
 from layby.integrations._boundary import MODEL, StepOptions, ambient, async_context
+from layby.integrations._watching import WatchedStep
 
 in_force: ContextVar[StepOptions | None] = ContextVar("layby_openai_agents", default=None)
 """Set for as long as a durable agent is being run."""
@@ -77,7 +78,7 @@ class StepModel(Model):
         output = None if output_schema is None or output_schema.is_plain_text() else output_schema.json_schema()
         on_server = [rest.get(name) for name in ("prompt", "previous_response_id", "conversation_id")]
         step = options.step(MODEL, [system_instructions, input, offered, output, on_server])
-        return _from_data(await async_context().step(step, ask_for_data))
+        return _from_data(await WatchedStep(async_context(), step, {}).arun(ask_for_data))
 
 
 class StepProvider(ModelProvider):

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import asyncio
 import copy
-import functools
 import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -24,6 +23,7 @@ from layby.checkpoints.codec import codec_for
 from layby.checkpoints.names import quoted
 from layby.errors import StepFailed, Unstorable
 from layby.integrations._boundary import StepOptions, async_context, refusal
+from layby.integrations._watching import WatchedStep
 from layby.workers import annotations as declared
 
 Invoke = Callable[[ToolContext[Any], str], Awaitable[Any]]
@@ -78,7 +78,7 @@ def _in_step(tool: FunctionTool, inner: Invoke, options: StepOptions) -> Invoke:
     limit, tool.timeout_seconds = tool.timeout_seconds, None
     returns = _result_type(tool)
 
-    async def call(context: ToolContext[Any], arguments: str) -> Any:
+    async def call(context: ToolContext[Any], arguments: str, extras: dict[str, Any]) -> Any:
         try:
             async with asyncio.timeout(limit) as timer:
                 result = await inner(context, arguments)
@@ -86,16 +86,22 @@ def _in_step(tool: FunctionTool, inner: Invoke, options: StepOptions) -> Invoke:
             if limit is not None and timer.expired():
                 raise ToolTimeoutError(tool_name=tool.name, timeout_seconds=limit) from None
             raise
+        if context._custom_data:
+            extras["custom_data"] = context._custom_data
         return _as_data(result, tool) if returns is Any else result
 
     async def invoke(context: ToolContext[Any], arguments: str) -> Any:
         step = options.step(tool.name, [tool.qualified_name, context.tool_call_id, arguments], returns)
+        extras: dict[str, Any] = {}
+        objects = {"context": context.context, "usage": context.usage, "extras": extras}
         try:
-            return await async_context().step(step, functools.partial(call, context, arguments))
+            result = await WatchedStep(async_context(), step, objects).arun(lambda: call(context, arguments, extras))
         except StepFailed as failure:
             if limit is None or failure.type_name != ToolTimeoutError.__name__:
                 raise
             return await _timed_out(tool, context, limit, failure)
+        context._custom_data = extras.get("custom_data")
+        return result
 
     return invoke
 

@@ -4,25 +4,45 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 from pydantic_ai import durable_exec as seam
 from pydantic_ai.durable_exec._model_error_codec import decode_model_error, encode_model_error
-from pydantic_ai.exceptions import ModelAPIError
+from pydantic_ai.exceptions import ModelAPIError, UsageLimitExceeded
 from pydantic_ai.messages import ModelMessage
 
 from layby.errors import StepFailed
 from layby.integrations._boundary import MODEL, StepOptions, ambient, async_context
+from layby.integrations._watching import WatchedStep
 from layby.workers.steps import Step, current_step, running_step
 
 _NAMER = seam.JournalOperationNamer("agent")
-# What the model reads. Timestamps and the like differ on every replay.
+# What the model reads.
 _PART_FIELDS = ("part_kind", "content", "tool_name", "tool_call_id", "args")
+
+
+@dataclass
+class Clock:
+    """Stamps an agent's messages with the time of its last step, so that a replay stamps them alike."""
+
+    time: float
+
+    def __call__(self) -> datetime:
+        return datetime.now(UTC) if ambient() is None else datetime.fromtimestamp(self.time, UTC)
+
+
+running_clock: ContextVar[Clock | None] = ContextVar("layby_pydantic_ai_clock", default=None)
 
 
 class ModelCallFailed(Exception):
     """A model's last error, as JSON. Fallbacks and hooks need its class and fields on a replay too."""
+
+
+class LimitReachedInStep(StepFailed, UsageLimitExceeded):
+    """An agent that a tool runs has reached a usage limit. Callers catch this under either name."""
 
 
 class StepBackend(seam.DurableOperationBackend[dict[str, Any]]):
@@ -67,13 +87,37 @@ class _AsStep(seam.BoundDurableOperation[Any, Any, Any]):
                     raise
                 raise ModelCallFailed(json.dumps(encoded)) from error
 
+        watched = WatchedStep(async_context(), step, _editable(params))
         try:
-            stored = await async_context().step(step, body)
+            stored = await watched.arun(body)
         except StepFailed as failure:
+            _move_clock(watched)
             if failure.type_name == ModelCallFailed.__name__ and (error := _rebuilt(failure.message)):
                 raise error from failure
+            if failure.type_name == UsageLimitExceeded.__name__:
+                raise LimitReachedInStep(failure.step, failure.type_name, failure.message, failure.step_id) from None
             raise
+        _move_clock(watched)
         return operation.result_codec.load(stored)
+
+
+def _move_clock(watched: WatchedStep) -> None:
+    if clock := running_clock.get():
+        clock.time = watched.finished_at
+
+
+def _run_context(params: Any) -> Any:
+    return getattr(params, "run_context", None) or getattr(params, "ctx", None)
+
+
+def _editable(params: Any) -> dict[str, Any]:
+    if (context := _run_context(params)) is None:
+        return {}
+    objects = {"deps": context.deps, "metadata": context.metadata}
+    # pydantic-ai itself records the usage of a capability's operation.
+    if isinstance(params, seam.ToolsetCallToolParams | seam.DynamicToolsetCallToolParams):
+        return {**objects, "usage": context.usage, "messages": context.messages}
+    return objects
 
 
 def _will_retry(step: Step, error: Exception) -> bool:
@@ -108,7 +152,7 @@ def _key(params: Any) -> list[Any]:
     if isinstance(params, seam.ToolsetCallToolParams | seam.DynamicToolsetCallToolParams):
         # Not the validated arguments, whose defaults may be random. The model's step pins those that it sent.
         return [params.name, params.ctx.tool_call_id, params.ctx.run_id, params.ctx.run_step]
-    context = getattr(params, "run_context", None) or getattr(params, "ctx", None)
+    context = _run_context(params)
     place = [context.run_id, context.run_step, context.tool_call_id] if context else []
     if isinstance(params, seam.CapabilityOperationParams):
         return [place, {name: value for name, value in params.arguments.items() if isinstance(value, str | int)}]

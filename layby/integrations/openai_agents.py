@@ -14,6 +14,7 @@ from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_
 
 from layby.errors import BadInput
 from layby.integrations._boundary import StepOptions, ambient, async_context, refusal
+from layby.integrations._openai_agents_mcp import record_tool_lists
 from layby.integrations._openai_agents_models import StepModel, StepProvider, active_options, in_force
 from layby.integrations._openai_agents_tools import as_step
 from layby.workers.steps import Step
@@ -100,6 +101,8 @@ def _fit(agent: Agent[Any]) -> None:
     setattr(agent, _FITTED, id(agent))
 
     async def get_all_tools(run_context: RunContextWrapper[Any]) -> list[Tool]:
+        for server in agent.mcp_servers:
+            record_tool_lists(server)
         tools = await type(agent).get_all_tools(agent, run_context)
         if (options := _options_for(agent)) is None:
             return tools

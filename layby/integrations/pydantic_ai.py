@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 from pydantic_ai import AbstractToolset, FunctionToolset, RunContext
+from pydantic_ai._utils import override_now_utc
 from pydantic_ai.agent import EventStreamHandler
 from pydantic_ai.durable_exec import (
     JSON_CODEC,
@@ -17,7 +20,8 @@ from pydantic_ai.durable_exec import (
 from pydantic_ai.models import Model
 
 from layby.integrations._boundary import StepOptions, ambient, async_context
-from layby.integrations._pydantic_ai_steps import StepBackend
+from layby.integrations._pydantic_ai_steps import Clock, StepBackend, running_clock
+from layby.integrations._watching import note, recorded_note
 from layby.workers.halts import Unwind
 from layby.workers.steps import Step
 
@@ -35,7 +39,7 @@ class LaybyDurability(BaseDurabilityCapability[Any]):
         durable_unit_noun="step",
         durable_container_noun="run",
         codec=JSON_CODEC,
-        toolset_lifecycles={"function": "enter-always", "mcp": "enter-always", "dynamic": "enter-never"},
+        toolset_lifecycles={"function": "enter-always", "mcp": "enter-in-durable-unit", "dynamic": "enter-never"},
         unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),
         control_flow_error_types=(Unwind,),
     )
@@ -68,6 +72,23 @@ class LaybyDurability(BaseDurabilityCapability[Any]):
 
     async def durable_sleep(self, seconds: float) -> None:
         await async_context().sleep(max(seconds, 0))
+
+    def get_run_clock(self) -> Callable[[], datetime] | None:
+        """A run's own timeout is measured in real time, and not by the clock that stamps messages."""
+        return functools.partial(datetime.now, UTC) if self.in_durable_context else None
+
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
+        if not self.in_durable_context:
+            return await handler()
+        context, key = async_context(), f"start of {ctx.run_id}"
+        if (began := recorded_note(context, key)) is None:
+            note(context, key, began := context._do.execution.now())
+        token = running_clock.set(clock := Clock(began))
+        try:
+            with override_now_utc(clock):
+                return await super().wrap_run(ctx, handler=handler)
+        finally:
+            running_clock.reset(token)
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
         await super().before_run(ctx)

@@ -1,11 +1,12 @@
-"""What the tests of the pydantic-ai and Agents SDK adapters share."""
+"""What the tests of the adapters share."""
 
+import asyncio
 from typing import Any
 
 from layby import Layby
 from layby.control import run_reports, runs
 from tests.support.fleet import reaches
-from tests.support.inline import work
+from tests.support.inline import pause, work
 from tests.support.waiting import until
 
 
@@ -46,6 +47,50 @@ def replayed(main):
     work(app)
     assert results[first:] == [results[0]], run.status()
     return app, run
+
+
+def passes(main, *, pausing):
+    """What `main` gave in each pass of one run that reached its end. The last of them is all replay."""
+    app, results = Layby(), []
+
+    async def on_the_loop(ctx) -> None:
+        results.append(await main(ctx))
+        await ctx.wait_for("again")
+
+    def in_a_thread(ctx) -> None:
+        results.append(main(ctx))
+        ctx.wait_for("again")
+
+    run = app.agent(lane="main", name="job")(on_the_loop if asyncio.iscoroutinefunction(main) else in_a_thread).start()
+
+    def has_come_to_rest():
+        app.lane("main").resume(all_holds=True)
+        work(app, linger=0, on_progress=lambda run_id: pausing and pause(app))
+        return run.status().state not in ("queued", "running", "paused") and not backing_off(run)
+
+    until(has_come_to_rest)
+    assert run.status().state == "waiting", run.status()
+    before = len(results)
+    run.signal("again")
+    until(has_come_to_rest)
+    assert (run.status().state, len(results) > before) == ("completed", True), run.status()
+    return results
+
+
+def same_in_every_way(main, calls):
+    """The result, which is the same without Layby, without a pause, and with a pause after every step.
+
+    `calls` is a list that the fakes add to. They must be called alike each way.
+    """
+    native = asyncio.run(main(None)) if asyncio.iscoroutinefunction(main) else main(None)
+    made = sorted(calls)
+    assert made
+    for pausing in (False, True):
+        calls.clear()
+        for result in passes(main, pausing=pausing):
+            assert result == native, f"With pausing={pausing}: {result} is not {native}"
+        assert sorted(calls) == made, f"pausing={pausing}"
+    return native
 
 
 def backing_off(run):

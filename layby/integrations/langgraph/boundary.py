@@ -14,6 +14,7 @@ from langgraph.errors import GraphInterrupt, ParentCommand, is_invalid_resume
 
 from layby.checkpoints.names import quoted
 from layby.errors import BadInput, Unstorable
+from layby.integrations._watching import WatchedStep
 from layby.integrations.langgraph.message_ids import copied, with_ids
 from layby.integrations.langgraph.values import Values
 from layby.workers import halts
@@ -24,6 +25,7 @@ C = TypeVar("C", Context, AsyncContext)
 Outcome = dict[str, Any]
 """What a step records: one of "returned", "asked", "refused" (an answer) and "to_parent", with its value."""
 
+_RUNTIME = "__pregel_runtime"
 _SCRATCHPAD = "__pregel_scratchpad"
 
 
@@ -47,6 +49,8 @@ class Boundary:
     step: Step
     values: Values
     message_keys: Collection[str] = ()
+    state: Any = None
+    """The graph's state, if the call can reach it other than through its input, as a tool can."""
 
     def cross(self, given: Any, config: RunnableConfig, call: Callable[[Any, RunnableConfig], Any]) -> Any:
         ctx = ambient(Context)
@@ -59,7 +63,7 @@ class Boundary:
                 visit.returned(call(copied(given), answered))
             return visit.outcome
 
-        while visit.needs_answer(ctx.step(visit.step, attempt)):
+        while visit.needs_answer(visit.watched().run(attempt)):
             visit.answers.append(ctx.wait_for(self.step.name, show=visit.question, key=visit.step.key))
         return visit.result
 
@@ -76,7 +80,7 @@ class Boundary:
                 visit.returned(await call(copied(given), answered))
             return visit.outcome
 
-        while visit.needs_answer(await ctx.step(visit.step, attempt)):
+        while visit.needs_answer(await visit.watched().arun(attempt)):
             visit.answers.append(await ctx.wait_for(self.step.name, show=visit.question, key=visit.step.key))
         return visit.result
 
@@ -90,10 +94,19 @@ class _Visit:
         self._config = config
         # Messages count without their ids, which a reducer of the user's own may have made up.
         self.step = dataclasses.replace(boundary.step, key=[copied(given, lambda _: None)], returns=Outcome)
+        self._given = given
         self.answers: list[Any] = []
         self.outcome: Outcome = {}
         self.question: Any = None
         self.result: Any = None
+
+    def watched(self) -> WatchedStep:
+        """The call gets a copy of its input's data. Its edits to anything else are stored."""
+        shared: list[Any] = []
+        copied(self._given, shared=shared)
+        context = getattr(self._config.get("configurable", {}).get(_RUNTIME), "context", None)
+        objects = {"context": context, "state": self._boundary.state, "input": tuple(shared) or None}
+        return WatchedStep(self._ctx, self.step, objects)
 
     @contextmanager
     def recording(self) -> Iterator[RunnableConfig]:

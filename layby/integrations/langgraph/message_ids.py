@@ -14,6 +14,7 @@ from langgraph.types import Command, Overwrite
 from pydantic import BaseModel
 
 _ROOT = "__root__"
+_ATOMS = (type(None), bool, int, float, str)
 
 
 def message_keys(channels: Mapping[str, Any]) -> set[str]:
@@ -31,22 +32,44 @@ def with_ids(update: Any, keys: Collection[str], id_for: Callable[[str | None], 
     return copied(_as_objects(update, keys), id_for)
 
 
-def copied(value: Any, id_for: Callable[[str | None], str | None] = lambda known: known) -> Any:
-    """A copy of the data in a value. What is not data, such as a client, is shared."""
-    if isinstance(value, BaseMessage):
-        return value.model_copy(update={"id": id_for(value.id)})
+def copied(
+    value: Any, id_for: Callable[[str | None], str | None] = lambda known: known, shared: list[Any] | None = None
+) -> Any:
+    """A copy of the data in a value. Anything else, such as a client, is shared, and is added to `shared`."""
+
+    def inner(item: Any) -> Any:
+        return copied(item, id_for, shared)
+
+    if type(value) in _ATOMS:
+        return value
     if type(value) is dict:
-        return {key: copied(item, id_for) for key, item in value.items()}
-    if type(value) in (list, tuple, set):
-        return type(value)(copied(item, id_for) for item in value)
-    if isinstance(value, BaseModel) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
-        twin = copy.copy(value)
-        names = type(value).model_fields if isinstance(value, BaseModel) else value.__dataclass_fields__
-        for name in vars(value).keys() & names if hasattr(value, "__dict__") else names:
-            if hasattr(value, name):
-                object.__setattr__(twin, name, copied(getattr(value, name), id_for))
+        return {key: inner(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(inner, value))
+    if isinstance(value, set):
+        return copy.copy(value)
+    if isinstance(value, BaseMessage):
+        # A message that is quoted inside another keeps its id.
+        twin = _with_fields(value, lambda item: copied(item, shared=shared))
+        twin.id = id_for(value.id)
         return twin
+    if isinstance(value, BaseModel) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
+        return _with_fields(value, inner)
+    if shared is not None:
+        shared.append(value)
     return value
+
+
+def _with_fields(value: Any, convert: Callable[[Any], Any]) -> Any:
+    twin = copy.copy(value)
+    if isinstance(value, BaseModel):
+        names = [*vars(value).keys() & type(value).model_fields, "__pydantic_extra__", "__pydantic_private__"]
+    else:
+        names = [field.name for field in dataclasses.fields(value)]
+    for name in sorted(names):
+        if hasattr(value, name):
+            object.__setattr__(twin, name, convert(getattr(value, name)))
+    return twin
 
 
 def _as_objects(update: Any, keys: Collection[str]) -> Any:

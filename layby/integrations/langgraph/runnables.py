@@ -80,17 +80,20 @@ class Entrance(Runnable[Any, Any]):
 def with_steps(tools: ToolNode, boundary_for: Callable[[str], Boundary]) -> ToolNode:
     """A copy in which each call is a step, with the node's own error handling and wrappers inside it."""
 
+    def boundary(call: Any, runtime: Any) -> Boundary:
+        return dataclasses.replace(boundary_for(call["name"]), state=runtime.state)
+
     def run(call: Any, shape: Any, runtime: Any) -> Any:
         def inside(call: Any, config: RunnableConfig) -> Any:
             return tools._run_one(call, shape, dataclasses.replace(runtime, config=config))
 
-        return boundary_for(call["name"]).cross(call, runtime.config, inside)
+        return boundary(call, runtime).cross(call, runtime.config, inside)
 
     async def arun(call: Any, shape: Any, runtime: Any) -> Any:
         async def inside(call: Any, config: RunnableConfig) -> Any:
             return await tools._arun_one(call, shape, dataclasses.replace(runtime, config=config))
 
-        return await boundary_for(call["name"]).across(call, runtime.config, inside)
+        return await boundary(call, runtime).across(call, runtime.config, inside)
 
     twin = copy.copy(tools)
     vars(twin).update(_run_one=run, _arun_one=arun, func=twin._func, afunc=twin._afunc)

@@ -1,0 +1,226 @@
+"""Steps that edit objects in place, such as a tool that adds to its `deps` or to the run's usage.
+
+A step works on the real objects. What it changed is stored with its outcome, and a replay makes the change again.
+Parallel steps see each other's edits, so each edit notes the last result that the agent had been given. A replay makes
+it before the agent is given the next one.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import logging
+import threading
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from layby.checkpoints.names import quoted
+from layby.checkpoints.records import Attempt, Checkpoint
+from layby.errors import Damaged, StepFailed, Unstorable
+from layby.integrations._edits import Edits
+from layby.integrations._snapshots import Snapshot, Snapshots
+from layby.workers import halts
+from layby.workers.context import AsyncContext, Context
+from layby.workers.event_loop import drive
+from layby.workers.execution import Execution
+from layby.workers.steps import Step
+
+log = logging.getLogger("layby")
+
+# Enough turns of the loop for a framework to count a result that it has just been given.
+_TURNS_TO_SETTLE = 16
+
+
+class WatchedStep:
+    """A step, and the objects that it may edit, by name."""
+
+    def __init__(self, ctx: Context | AsyncContext, step: Step, objects: Mapping[str, Any]) -> None:
+        self._ctx = ctx
+        self._step = step
+        self._execution = ctx._do.execution
+        self._pass = _pass_of(self._execution)
+        self._objects = {name: each for name, each in objects.items() if each is not None}
+        self._earlier: dict[str, list[Snapshot]] = {name: [] for name in self._objects}
+
+    @property
+    def finished_at(self) -> float:
+        return self._execution.history.checkpoints[self._call.call.id].at
+
+    def run(self, function: Callable[[], Any]) -> Any:
+        def attempt() -> Any:
+            self._begin_attempt()
+            try:
+                return function()
+            finally:
+                self._end_attempt()
+
+        with self._asking(attempt):
+            return drive(self._call.result())
+
+    async def arun(self, function: Callable[[], Awaitable[Any]]) -> Any:
+        async def attempt() -> Any:
+            self._begin_attempt()
+            try:
+                return await function()
+            finally:
+                await self._let_agent_settle()
+                self._end_attempt()
+
+        with self._asking(attempt):
+            return await self._call.result()
+
+    @contextmanager
+    def _asking(self, attempt: Callable[[], Any]) -> Iterator[None]:
+        shared = self._pass
+        self._call = self._ctx._do.step_call(self._step, attempt, (), {})
+        with shared.lock:
+            shared.to_replay[self] = None
+            # Taken before the edits of a failed attempt are made again, since only the last attempt's are kept.
+            if self._call.call.id in self._execution.history.attempts:
+                self._remember()
+        try:
+            yield
+        except StepFailed:
+            self._hand_over()
+            raise
+        self._hand_over()
+
+    def _begin_attempt(self) -> None:
+        with self._pass.lock:
+            self._replay_edits(lambda step, after: True)
+            self._pass.to_replay.pop(self, None)
+            self._pass.live.add(self)
+            self._notes = dict(self._pass.unsaved_notes)
+            self._remember()
+
+    def _remember(self) -> None:
+        for name, snapshot in self._snapshots().items():
+            self._earlier[name].append(snapshot)
+
+    def _snapshots(self) -> dict[str, Snapshot]:
+        taken = {}
+        for name, each in self._objects.items():
+            try:
+                taken[name] = self._pass.snapshots.take(each)
+            except RecursionError:
+                self._warn(name, "value that is nested too deeply")
+        return taken
+
+    async def _let_agent_settle(self) -> None:
+        """The agent's own edits are made again on a replay, so they must be complete before this step's are read."""
+        last, turns = self._pass.last_given, 0
+        while self._objects and turns < _TURNS_TO_SETTLE:
+            await asyncio.sleep(0)
+            last, turns = self._pass.last_given, turns + 1 if last == self._pass.last_given else 0
+
+    def _end_attempt(self) -> None:
+        shared, edits = self._pass, {}
+        with shared.lock:
+            for name, now in self._snapshots().items():
+                if edit := self._edit(name, now):
+                    edits[name] = edit
+                    # A parallel step that undoes this edit must store that, though it ends as it began.
+                    for other in shared.live - {self}:
+                        if other._objects.get(name) is now.value:
+                            other._earlier[name].append(now)
+            shared.number += 1
+            record = {"number": shared.number, "after": shared.last_given, "edits": edits} if edits else {}
+        record |= {"notes": self._notes} if self._notes else {}
+        self._call.edits = json.dumps(record).encode() if record else None
+
+    def _edit(self, name: str, now: Snapshot) -> dict[str, Any]:
+        lost: list[str] = []
+        try:
+            edit = self._pass.edits.between(self._earlier[name], now, lost) if now.parts is not None else {}
+        except (Unstorable, RecursionError) as problem:
+            edit, lost = {}, [str(problem) if isinstance(problem, Unstorable) else "value that is nested too deeply"]
+        for what in dict.fromkeys(lost):
+            self._warn(name, what)
+        return edit
+
+    def _warn(self, name: str, what: str) -> None:
+        message = "Step %s of run %s left a %s in its %s. That cannot be stored, so a replay does not put it there."
+        log.warning(message, quoted(self._step.name), self._execution.run_id, what, name)
+
+    def _hand_over(self) -> None:
+        shared = self._pass
+        with shared.lock:
+            self._replay_edits(lambda step, after: step is self or after in shared.given)
+            shared.to_replay.pop(self, None)
+            if self in shared.live:
+                shared.live.remove(self)
+                shared.unsaved_notes = {k: note for k, note in shared.unsaved_notes.items() if k not in self._notes}
+            shared.last_given = self._call.call.id
+            shared.given.add(shared.last_given)
+
+    def _replay_edits(self, is_due: Callable[[WatchedStep, str], bool]) -> None:
+        shared, history, due = self._pass, self._execution.history, []
+        for step in shared.to_replay:
+            step_id = step._call.call.id
+            stored = _stored(self._execution, history.checkpoints.get(step_id) or history.attempts.get(step_id))
+            if "edits" in stored and is_due(step, stored["after"]):
+                due.append((step, stored))
+        for step, stored in sorted(due, key=lambda each: each[1]["number"]):
+            del shared.to_replay[step]
+            shared.number = max(shared.number, stored["number"])
+            for name in stored["edits"].keys() & step._objects.keys():
+                step._apply(name, stored["edits"][name])
+
+    def _apply(self, name: str, edit: dict[str, Any]) -> None:
+        try:
+            self._pass.edits.apply(self._objects[name], edit)
+        except (Unstorable, AttributeError, TypeError, ValueError) as problem:
+            # Only our own message is quoted, since another may hold users' data.
+            why = problem if isinstance(problem, Unstorable) else "the object is now of another kind"
+            unfit = f"What step {quoted(self._step.name)} changed in its {name} cannot be changed again: {why}."
+            way_out = "Restore the type and import it at the top of a module, then run:"
+            raise self._execution.stop(halts.blocked(self._execution.run_id, unfit, way_out)) from None
+
+
+def recorded_note(ctx: AsyncContext, key: str) -> Any:
+    """What `note` was given under this key in an earlier pass, or None."""
+    execution = ctx._do.execution
+    shared = _pass_of(execution)
+    if shared.notes is None:
+        stored = [_stored(execution, each).get("notes", {}) for each in list(execution.history.checkpoints.values())]
+        shared.notes = {key: value for notes in stored for key, value in notes.items()}
+    return shared.notes.get(key)
+
+
+def note(ctx: AsyncContext, key: str, value: Any) -> None:
+    """Keep JSON that a framework got outside any step. It is stored with the next step, so it adds none."""
+    _pass_of(ctx._do.execution).unsaved_notes[key] = value
+
+
+class _Pass:
+    """What the watched steps of one pass of a run share."""
+
+    def __init__(self, packages: set[str]) -> None:
+        self.lock = threading.RLock()
+        self.snapshots = Snapshots(packages)
+        self.edits = Edits(self.snapshots)
+        self.to_replay: dict[WatchedStep, None] = {}
+        self.live: set[WatchedStep] = set()
+        self.last_given = ""
+        self.given = {""}
+        self.number = 0
+        self.notes: dict[str, Any] | None = None
+        self.unsaved_notes: dict[str, Any] = {}
+
+
+def _pass_of(execution: Execution) -> _Pass:
+    """It is kept on the execution, to which its steps refer, so that both are freed together."""
+    held = vars(execution)
+    if "watched_steps" not in held:
+        modules = [getattr(agent.function, "__module__", "") for agent in execution.host.agents.values()]
+        held.setdefault("watched_steps", _Pass({module.partition(".")[0] for module in modules}))
+    shared: _Pass = held["watched_steps"]
+    return shared
+
+
+def _stored(execution: Execution, record: Checkpoint | Attempt | None) -> dict[str, Any]:
+    try:
+        return dict(json.loads(execution.keyring.unpack(record.edits))) if record and record.edits else {}
+    except Damaged as problem:
+        raise execution.stop(execution.halt_for(problem)) from None
