@@ -51,7 +51,7 @@ class Snapshots:
         self._edited_here: dict[int, Any] = {}
 
     def take(self, value: Any, path: Path = (), seen: dict[int, Path] | None = None) -> Snapshot:
-        kind: type = type(value)
+        kind: Any = type(value)
         seen = {} if seen is None else seen
         if kind in _LEAVES or issubclass(kind, enum.Enum):
             return Snapshot(value)

@@ -11,6 +11,7 @@ import asyncio
 import json
 import logging
 import threading
+import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -30,6 +31,8 @@ log = logging.getLogger("layby")
 
 # Enough turns of the loop for a framework to count a result that it has just been given.
 _TURNS_TO_SETTLE = 16
+# Seconds that a replay gives parallel branches to reach their steps. Only changed code takes that long.
+_PATIENCE = 3
 
 
 class WatchedStep:
@@ -49,6 +52,8 @@ class WatchedStep:
 
     def run(self, function: Callable[[], Any]) -> Any:
         def attempt() -> Any:
+            for delay in self._pass.until(lambda: not self._pass.replaying):
+                time.sleep(delay)
             self._begin_attempt()
             try:
                 return function()
@@ -56,10 +61,14 @@ class WatchedStep:
                 self._end_attempt()
 
         with self._asking(attempt):
+            for delay in self._pass.until(self._parallel_steps_are_known):
+                time.sleep(delay)
             return drive(self._call.result())
 
     async def arun(self, function: Callable[[], Awaitable[Any]]) -> Any:
         async def attempt() -> Any:
+            for delay in self._pass.until(lambda: not self._pass.replaying):
+                await asyncio.sleep(delay)
             self._begin_attempt()
             try:
                 return await function()
@@ -68,7 +77,13 @@ class WatchedStep:
                 self._end_attempt()
 
         with self._asking(attempt):
+            for delay in self._pass.until(self._parallel_steps_are_known):
+                await asyncio.sleep(delay)
             return await self._call.result()
+
+    def _parallel_steps_are_known(self) -> bool:
+        """True once the steps whose edits come before this one's result have been asked for, with their objects."""
+        return self._pass.asked.issuperset(self._pass.edited_before.get(self._call.call.id, ()))
 
     @contextmanager
     def _asking(self, attempt: Callable[[], Any]) -> Iterator[None]:
@@ -76,6 +91,9 @@ class WatchedStep:
         self._call = self._ctx._do.step_call(self._step, attempt, (), {})
         with shared.lock:
             shared.to_replay[self] = None
+            shared.asked.add(self._call.call.id)
+            if self._call.call.id in self._execution.history.checkpoints:
+                shared.replaying.add(self)
             # Taken before the edits of a failed attempt are made again, since only the last attempt's are kept.
             if self._call.call.id in self._execution.history.attempts:
                 self._remember()
@@ -84,7 +102,10 @@ class WatchedStep:
         except StepFailed:
             self._hand_over()
             raise
-        self._hand_over()
+        else:
+            self._hand_over()
+        finally:
+            shared.replaying.discard(self)
 
     def _begin_attempt(self) -> None:
         with self._pass.lock:
@@ -180,12 +201,7 @@ class WatchedStep:
 
 def recorded_note(ctx: AsyncContext, key: str) -> Any:
     """What `note` was given under this key in an earlier pass, or None."""
-    execution = ctx._do.execution
-    shared = _pass_of(execution)
-    if shared.notes is None:
-        stored = [_stored(execution, each).get("notes", {}) for each in list(execution.history.checkpoints.values())]
-        shared.notes = {key: value for notes in stored for key, value in notes.items()}
-    return shared.notes.get(key)
+    return _pass_of(ctx._do.execution).notes.get(key)
 
 
 def note(ctx: AsyncContext, key: str, value: Any) -> None:
@@ -196,25 +212,48 @@ def note(ctx: AsyncContext, key: str, value: Any) -> None:
 class _Pass:
     """What the watched steps of one pass of a run share."""
 
-    def __init__(self, packages: set[str]) -> None:
+    def __init__(self, execution: Execution) -> None:
+        modules = [getattr(agent.function, "__module__", "") for agent in execution.host.agents.values()]
         self.lock = threading.RLock()
-        self.snapshots = Snapshots(packages)
+        self.snapshots = Snapshots(module.partition(".")[0] for module in modules)
         self.edits = Edits(self.snapshots)
         self.to_replay: dict[WatchedStep, None] = {}
+        self.asked: set[str] = set()
+        self.replaying: set[WatchedStep] = set()
         self.live: set[WatchedStep] = set()
         self.last_given = ""
         self.given = {""}
         self.number = 0
-        self.notes: dict[str, Any] | None = None
+        self.notes: dict[str, Any] = {}
         self.unsaved_notes: dict[str, Any] = {}
+        self.edited_before: dict[str, list[str]] = {}
+        """By step: the later steps in the journal that had made their edits when the agent was given its result."""
+        self._patience: float = _PATIENCE
+        checkpoints = dict(execution.history.checkpoints)
+        order = ["", *checkpoints]
+        places = {step: place for place, step in enumerate(order)}
+        for step, checkpoint in checkpoints.items():
+            stored = _stored(execution, checkpoint)
+            self.notes |= stored.get("notes", {})
+            if stored.get("after") in places and step not in execution.history.optional:
+                for earlier in order[places[stored["after"]] + 1 : places[step]]:
+                    self.edited_before.setdefault(earlier, []).append(step)
+
+    def until(self, condition: Callable[[], bool]) -> Iterator[float]:
+        """The times to sleep until the condition holds. After one wait in vain, the pass waits no more."""
+        began = time.monotonic()
+        while not condition():
+            if time.monotonic() - began >= self._patience:
+                self._patience = 0
+                return
+            yield 0.001
 
 
 def _pass_of(execution: Execution) -> _Pass:
     """It is kept on the execution, to which its steps refer, so that both are freed together."""
     held = vars(execution)
     if "watched_steps" not in held:
-        modules = [getattr(agent.function, "__module__", "") for agent in execution.host.agents.values()]
-        held.setdefault("watched_steps", _Pass({module.partition(".")[0] for module in modules}))
+        held.setdefault("watched_steps", _Pass(execution))
     shared: _Pass = held["watched_steps"]
     return shared
 
