@@ -2,7 +2,8 @@
 
 An edit states what a place holds afterwards, so making it twice does no harm. It is one of:
 a JSON scalar; {"value"} for another scalar; {"same_as"} with the path of an object; {"global"} with its names;
-{"class", "member"} for an enum; {"set", "drop", "order"} for the parts of an object, with "class" if the object is new.
+{"class", "member"} for an enum; {"set", "drop", "order"} for the parts of an object. A new object also has "class",
+or "as" if it is a standard collection.
 """
 
 from __future__ import annotations
@@ -13,30 +14,36 @@ import types
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from layby.checkpoints import containers, sets, tagged
 from layby.checkpoints.names import quoted
 from layby.errors import Unstorable
 from layby.integrations._snapshots import Path, Snapshot, Snapshots, has_fields, parts_of
-from layby.integrations._values import Values
 
 _SEQUENCES = (list, collections.deque)
 _BUILT_IN = (*_SEQUENCES, set, dict, collections.OrderedDict, types.SimpleNamespace, object)
-_FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str, collections.Counter)}
-_VALUES = Values()
 
 
 class Edits:
     def __init__(self, snapshots: Snapshots) -> None:
         self._snapshots = snapshots
         self._classes: dict[tuple[str, str], Any] = {}
+        self._rebuilt: set[int] = set()
 
-    def between(self, earlier: Sequence[Snapshot], now: Snapshot, lost: list[str], top: bool = True) -> dict[str, Any]:
+    def between(self, earlier: Sequence[Snapshot], now: Snapshot, lost: list[str]) -> dict[str, Any]:
         """What differs from any earlier snapshot of one object. `lost` gets the types that cannot be stored."""
+        self._rebuilt = set()
+        return self._between(earlier, now, lost, top=True)
+
+    def _between(self, earlier: Sequence[Snapshot], now: Snapshot, lost: list[str], top: bool) -> dict[str, Any]:
         parts, before = now.parts or {}, [each.parts or {} for each in earlier]
         changed = []
         for key, part in parts.items():
             were = [each[key] for each in before if key in each]
-            if len(were) == len(before) and all(_is_in_place(each, part) for each in were):
-                if part.parts is not None and (inner := self.between(were, part, lost, top=False)):
+            # A replay builds an object anew if it has moved, so each other place that holds it must get the new one.
+            stale = part.same_as is not None and id(part.value) in self._rebuilt
+            in_place = len(were) == len(before) and all(_is_in_place(each, part) for each in were)
+            if isinstance(now.value, tuple) or (in_place and not stale):
+                if part.parts is not None and (inner := self._between(were, part, lost, top=False)):
                     changed.append([self._key(key), inner])
                 continue
             try:
@@ -72,16 +79,14 @@ class Edits:
                 if names := self._snapshots.global_names(value):
                     return {"global": names}
                 raise Unstorable(kind.__name__)
-            dumped = _VALUES.dump(value)
-            return {"value": dumped} if isinstance(dumped, dict) else dumped
-        edit = {"class": name, "set": [[self._key(key), self._new(part)] for key, part in snapshot.parts.items()]}
-        if isinstance(value, collections.deque):
-            return {**edit, "maxlen": value.maxlen}
-        if isinstance(value, collections.defaultdict) and value.default_factory:
-            if value.default_factory not in _FACTORIES.values():
-                raise Unstorable("defaultdict with a function of its own")
-            return {**edit, "factory": value.default_factory.__name__}
-        return edit
+            return value if kind in tagged.SCALARS else {"value": tagged.dump(value, tagged.Classes())}
+        parts = [[self._key(key), self._new(part)] for key, part in snapshot.parts.items()]
+        self._rebuilt.add(id(value))
+        if described := containers.describe(value):
+            return {"as": described, "set": parts}
+        if isinstance(value, collections.defaultdict):
+            raise Unstorable("defaultdict with a function of its own")
+        return {"class": name, "set": parts}
 
     def _change(self, target: Any, edit: dict[str, Any], root: Any) -> None:
         if self._snapshots.outlives_run(target):
@@ -93,7 +98,7 @@ class Edits:
         for stored_key, part in edit.get("set", []):
             key = self._built(stored_key, root)
             if isinstance(part, dict) and part.keys() <= {"set", "drop", "order"}:
-                if key in held and self._snapshots.holds_data(type(held[key])):
+                if key in held and self._snapshots.holds_data(sets.plain_type(held[key])):
                     self._change(held[key], part, root)
                 continue
             # The object is put in its place before it is filled, because its parts may point back to it.
@@ -116,26 +121,24 @@ class Edits:
         if not isinstance(edit, dict):
             return edit
         if "value" in edit:
-            return _VALUES.load(edit["value"])
+            return tagged.load(edit["value"], tagged.Classes())
         if "same_as" in edit:
             return _at(root, tuple(self._built(key, root) for key in edit["same_as"]))
         if "global" in edit:
             for value in self._snapshots.globals_named(edit["global"]):
                 return value
             raise Unstorable(f"it holds the global {quoted(edit['global'][0])}, which is gone")
-        kind = self._class(*edit["class"])
+        kind = containers.BY_NAME[edit["as"][0]] if "as" in edit else self._class(*edit["class"])
         if "member" in edit:
             return kind(self._built(edit["member"], root))
         if issubclass(kind, tuple):
             return tuple.__new__(kind, [self._built(item, root) for _, item in edit["set"]])
+        members = [self._built(key, root) for key, _ in edit["set"]] if issubclass(kind, containers.SETS) else []
+        if "as" in edit:
+            return containers.make(edit["as"], members)
         if issubclass(kind, frozenset):
-            return frozenset.__new__(kind, [self._built(key, root) for key, _ in edit["set"]])
-        value = next(base for base in kind.__mro__ if base in _BUILT_IN).__new__(kind)
-        if "maxlen" in edit:
-            collections.deque.__init__(value, maxlen=edit["maxlen"])
-        if "factory" in edit:
-            value.default_factory = _FACTORIES[edit["factory"]]
-        return value
+            return frozenset.__new__(kind, members)
+        return next(base for base in kind.__mro__ if base in _BUILT_IN).__new__(kind)
 
     def _class(self, module: str, name: str) -> Any:
         """Only a class that is loaded already and holds data is found, so a record cannot import anything."""

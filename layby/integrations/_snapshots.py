@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import datetime
 import enum
 import functools
 import sys
@@ -15,15 +16,20 @@ import types
 import weakref
 from collections.abc import Iterable
 from contextlib import suppress
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import PosixPath, PurePosixPath
 from typing import Any
+from uuid import UUID
 
 from pydantic import BaseModel
 
-from layby.integrations._values import SCALARS
+from layby.checkpoints import sets, tagged
 
 Path = tuple[Any, ...]
 
-_LEAVES = frozenset((type(None), bool, int, str, *SCALARS))
+_TIMES = (datetime.date, datetime.datetime, datetime.time, datetime.timedelta)
+_LEAVES = tagged.SCALARS | {*_TIMES, bytes, complex, Decimal, Fraction, PosixPath, PurePosixPath, UUID, range}
 _CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
 _STANDARD = (*_CONTAINERS, collections.OrderedDict, collections.defaultdict, collections.Counter, types.SimpleNamespace)
 _LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
@@ -51,9 +57,9 @@ class Snapshots:
         self._edited_here: dict[int, Any] = {}
 
     def take(self, value: Any, path: Path = (), seen: dict[int, Path] | None = None) -> Snapshot:
-        kind: Any = type(value)
+        kind: Any = sets.plain_type(value)
         seen = {} if seen is None else seen
-        if kind in _LEAVES or issubclass(kind, enum.Enum):
+        if kind in _LEAVES or issubclass(kind, enum.Enum) or tagged.is_numpy_scalar(kind):
             return Snapshot(value)
         if not self.holds_data(kind) or self.outlives_run(value):
             return Snapshot(value, is_data=False)

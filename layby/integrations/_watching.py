@@ -117,7 +117,14 @@ class WatchedStep:
 
     def _remember(self) -> None:
         for name, snapshot in self._snapshots().items():
-            self._earlier[name].append(snapshot)
+            # What a parallel step has edited so far is not stored yet, and this step's edits may build on it.
+            unstored = {id(each._earlier[name][-1]): each._earlier[name][-1] for each in self._live_on(name)}
+            self._earlier[name] += [snapshot, *unstored.values()]
+
+    def _live_on(self, name: str) -> list[WatchedStep]:
+        return [
+            each for each in self._pass.live if each._objects.get(name) is self._objects[name] and each._earlier[name]
+        ]
 
     def _snapshots(self) -> dict[str, Snapshot]:
         taken = {}
@@ -142,9 +149,8 @@ class WatchedStep:
                 if edit := self._edit(name, now):
                     edits[name] = edit
                     # A parallel step that undoes this edit must store that, though it ends as it began.
-                    for other in shared.live - {self}:
-                        if other._objects.get(name) is now.value:
-                            other._earlier[name].append(now)
+                    for each in self._live_on(name):
+                        each._earlier[name].append(now)
             shared.number += 1
             record = {"number": shared.number, "after": shared.last_given, "edits": edits} if edits else {}
         record |= {"notes": self._notes} if self._notes else {}

@@ -13,6 +13,8 @@ from langgraph.graph import add_messages
 from langgraph.types import Command, Overwrite
 from pydantic import BaseModel
 
+from layby.checkpoints import objects
+
 _ROOT = "__root__"
 _ATOMS = (type(None), bool, int, float, str)
 
@@ -50,10 +52,10 @@ def copied(
         return copy.copy(value)
     if isinstance(value, BaseMessage):
         # A message that is quoted inside another keeps its id.
-        twin = _with_fields(value, lambda item: copied(item, shared=shared))
-        twin.id = id_for(value.id)
-        return twin
+        return _with_fields(value, lambda item: copied(item, shared=shared)).model_copy(update={"id": id_for(value.id)})
     if isinstance(value, BaseModel) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
+        if shared is not None:
+            shared += objects.attributes(value).values()
         return _with_fields(value, inner)
     if shared is not None:
         shared.append(value)
@@ -63,7 +65,7 @@ def copied(
 def _with_fields(value: Any, convert: Callable[[Any], Any]) -> Any:
     twin = copy.copy(value)
     if isinstance(value, BaseModel):
-        names = [*vars(value).keys() & type(value).model_fields, "__pydantic_extra__", "__pydantic_private__"]
+        names = [*vars(value).keys() & type(value).model_fields, "__pydantic_extra__"]
     else:
         names = [field.name for field in dataclasses.fields(value)]
     for name in sorted(names):
