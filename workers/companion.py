@@ -27,6 +27,7 @@ from layby.errors import LaybyError
 
 _LOOK_EVERY = 0.1
 _LONGEST_HANDOVER = 10
+_WARN_EVERY = 60
 _FROZEN = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
 
 log = logging.getLogger("layby")
@@ -58,6 +59,8 @@ class Companion:
         self._member = member
         self._duties = duties
         self._busy_timeout = deployment().settings.busy_timeout
+        self._warn_after = min(deployment().settings.worker_timeout, self._busy_timeout / 2)
+        self._next_warning = 0.0
         self._worker = os.getpid()
         self._pid = 0
         self._stopped = False
@@ -112,6 +115,17 @@ class Companion:
             with suppress(LaybyError, OSError, psutil.Error):
                 if psutil.Process(self._worker).status() not in _FROZEN:
                     duty.perform(self._deployment())
+                    self._warn(duty.idle)
+
+    def _warn(self, busy_for: float) -> None:
+        if busy_for > self._warn_after and time.monotonic() >= self._next_warning:
+            self._next_warning = time.monotonic() + _WARN_EVERY
+            log.warning(
+                "This worker has been busy for %.0fs, as when a step holds the interpreter's lock. "
+                "After LAYBY_BUSY_TIMEOUT, which is %gs, it counts as silent and loses its runs.",
+                busy_for,
+                self._busy_timeout,
+            )
 
     def _hand_over(self) -> None:
         # The alarm ends this process if a server hangs. The runs then move after the worker timeout.

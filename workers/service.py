@@ -14,7 +14,7 @@ from layby.control.control_log import CONTROL_LOG
 from layby.control.deployment import Deployment
 from layby.control.members import WorkerInfo
 from layby.control.store_check import require_create_only
-from layby.workers import child_processes, liveness
+from layby.workers import child_processes, liveness, local_workers
 from layby.workers.companion import Companion
 from layby.workers.definition import Definition
 from layby.workers.dispatcher import Dispatcher
@@ -94,6 +94,7 @@ class Service:
         if not self.feed.isolated:
             self.slots.on_progress = self.dispatcher.progressed
         child_processes.expose_streams()
+        local_workers.announce(self.deployment, self.dispatcher.id)
         duties = [self.dispatcher.heartbeat.duty]
         if file := self.deployment.settings.liveness_file:
             duties.append(liveness.start(file, self.deployment.coordinator, self._loops()))

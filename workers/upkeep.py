@@ -14,6 +14,7 @@ from layby.control.control_log import CONTROL_LOG
 from layby.control.deployment import Deployment
 from layby.control.recovery import Lookout
 from layby.errors import BadInput, LaybyError, Unavailable
+from layby.workers import local_workers
 from layby.workers.companion import Companion
 from layby.workers.dispatcher import Dispatcher
 from layby.workers.event_loop import threads
@@ -122,6 +123,7 @@ class Upkeep:
 
     def _sweep(self, pulse: Pulse) -> None:
         self._lookout.sweep()
+        local_workers.recover_from_dead(self._deployment)
         runnable = self._deployment.coordinator.tally().runnable
         lanes = {lane for lane, queues in runnable.items() if any(queue.endswith(entries.SUSPECT) for queue in queues)}
         self._dispatcher.lanes_with_suspects = lanes

@@ -39,7 +39,7 @@ def test_a_busy_worker_keeps_its_runs_keeps_the_lane_draining_and_passes_its_pro
 @pytest.mark.parametrize("fault", ["busy for too long", "frozen", "cut off"])
 def test_a_busy_worker_is_still_lost_when_it_is(networked, redis_link, fault):
     agents = networked.load("tests.agents.forking")
-    bound = {"LAYBY_BUSY_TIMEOUT": "2"} if fault == "busy for too long" else {}
+    bound = {"LAYBY_BUSY_TIMEOUT": "3"} if fault == "busy for too long" else {}
     busy = networked.start_worker(env=redis_link.env | bound)
     with holding_the_lock(networked, agents) as run:
         if fault == "frozen":
@@ -49,6 +49,7 @@ def test_a_busy_worker_is_still_lost_when_it_is(networked, redis_link, fault):
         other = networked.start_worker()
         assert run.result(timeout=45) == "held"
     assert [each["group"] for each in networked.ledger.events("end")][:1] == [other.pid]
+    assert ("LAYBY_BUSY_TIMEOUT, which is 3s" in busy.log()) == bool(bound)
 
 
 def test_the_runs_of_a_killed_process_move_without_a_timeout(fleet, pool):
@@ -60,6 +61,18 @@ def test_the_runs_of_a_killed_process_move_without_a_timeout(fleet, pool):
     [first] = until(lambda: ledger.events("begin", label="review1"))
     os.kill(first["pid"], signal.SIGKILL)
     ledger.release("review1")
+    assert (run.result(timeout=45), ledger.repeated()) == (3, [(run.id, "review1")])
+
+
+def test_in_embedded_mode_the_runs_of_a_killed_process_group_move_without_a_timeout(embedded, pool):
+    agents, ledger = embedded.load("tests.agents.chains"), embedded.ledger
+    doomed = embedded.start_worker(pool=pool, env=PATIENT)
+    ledger.hold("review1")
+    run = agents.review.start()
+    until(lambda: ledger.events("begin", label="review1"))
+    doomed.kill()
+    ledger.release("review1")
+    embedded.start_worker(env=PATIENT)
     assert (run.result(timeout=45), ledger.repeated()) == (3, [(run.id, "review1")])
 
 
