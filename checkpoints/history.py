@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from layby.checkpoints.branch_history import BranchHistory
 from layby.checkpoints.payloads import Payload
 from layby.checkpoints.records import (
     Attempt,
+    CallCancelled,
+    Called,
     Checkpoint,
     Claimed,
     Intent,
@@ -19,6 +22,8 @@ from layby.checkpoints.records import (
     Renamed,
     Rested,
     Retried,
+    TimerFired,
+    TimerSet,
     WaitOpened,
 )
 
@@ -55,6 +60,7 @@ class History:
     rerun: set[str] = field(default_factory=set)
     """Steps that an operator has asked to run again."""
     trace: str = ""
+    branches: BranchHistory = field(default_factory=BranchHistory)
 
     @classmethod
     def of(cls, pages: Iterable[Page], origin: Origin | None = None) -> History:
@@ -70,6 +76,8 @@ class History:
             return
         self.optional.update(origin.optional)
         self.asked.update(origin.once)
+        for note in origin.notes:
+            self.add(note)
         for checkpoint in origin.checkpoints:
             self.add(checkpoint)
             if checkpoint.kind == "lease" and not checkpoint.failure:
@@ -102,7 +110,10 @@ class History:
                 self.leases[record.name] = record
             case Renamed():
                 self._rename(record.step, record.to)
+            case Called() | CallCancelled() | TimerFired() | TimerSet():
+                self.branches.add(record)
             case Retried():
+                self._forget_cancellations(record.forget)
                 self._forget(record.forget)
                 self.rerun.update(record.forget)
                 self.consumed.add(record.mail)
@@ -111,6 +122,15 @@ class History:
                 self.rest = record
                 if record.state == "blocked":
                     self.in_doubt = dict.fromkeys(self.intents, record.mail)
+        if (
+            isinstance(record, Checkpoint | Attempt | WaitOpened | CallCancelled)
+            and record.step in self.branches.cancelled
+        ):
+            self._give_up(record.step)
+
+    def required(self) -> list[str]:
+        """The steps whose results a replay must hand to the agent, in order."""
+        return [step for step in self.checkpoints if step not in self.optional and step not in self.branches.cancelled]
 
     def held_leases(self) -> list[LeaseState]:
         """The leases that outlive a park, soonest to expire first."""
@@ -136,6 +156,28 @@ class History:
         for open_steps in (self.attempts, self.intents, self.in_doubt, self.waits):
             open_steps.pop(step, None)
 
+    def _give_up(self, step: str) -> None:
+        self.attempts.pop(step, None)
+        # The record of a spawn is how a cancel of the run finds the child.
+        if step in self.waits and self.waits[step].kind != "spawn":
+            del self.waits[step]
+        taken = self.checkpoints.get(step)
+        if taken and taken.kind == "signal" and not taken.failure:
+            # The agent never saw the signal, so it is left for another wait.
+            del self.checkpoints[step]
+            self.consumed.discard(taken.mail)
+
+    def _forget_cancellations(self, steps: list[str]) -> None:
+        """A retry undoes the timeouts and cancellations that the failure caused, or that caused it."""
+        required = self.required()
+        first = next((place for place, step in enumerate(required) if step in steps), None)
+        failed = self.rest is not None and self.rest.state == "failed"
+        if failed:
+            self.branches.timers.clear()
+        if first is not None or failed:
+            undone = set(required[first:] if first is not None else required[-1:] or [""])
+            self.optional |= self.branches.forget_after(undone) & self.checkpoints.keys()
+
     def _forget(self, steps: list[str]) -> None:
         after_failure = False
         for step in list(self.checkpoints):
@@ -149,6 +191,7 @@ class History:
             self._close(step)
 
     def _rename(self, old: str, new: str) -> None:
+        self.branches.rename(old, new)
         self.checkpoints = {new if step == old else step: kept for step, kept in self.checkpoints.items()}
         if old in self.optional:
             self.optional = self.optional - {old} | {new}

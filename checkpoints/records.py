@@ -35,7 +35,9 @@ class RunRef(Model):
 
     def child_id(self, step: str) -> str:
         """Derived, so that a step which is repeated after a crash finds the same child again."""
-        return f"{self.id[:100]}.{hashlib.sha256(f'{self.incarnation}-{step}'.encode()).hexdigest()[:12]}"
+        digest = hashlib.sha256(f"{self.incarnation}-{step}".encode()).hexdigest()[:12]
+        # No name may hold two dots in a row.
+        return f"{self.id[:100].removesuffix('.')}.{digest}"
 
 
 class Failure(Model):
@@ -153,6 +155,47 @@ class WaitOpened(_Record):
     passed_over: list[PassedOver] = []
 
 
+class Called(_Record):
+    """What tells a call from others with its name and plain arguments. This and the next three need format 2."""
+
+    type: Literal["called"]
+    step: str
+    group: str
+    branch: str = ""
+    details: str = ""
+    lead: float = 0
+    """Seconds that its branch had spent on other things just before."""
+
+
+class CallCancelled(_Record):
+    """The agent stopped waiting for a call. It never gets the result, even if one is stored."""
+
+    type: Literal["call_cancelled"]
+    step: str
+    after: str = ""
+    """The step whose result the agent had got last."""
+
+
+class TimerFired(_Record):
+    """An asyncio timer of the agent fired while it was waiting for a call."""
+
+    type: Literal["timer_fired"]
+    timer: str
+    after: str = ""
+
+
+class TimerSet(_Record):
+    """An asyncio timer of the agent was running when the run parked."""
+
+    type: Literal["timer_set"]
+    timer: str
+    due: float
+    paused_before: float = 0
+
+
+BranchNote = Called | CallCancelled | TimerFired | TimerSet
+
+
 class LeaseState(_Record):
     """The latest of these for a name is the lease. A secret lease has no value here."""
 
@@ -210,7 +253,7 @@ class Rested(_Record):
 
 
 Record = Annotated[
-    Claimed | Checkpoint | Attempt | Intent | WaitOpened | LeaseState | Renamed | Retried | Lost | Rested,
+    Claimed | Checkpoint | Attempt | Intent | WaitOpened | LeaseState | Renamed | Retried | Lost | Rested | BranchNote,
     Field(discriminator="type"),
 ]
 
@@ -224,6 +267,7 @@ class Origin(Model):
     optional: list[str] = []
     once: list[str] = []
     """Names of the `once` steps that the other run called from `step` on. A fork's child has only these."""
+    notes: list[Annotated[BranchNote, Field(discriminator="type")]] = []
 
 
 class Lineage(Model):

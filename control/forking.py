@@ -47,11 +47,18 @@ def fork(
         )
     _refuse_running_children(deployment, kept)
     kept_ids = {checkpoint.step for checkpoint in kept}
+    if cancelled := history.branches.cancelled.get(step_id):
+        # This time the agent is to get the step's result, so it need not do what it did without it.
+        order = ["", *(checkpoint.step for checkpoint in kept)]
+        undone = order[order.index(cancelled.after) :] if cancelled.after in order else []
+        history.optional |= {*history.branches.forget_after(undone), *undone[1:]}
+    history.branches.forget_after(history.checkpoints.keys() - (kept_ids - {step_id}))
     origin = Origin(
         run=entry.id,
         step=step_id,
         checkpoints=kept,
         optional=sorted(history.optional & kept_ids),
+        notes=[*history.branches.called.values(), *history.branches.events],
         once=sorted(_once_steps(deployment, start, pages, kept_ids)),
     )
     run_id = secrets.token_hex(8) if run_id is None else check_name("run id", run_id)

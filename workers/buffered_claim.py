@@ -32,12 +32,14 @@ class BufferedClaim(Claim):
             if not self._in_doubt and len(record.value.data if record.value else "") <= _LARGEST_COMMIT:
                 self._committed += 1
                 self._in_doubt = True
-                page = Page(writer=self.entry.token, records=[record], commit=self._committed)
+                deferred = self._take_deferred()
+                page = Page(writer=self.entry.token, records=[*deferred, record], commit=self._committed)
                 if send(Commit(page.commit, page.model_dump_json(exclude_defaults=True), self._stored)):
                     self._in_doubt = False
-                    self._unstored.append((time.monotonic(), record))
-                    self._apply([record])
+                    self._unstored.extend((time.monotonic(), each) for each in page.records)
+                    self._apply(page.records)
                     return
+                self._deferred[:0] = deferred
         # With the coordinator away, the run is simply as durable as any other.
         self.append(record)
 

@@ -16,9 +16,11 @@ from layby.control.durations import seconds
 from layby.errors import BadInput, Unstorable
 from layby.workers import annotations as declared
 from layby.workers import backoff, halts
+from layby.workers.arguments import read_arguments
+from layby.workers.canonical import is_data
 from layby.workers.execution import Execution
 from layby.workers.halts import Unwind, is_unwind
-from layby.workers.identity import Call, canonical, is_data
+from layby.workers.identity import Call
 from layby.workers.leases import Leases
 from layby.workers.steps import Step, StepInfo, running_step
 from layby.workers.waiting_room import Expecting
@@ -37,6 +39,7 @@ class StepCall:
         function: Callable[..., Any],
         args: tuple[Any, ...],
         kwargs: Mapping[str, Any],
+        in_map: bool = False,
     ) -> None:
         if not callable(function):
             raise BadInput(
@@ -53,7 +56,15 @@ class StepCall:
         self._returns = declared.call_result_type(function, kwargs) if step.returns is None else step.returns
         # partial() flattens a partial, so arguments that were bound earlier count too.
         given = [self._function.args, self._function.keywords] if step.key is None else keyed(step.key)
-        self.call: Call = execution.identify("call", step.name, canonical(given))
+        by_order = in_map or step.key is not None
+        # Parallel calls may differ only in what their functions are bound to, as `lambda: fetch(url)` does.
+        parallel = execution.mode.branches.forked or execution.mode.branch() is None
+        bound = self._function.func if parallel and not by_order else None
+        try:
+            arguments = read_arguments(given, execution.claim.start.format, by_order=by_order, function=bound)
+        except BadInput as problem:
+            raise BadInput(f"Step {quoted(step.name)}: {problem}") from None
+        self.call: Call = execution.identify("call", step.name, arguments)
 
     async def result(self) -> Any:
         try:
@@ -84,6 +95,9 @@ class StepCall:
                 await execution.store(intent := execution.intent(call, codec, asking=asking))
                 if asking:
                     raise execution.stop(halts.in_doubt(execution.run_id, intent))
+            elif call.details and execution.mode.concurrent and call.id not in execution.history.branches.called:
+                # Stored first, so that after a crash the call has the same id, and so the same idempotency key.
+                await execution.store()
             began = time.monotonic()
             with tracing.span(f"step {call.name}", run=execution.run_id, step=call.id, attempt=attempt) as span:
                 value, error = await self._invoke(attempt)

@@ -20,6 +20,7 @@ from layby.workers import halts
 from layby.workers.definition import Definition
 from layby.workers.execution import Execution
 from layby.workers.identity import Call
+from layby.workers.leases import Leases
 from layby.workers.waiting_room import Expecting
 from layby.workers.waits import open_wait
 
@@ -38,11 +39,12 @@ class Child(Generic[R]):
     _codec: Codec = field(repr=False, compare=False)
 
 
-async def spawn(execution: Execution, call: Call, agent: Definition[..., Any], given: bytes) -> Child[Any]:
+async def spawn(
+    execution: Execution, leases: Leases, call: Call, agent: Definition[..., Any], given: bytes
+) -> Child[Any]:
     parent, deployment = execution.claim.entry.run, execution.host.deployment
-    child_id = parent.child_id(call.id)
 
-    def start() -> None:
+    def start(child_id: str) -> None:
         # A fork's children ask before they repeat a `once` step, as it does itself.
         origin = execution.claim.start.origin
         asking = Origin(run=origin.run, step="", checkpoints=[], once=origin.once) if origin and origin.once else None
@@ -58,9 +60,11 @@ async def spawn(execution: Execution, call: Call, agent: Definition[..., Any], g
         return await execution.work(start_and_keep)
 
     async def start_and_keep() -> str:
+        child_id = parent.child_id(call.id)
+        await leases.verify_after_resume()
         await execution.admit(call.id, call.name)
         try:
-            await execution.mode.io(start)
+            await execution.mode.io(start, child_id)
             value = execution.keyring.pack(json.dumps(child_id).encode())
             await execution.store(execution.checkpoint(call, "spawn", value=value))
         finally:
@@ -71,24 +75,25 @@ async def spawn(execution: Execution, call: Call, agent: Definition[..., Any], g
     return Child(started, agent.name, agent.result_codec)
 
 
-async def join(execution: Execution, call: Call, child: Child[Any]) -> Any:
+async def join(execution: Execution, leases: Leases, call: Call, child: Child[Any]) -> Any:
     claim = execution.claim
     expecting = Expecting(f"Waiting for its child run {child.id}.", awaits=[entries.awaited("child", child.id)])
 
     def heard_since(read: int) -> bool:
         return any(mail.type == "child" and mail.name == child.id for mail in claim.mail[read:])
 
-    async def try_to_end() -> Any:
+    async def try_to_end(opened_at: float) -> Any:
         await execution.admit()
-        return await execution.mode.io(_keep_outcome, execution, call, child)
+        return await execution.mode.io(_keep_outcome, execution, call, child, opened_at)
 
     async def live() -> Any:
         if execution.retry and call.id in execution.retry.forget and call.id not in execution.history.waits:
+            await execution.work(leases.verify_after_resume)
             await execution.work(lambda: execution.mode.io(claim.attempt, lambda: _retry_too(execution, child)))
-        await open_wait(execution, call, "join", None)
+        opened = await open_wait(execution, call, "join", None)
         while True:
             read = len(claim.mail)
-            result = await execution.work(try_to_end)
+            result = await execution.work(lambda: try_to_end(opened.at))
             if call.id in execution.history.checkpoints:
                 return result
             timeout = _LOOK_AT_BORROWED_EVERY if _is_borrowed(execution, child) else None
@@ -115,7 +120,7 @@ def _retry_too(execution: Execution, child: Child[Any]) -> None:
             run_actions.retry(deployment, entry, Actor(f"run {execution.run_id}", audited=False))
 
 
-def _keep_outcome(execution: Execution, call: Call, child: Child[Any]) -> Any:
+def _keep_outcome(execution: Execution, call: Call, child: Child[Any], opened_at: float) -> Any:
     deployment, claim = execution.host.deployment, execution.claim
     # From the store: a child tells its parent before it tells the coordinator.
     entry = claim.attempt(lambda: entry_from_store(deployment.store, child.id))
@@ -123,7 +128,7 @@ def _keep_outcome(execution: Execution, call: Call, child: Child[Any]) -> Any:
         raise Damaged(f"The child run {child.id} is missing from the store. Restore it from a copy.")
     if entry.state not in ENDED:
         return None
-    waited = round(execution.now() - execution.history.waits[call.id].at, 3)
+    waited = round(execution.now() - opened_at, 3)
     try:
         text = claim.attempt(lambda: runs.result(deployment, entry))
         result = child._codec.decode(text, f"the result of its child run {child.id}")

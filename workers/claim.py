@@ -33,6 +33,7 @@ class Claim(Tenure):
         super().__init__(host.deployment, entry)
         self._host = host
         self._claiming_once = threading.Lock()
+        self._deferred: list[Record] = []
         self.permitted = False
         """`layby step` lets this claim run one step, although the run or its lane is paused."""
 
@@ -67,6 +68,10 @@ class Claim(Tenure):
     def commit(self, record: Checkpoint, send: Callable[[Commit], bool]) -> None:
         """Make a step's outcome as durable as the agent has asked for."""
         self.append(record)
+
+    def defer(self, *records: Record) -> None:
+        """Store these with the next write, ahead of its own records."""
+        self._deferred.extend(records)
 
     def overdue(self, seconds: float) -> bool:
         """Whether a commit of that age is not yet in the store."""
@@ -127,6 +132,16 @@ class Claim(Tenure):
 
         with suppress(Unavailable):
             entries.update(self.deployment, self.entry.id, if_ours)
+
+    def _take_pending(self) -> list[Record]:
+        # In this order, so that a record is never written without those that were deferred before it.
+        batch = super()._take_pending()
+        return self._take_deferred() + batch
+
+    def _take_deferred(self) -> list[Record]:
+        deferred = self._deferred[:]
+        del self._deferred[: len(deferred)]
+        return deferred
 
     def _still_meant(self, permit: int) -> bool:
         """It is an exception to the pauses that stood when it was given, and to no later one."""

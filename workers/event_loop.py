@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from layby.checkpoints.per_process import PerProcess
 from layby.workers import user_code
+from layby.workers.branches import Branches
 from layby.workers.django_connections import ClosingThreadPool
 from layby.workers.halts import is_unwind
 
@@ -21,12 +22,33 @@ T = TypeVar("T")
 # Threads are made on demand. The bound on them is the number of steps that users start at once.
 _MOST_THREADS = 100_000
 
-branches: contextvars.ContextVar[set[asyncio.Task[Any]] | None] = contextvars.ContextVar("layby_tasks", default=None)
-"""Collects the tasks that an agent starts, outside its steps."""
+branches: contextvars.ContextVar[Branches | None] = contextvars.ContextVar("layby_tasks", default=None)
+"""Collects the tasks, timers and jobs that an agent starts, outside its steps."""
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    def call_at(  # type: ignore[override]
+        self, when: float, callback: Callable[..., Any], *args: Any, context: Any = None
+    ) -> asyncio.TimerHandle:
+        agent = branches.get() if context is None else None
+        if agent and agent.on_timer and (branch := agent.current()):
+            return agent.on_timer(branch, when, callback, *args)
+        return super().call_at(when, callback, *args, context=context)
+
+    def run_in_executor(self, executor: Any, func: Callable[..., T], *args: Any) -> asyncio.Future[T]:  # type: ignore[override]
+        job = super().run_in_executor(executor, func, *args)
+        if agent := branches.get():
+            agent.add_job(job)
+        return job
+
+
+def untracked_call_at(when: float, callback: Callable[..., Any], *args: Any) -> asyncio.TimerHandle:
+    """For Layby's own timers."""
+    return asyncio.get_running_loop().call_at(when, callback, *args, context=contextvars.Context())
 
 
 def _start_loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
+    loop = _Loop()
     loop.set_task_factory(_tracked_task)
     # The default has a few threads for each core, which all runs would have to share.
     loop.set_default_executor(threads())
@@ -103,9 +125,8 @@ def _raising(error: BaseException) -> Callable[[], Any]:
 def _tracked_task(loop: asyncio.AbstractEventLoop, coroutine: Any, /, **options: Any) -> asyncio.Task[Any]:
     task = asyncio.Task(coroutine, loop=loop, **options)
     context = options.get("context")
-    if (tasks := branches.get() if context is None else context.get(branches)) is not None:
-        tasks.add(task)
-        task.add_done_callback(tasks.discard)
+    if (agent := branches.get() if context is None else context.get(branches)) is not None:
+        agent.add_task(task)
         task.add_done_callback(_hush_unwind)
     return task
 

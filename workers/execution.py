@@ -6,35 +6,45 @@ replay to end and do the work live.
 
 from __future__ import annotations
 
+import asyncio
 import json
 import os
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from layby.checkpoints.codec import Codec
 from layby.checkpoints.names import quoted
-from layby.checkpoints.records import Checkpoint, Failure, Intent, Record, Renamed, Retried, StepKind
+from layby.checkpoints.records import (
+    CallCancelled,
+    Called,
+    Checkpoint,
+    Failure,
+    Intent,
+    Record,
+    Renamed,
+    Retried,
+    StepKind,
+)
 from layby.control.tenure import Fenced
 from layby.errors import Damaged, LaybyError, StepFailed, Unavailable, Unstorable
 from layby.workers import halts
+from layby.workers.arguments import Arguments
 from layby.workers.claim import Claim
 from layby.workers.gate import Gate
 from layby.workers.halts import Halt, Unwind
 from layby.workers.host import Host
-from layby.workers.identity import Call, Identities
+from layby.workers.identity import Call
+from layby.workers.matching import GROUP_LENGTH, Matcher
 from layby.workers.modes import Mode
 from layby.workers.replay import Replay
+from layby.workers.running_time import running_time
 from layby.workers.waiting_room import WaitingRoom
 
 T = TypeVar("T")
 
 MAX_STEPS = 200_000
-
-# Seconds of quiet after which a standstill is believed: (when no branch can move, when one might yet).
-_PATIENCE_TO_ADOPT = (0, 0.5)
-_PATIENCE_TO_BLOCK = (0.2, 30)
-_PATIENCE_TO_PARK = (0, 5)
 
 
 class Execution:
@@ -48,61 +58,125 @@ class Execution:
         self.keyring = host.deployment.keyring
         self.now = host.deployment.now
         self.gate = Gate(host, claim)
-        self.room = WaitingRoom(mode, self._at_standstill)
+        self.room = WaitingRoom(mode)
         self.progressed = False
         self.taken_mail: set[int] = set()
-        self._identities = Identities(self.keyring.unpack(claim.start.salt))
-        self._replay = Replay(claim.history)
+        self.replay = Replay(claim.history)
+        self._matcher = Matcher(self.keyring.unpack(claim.start.salt), claim.history, mode.branches.names)
+        self._held_notes: list[Record] = []
         self._lock = threading.RLock()
         self._pid = os.getpid()
         claim.on_stored = self._on_stored
 
     @property
     def caught_up(self) -> bool:
-        return self._replay.caught_up
+        return self.replay.caught_up
+
+    @property
+    def takes_notes(self) -> bool:
+        """Workers that read only format 1 do not know the records of branches and timers."""
+        return self.host.deployment.format >= 2 and not self.host.rehearsing
 
     @property
     def in_child_process(self) -> bool:
         """The agent or a step has forked, and this is the child's copy of the run. It must record nothing."""
         return os.getpid() != self._pid
 
-    def identify(self, kind: StepKind, name: str, arguments: str = "") -> Call:
+    def identify(self, kind: StepKind, name: str, arguments: str | Arguments = "") -> Call:
         if self.in_child_process:
             raise LaybyError(f"A forked process cannot take the step {quoted(name)}. Fork inside a step instead.")
+        if isinstance(arguments, str):
+            arguments = Arguments([arguments], by_order=self.claim.start.format < 2)
+        branch = self.mode.branch()
         with self._lock:
-            return self._identities.next(kind, name, arguments)
+            call = self._matcher.identify(kind, name, arguments, branch)
+            if branch:
+                if not self.caught_up:
+                    self.mode.branches.ended.add(str(branch.name))
+                if self.mode.branches.forked:
+                    call.lead = round(running_time() - branch.active_at)
+                branch.called(call)
+            self._block_if_in_doubt(call)
+        return call
+
+    def identify_together(self, calls: Sequence[Call]) -> None:
+        """The items of a map are all known at once, so none has to wait for the others to be matched."""
+        with self._lock:
+            expected = False
+            for call in calls:
+                if call.undecided:
+                    self._matcher.adopt(call, expected=expected)
+                expected = call.noted
+                self._note_call(call)
 
     async def outcome(self, call: Call, codec: Codec, live: Callable[[], Awaitable[Any]]) -> Any:
         """The call's result. `live` stores a checkpoint for it, and returns the result as it would decode."""
-        replay, result = self._replay, None
+        branches, result, began, with_result = self.mode.branches, None, False, False
         await self.room.enter()
         try:
-            with self._lock:
-                recorded = replay.ask(call)
+            with branches.waiting_for(call):
+                recorded = await self._look_up(call)
+                began = True
+                if self.replay.was_cancelled(call.id):
+                    await self.room.until(call.id, lambda: False)
                 if not recorded:
-                    replay.unrecorded[call.id] = call
-                elif replay.caught_up:
-                    self.room.wake(*replay.unrecorded)
-            if not recorded:
-                await self.room.until(call.id, lambda: replay.caught_up or call.id in self.history.checkpoints)
-                with self._lock:
-                    replay.unrecorded.pop(call.id, None)
-                    recorded = call.id in self.history.checkpoints
-            if not recorded:
-                if self.host.rehearsing:
-                    raise self.stop(halts.HELD)
-                if len(self.history.checkpoints) >= MAX_STEPS:
-                    raise self.fail(f"The run has reached the limit of {MAX_STEPS:,} steps. Split it into child runs.")
-                result = await live()
-            await self.room.until(call.id, lambda: self._is_turn_of(call.id))
+                    if self.host.rehearsing:
+                        raise self.stop(halts.HELD)
+                    if len(self.history.checkpoints) >= MAX_STEPS:
+                        limit = f"The run has reached the limit of {MAX_STEPS:,} steps. Split it into child runs."
+                        raise self.fail(limit)
+                    self._note_call(call)
+                    result = await live()
+                await self.room.until(call.id, lambda: self._is_turn_of(call.id))
+                await self._settled()
+            with_result = True
+            if (branch := branches.current()) and (self.mode.concurrent or branch.timers):
+                branches.stir()
             return self._decoded(call, codec) if recorded or self.history.checkpoints[call.id].failure else result
+        except asyncio.CancelledError:
+            if began or call.noted or call.id in self.history.waits:
+                self._note_cancelled(call)
+            raise
         finally:
             with self._lock:
-                replay.leave(call.id)
-                self.room.wake(replay.head)
+                was_caught_up = self.caught_up
+                self.replay.leave(call, with_result=with_result)
+                self._move_on(was_caught_up)
+
+    def note(self, *records: Record) -> None:
+        """Store records with the next write. A replay that turns out not to fit the journal leaves none behind."""
+        with self._lock:
+            self._held_notes += records
+            if self.caught_up:
+                held, self._held_notes = self._held_notes, []
+                self.claim.defer(*(held if self.takes_notes else ()))
+
+    def pass_timer(self) -> None:
+        with self._lock:
+            self.replay.pass_timer()
+            self.room.moved()
+            self._move_on(was_caught_up=False)
+
+    def claimant(self, step: str) -> tuple[Call, str] | None:
+        with self._lock:
+            return self._matcher.claimant(step, self.replay.unrecorded.values())
+
+    def give(self, step: str, call: Call) -> None:
+        with self._lock:
+            self._matcher.give(step, call)
+            self.room.wake(call.position)
+            with suppress(Unwind):
+                self._block_if_in_doubt(call)
+
+    def heir(self) -> tuple[str, Call] | None:
+        with self._lock:
+            return self.replay.heir()
 
     async def work(self, make: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Do what must not be cut short. The run parks only once all such work is over."""
+        return await self.mode.shield(self._begin(make))
+
+    def _begin(self, make: Callable[[], Coroutine[Any, Any, T]]) -> Coroutine[Any, Any, T]:
         self.room.begin_work()
 
         async def to_the_end() -> T:
@@ -113,7 +187,7 @@ class Execution:
             finally:
                 self.room.end_work()
 
-        return await self.mode.shield(to_the_end())
+        return to_the_end()
 
     async def admit(self, step: str = "", name: str = "", timeout: float | None = None, once: bool = False) -> None:
         refusal = await self.mode.io(self.gate.admit, step, name, timeout, once)
@@ -155,7 +229,7 @@ class Execution:
     def mismatch(self, instead: str) -> Halt | None:
         """The block for an agent that has left a recorded step out, if it has."""
         with self._lock:
-            missed, heir = self._replay.missed, self._replay.heir()
+            missed, heir = self.replay.missed, self.replay.heir()
         if missed is None:
             return None
         step = f"step {quoted(self.history.checkpoints[missed].name)} ({missed})"
@@ -166,9 +240,66 @@ class Execution:
         problem = f"The code no longer matches the journal: the recorded {step} is next, but the agent {instead}."
         return halts.blocked(self.run_id, problem, "Restore the code, then run:", step=missed)
 
+    async def _look_up(self, call: Call) -> bool:
+        """Whether the journal answers the call. If it does not, this returns once the replay is over."""
+        replay = self.replay
+        while True:
+            with self._lock:
+                if call.id in self.history.checkpoints:
+                    call.undecided = False
+                elif call.undecided and replay.caught_up:
+                    self._matcher.decide(call)
+                    self._block_if_in_doubt(call)
+                if (known := replay.ask(call)) or replay.caught_up:
+                    replay.unrecorded.pop(call.position, None)
+                    return known
+                replay.unrecorded[call.position] = call
+                asked = call.id
+
+            def ready(asked: str = asked) -> bool:
+                return replay.caught_up or call.id != asked or call.id in self.history.checkpoints
+
+            await self.room.until(call.position, ready)
+            await self._settled()
+
+    async def _settled(self) -> None:
+        if self.mode.branches.unsettled and self.mode.branch():
+            await self.mode.branches.settled()
+
+    def _block_if_in_doubt(self, call: Call) -> None:
+        if problem := self._matcher.doubt(call):
+            way_out = "Give each call a key, with Step(name, key=...), then run:"
+            raise self.stop(halts.blocked(self.run_id, problem, way_out, " --keep-checkpoints"))
+
+    def _note_call(self, call: Call) -> None:
+        if not call.noted and not call.undecided and (call.details or (call.previous and self.mode.branches.forked)):
+            call.noted = True
+            told_apart_by = {"group": call.group[:GROUP_LENGTH], "branch": call.branch, "details": call.details}
+            self.note(Called(type="called", at=self.now(), step=call.id, lead=call.lead, **told_apart_by))
+
+    def _note_cancelled(self, call: Call) -> None:
+        async def store_now() -> None:
+            with suppress(Unwind):
+                await work
+
+        if self.room.closed or not self.takes_notes or self.replay.was_cancelled(call.id):
+            return
+        self.note(CallCancelled(type="call_cancelled", at=self.now(), step=call.id, after=self.replay.last_result))
+        if self.caught_up:
+            # At once, so that a wait which is over is no longer shown, or answered.
+            with suppress(Unwind):
+                work = self._begin(self.store)
+                self.mode.start(store_now())
+
+    def _move_on(self, was_caught_up: bool) -> None:
+        self.room.wake(self.replay.head)
+        if self.caught_up and not was_caught_up:
+            self.room.wake(*self.replay.unrecorded)
+            self.note()
+
     def _is_turn_of(self, step: str) -> bool:
         with self._lock:
-            return self._replay.is_turn_of(step)
+            return self.replay.is_turn_of(step)
 
     def _decoded(self, call: Call, codec: Codec) -> Any:
         checkpoint = self.history.checkpoints[call.id]
@@ -201,26 +332,15 @@ class Execution:
     def _on_stored(self, record: Record) -> None:
         with self._lock:
             if isinstance(record, Checkpoint):
-                self._replay.stored(record.step)
+                self.replay.stored(record.step)
                 self.progressed = True
                 self.host.on_progress(self.run_id)
+                self.taken_mail.discard(record.mail)
             elif isinstance(record, Renamed):
-                self._replay.rename(record.step, record.to)
-                self.room.wake(record.to, *(self._replay.unrecorded if self._replay.caught_up else ()))
-
-    async def _at_standstill(self, certain: bool, quiet: float) -> None:
-        """Every branch that we can see is waiting, and no work is under way."""
-        if self._replay.caught_up:
-            if quiet >= _PATIENCE_TO_PARK[not certain]:
-                self.room.park_if_worthwhile(self.now() + self.host.linger, len(self.claim.mail))
-            return
-        with self._lock:
-            heir = self._replay.heir() if self.retry and self.retry.keep_checkpoints else None
-        if heir and quiet >= _PATIENCE_TO_ADOPT[not certain]:
-            renamed = Renamed(type="renamed", at=self.now(), step=heir[0], to=heir[1].id)
-            await self.work(lambda: self.store(renamed))
-        elif not heir and quiet >= _PATIENCE_TO_BLOCK[not certain]:
-            with self._lock:
-                asked = [call.name for call in self._replay.unrecorded.values()]
-            if halt := self.mismatch(f"asks for {quoted(asked[0])}" if asked else "asks for a later step first"):
-                self.stop(halt)
+                self.replay.rename(record.step, record.to)
+                self._matcher.withdraw(record.step)
+                self.room.wake(*self.replay.unrecorded)
+            step = record.step if isinstance(record, Checkpoint | CallCancelled) else ""
+            if step in self.history.branches.cancelled and step in self.history.wait_names:
+                # It may have given a signal back.
+                self.room.wake_all()

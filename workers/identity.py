@@ -1,117 +1,96 @@
-"""Which step a call is. Pure. Step ids are stored, so the digest of a given call may never change."""
+"""What identifies a call. Pure. Step ids are stored, so the digest of a given call may never change."""
 
 from __future__ import annotations
 
-import dataclasses
-import datetime
-import decimal
-import enum
 import hashlib
 import hmac
 import json
-import math
-import uuid
-from collections import Counter
 from contextvars import ContextVar
 from dataclasses import dataclass
-from pathlib import PurePath
-from typing import Any
 
-from pydantic import AnyUrl, BaseModel
+from layby.workers.canonical import canonical as canonical
 
 scope: ContextVar[tuple[str, ...]] = ContextVar("layby_scope", default=())
 
-_compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-_OPAQUE = ["opaque"]
-_SPELLED = (datetime.timedelta, decimal.Decimal, uuid.UUID, PurePath, AnyUrl, range)
+_PATH, _DETAIL = 4, 12
 
 
-class Named:
-    """Stands in a digest as its name, whatever it holds."""
-
-    name: str
-
-
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Call:
     id: str
+    """It may change while the call is `undecided`."""
     name: str
     position: str
     """The same for the call at the same place in the agent, whatever its arguments."""
+    group: str = ""
+    """The same for calls with the same scope, name and plain arguments. They are numbered to give their ids."""
+    details: str = ""
+    """Digests of the data in its other arguments."""
+    previous: Previous | None = None
+    """What came before it in its branch. None if it is not known by its branch."""
+    undecided: bool = False
+    """The journal has calls of its group, and it is not yet known whether this is one of them."""
+    noted: bool = False
+    """The journal has its branch and details, or will have them with the next write."""
+    lead: float = 0
+
+    @property
+    def branch(self) -> str:
+        return str(self.previous or "")
 
 
-class Identities:
+@dataclass(frozen=True)
+class Previous:
+    """Names a branch by its last call. A task that has made none has its creator's name, and a number."""
+
+    call: Call | None
+    tasks: str = ""
+
+    def __str__(self) -> str:
+        return (self.call.id if self.call else "start") + self.tasks
+
+
+class Digests:
+    """Keyed by the run's salt, so that they give nothing away about arguments."""
+
     def __init__(self, salt: bytes) -> None:
         # Not hmac.digest, which lets go of the interpreter's lock and then has to queue for it.
         self._keyed = hmac.new(salt, digestmod="sha256")
-        self._seen: Counter[bytes] = Counter()
 
-    def next(self, kind: str, name: str, arguments: str) -> Call:
-        place = json.dumps([scope.get(), kind, name])
-        return Call(self._occurrence(f"{place}\n{arguments}"), name, self._occurrence(place))
+    def place(self, kind: str, name: str) -> str:
+        return self._of(_place(kind, name).encode())
 
-    def _occurrence(self, text: str) -> str:
+    def group(self, kind: str, name: str, arguments: str) -> str:
+        return self._of(f"{_place(kind, name)}\n{arguments}".encode())
+
+    def details(self, parts: dict[str, bytes]) -> str:
+        """For each attribute, a short digest of its path and one of its value."""
+        paths = ((path.encode(errors="replace"), value) for path, value in parts.items())
+        return "".join(sorted(self._of(path)[:_PATH] + self._of(value)[: _DETAIL - _PATH] for path, value in paths))
+
+    def _of(self, data: bytes) -> str:
         keyed = self._keyed.copy()
-        keyed.update(text.encode())
-        digest = keyed.digest()
-        self._seen[digest] += 1
-        return hashlib.sha256(b"%s%d" % (digest, self._seen[digest])).hexdigest()[:16]
+        keyed.update(data)
+        return keyed.hexdigest()
 
 
-def canonical(value: Any) -> str:
-    """Text that is equal for equal data in any process. What is not data, such as a client, counts as nothing."""
-    return _compact(_data(value, set()))
+def numbered(digest: str, number: int) -> str:
+    """The id of a group's call, or the position of a place's."""
+    return hashlib.sha256(b"%s%d" % (bytes.fromhex(digest), number)).hexdigest()[:16]
 
 
-def is_data(value: Any) -> bool:
-    return _data(value, set()) is not _OPAQUE
+def differences(details: str, other: str) -> set[str]:
+    """The paths at which two calls' details differ."""
+    return {detail[:_PATH] for detail in _split(details) ^ _split(other)}
 
 
-def _data(value: Any, enclosing: set[int]) -> Any:
-    if isinstance(value, enum.Enum):
-        return _data(value.value, enclosing)
-    if value is None or isinstance(value, str | int):
-        return value
-    if isinstance(value, float):
-        return int(value) if math.isfinite(value) and value.is_integer() else value
-    if isinstance(value, bytes | bytearray | memoryview):
-        return ["bytes", hashlib.sha256(value).hexdigest()]
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if isinstance(value, _SPELLED):
-        return str(value)
-    if isinstance(value, Named):
-        return ["named", value.name]
-    if id(value) in enclosing:
-        return _OPAQUE
-    enclosing.add(id(value))
-    try:
-        return _collection(value, enclosing)
-    finally:
-        enclosing.discard(id(value))
+def overlap(details: str, other: str) -> bool:
+    return bool(_split(details) & _split(other))
 
 
-def _collection(value: Any, enclosing: set[int]) -> Any:
-    if isinstance(value, list | tuple):
-        return ["list", *[_data(item, enclosing) for item in value]]
-    if isinstance(value, set | frozenset):
-        return ["set", *sorted([_data(item, enclosing) for item in value], key=json.dumps)]
-    if isinstance(value, dict):
-        pairs = list(value.items())
-    elif isinstance(value, BaseModel):
-        fields = type(value).model_fields
-        pairs = [(name, item) for name, item in value if name not in fields or _differs(item, fields[name].default)]
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        defaults = {field.name: field.default for field in dataclasses.fields(value)}
-        held = [(name, getattr(value, name, None)) for name in defaults]
-        pairs = [(name, item) for name, item in held if _differs(item, defaults[name])]
-    else:
-        return _OPAQUE
-    entries = [[_data(key, enclosing), _data(item, enclosing)] for key, item in pairs]
-    return ["map", *sorted(entries, key=lambda entry: json.dumps(entry[0]))]
+def _split(details: str) -> set[str]:
+    return {details[start : start + _DETAIL] for start in range(0, len(details), _DETAIL)}
 
 
-def _differs(item: Any, default: Any) -> bool:
-    """Fields at their default are left out, so that adding one to a model changes no step's id."""
-    simple = default is None or isinstance(default, str | int | float | enum.Enum) or default in ([], {}, ())
-    return not (simple and type(item) is type(default) and item == default)
+def _place(kind: str, name: str) -> str:
+    return json.dumps([scope.get(), kind, name])

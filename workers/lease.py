@@ -14,9 +14,9 @@ from layby.checkpoints.records import LeaseState, Record
 from layby.control.tenure import Fenced
 from layby.errors import Damaged, LaybyError, Unavailable, Unstorable
 from layby.workers import halts
+from layby.workers.canonical import Named
 from layby.workers.event_loop import call_blocking, in_thread, on_loop_thread
 from layby.workers.execution import Execution
-from layby.workers.identity import Named
 
 T = TypeVar("T")
 

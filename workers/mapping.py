@@ -22,9 +22,14 @@ async def run_all(execution: Execution, calls: Sequence[StepCall], concurrency: 
         except StepFailed as failure:
             failures.append(failure)
 
+    execution.identify_together([each.call for each in calls])
     # The recorded ones go first and in journal order, since each waits for those before it.
     by_id = {each.call.id: each for each in calls}
-    for step in [step for step in list(execution.history.checkpoints) if step in by_id]:
+    for step in [
+        step
+        for step in list(execution.history.checkpoints)
+        if step in by_id and not execution.replay.was_cancelled(step)
+    ]:
         await collect(by_id.pop(step))
 
     pending = deque(by_id.values())

@@ -16,14 +16,14 @@ from typing import Any, Protocol, TypeVar
 
 from layby.workers import annotations as declared
 from layby.workers import user_code
-from layby.workers.event_loop import branches, drive, in_thread, run_on_loop, shared_loop, threads
+from layby.workers.branches import Branch, Branches
+from layby.workers.event_loop import branches, drive, in_thread, run_on_loop, shared_loop, threads, untracked_call_at
 
 T = TypeVar("T")
-Branch = Callable[[], Coroutine[Any, Any, None]]
+Part = Callable[[], Coroutine[Any, Any, None]]
 
 # Enough turns of the loop for a result to travel up through gather, wait or a task group.
 _TURNS_TO_SETTLE = 8
-_JOINERS = ("__aexit__", "_aexit", "_wait")
 
 
 class Bell(Protocol):
@@ -35,6 +35,15 @@ class Bell(Protocol):
 
 
 class Mode(Protocol):
+    branches: Branches
+
+    @property
+    def concurrent(self) -> bool:
+        """Other branches may be running beside the caller's."""
+
+    def branch(self) -> Branch | None:
+        """The caller's. None on a thread that the agent or `parallel` has started."""
+
     def bell(self) -> Bell: ...
 
     async def io(self, function: Callable[..., T], *args: Any) -> T:
@@ -46,12 +55,15 @@ class Mode(Protocol):
     async def shield(self, work: Coroutine[Any, Any, T]) -> T:
         """Run work to its end, even if the caller is cancelled."""
 
-    async def parallel(self, parts: Sequence[Branch]) -> None: ...
+    def start(self, work: Coroutine[Any, Any, Any]) -> object:
+        """Run work to its end, without waiting for it if that is possible."""
+
+    async def parallel(self, parts: Sequence[Part]) -> None: ...
 
     def note_caller(self) -> None: ...
 
-    def all_waiting(self, waiters: int) -> bool:
-        """True only if it is certain that no branch can move until one of our waiters does."""
+    def all_seen(self, waiters: int) -> bool:
+        """True if every branch is one of the waiters, or is a task whose state can be read."""
 
 
 class Sync:
@@ -60,6 +72,15 @@ class Sync:
         self._known = {threading.get_ident()}
         self._moving = 1
         self._foreign_threads = False
+        self._main = threading.get_ident(), Branch()
+        self.branches = Branches()
+
+    @property
+    def concurrent(self) -> bool:
+        return self._moving > 1 or self._foreign_threads or self.branch() is None
+
+    def branch(self) -> Branch | None:
+        return self._main[1] if threading.get_ident() == self._main[0] else None
 
     def bell(self) -> Bell:
         return _ThreadBell()
@@ -74,10 +95,13 @@ class Sync:
     async def shield(self, work: Coroutine[Any, Any, T]) -> T:
         return await work
 
-    async def parallel(self, parts: Sequence[Branch]) -> None:
+    def start(self, work: Coroutine[Any, Any, Any]) -> object:
+        return drive(work)
+
+    async def parallel(self, parts: Sequence[Part]) -> None:
         left = len(parts)
 
-        def run(part: Branch) -> None:
+        def run(part: Part) -> None:
             nonlocal left
             self._known.add(threading.get_ident())
             try:
@@ -98,14 +122,21 @@ class Sync:
     def note_caller(self) -> None:
         self._foreign_threads |= threading.get_ident() not in self._known
 
-    def all_waiting(self, waiters: int) -> bool:
+    def all_seen(self, waiters: int) -> bool:
         return not self._foreign_threads and waiters >= self._moving
 
 
 class Async:
     def __init__(self) -> None:
-        self.tasks: set[asyncio.Task[Any]] = set()
+        self.branches = Branches()
         self._shielded: set[asyncio.Task[Any]] = set()
+
+    @property
+    def concurrent(self) -> bool:
+        return len(self.branches.tasks) > 1
+
+    def branch(self) -> Branch | None:
+        return self.branches.current()
 
     def bell(self) -> Bell:
         return _LoopBell()
@@ -119,41 +150,30 @@ class Async:
         return await asyncio.ensure_future(_within(result, timeout)) if inspect.isawaitable(result) else result
 
     async def shield(self, work: Coroutine[Any, Any, T]) -> T:
+        return await asyncio.shield(self.start(work))
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         context = contextvars.copy_context()
         context.run(branches.set, None)
         task = asyncio.get_running_loop().create_task(work, context=context)
         self._shielded.add(task)
         task.add_done_callback(self._shielded.discard)
-        return await asyncio.shield(task)
+        return task
 
-    async def parallel(self, parts: Sequence[Branch]) -> None:
-        for error in await asyncio.gather(*(part() for part in parts), return_exceptions=True):
+    async def parallel(self, parts: Sequence[Part]) -> None:
+        with self.branches.our_own_tasks():
+            together = asyncio.gather(*(part() for part in parts), return_exceptions=True)
+        for error in await together:
             if error:
                 raise error
 
     def note_caller(self) -> None:
         # An agent that hands its context to another loop has branches that we cannot see.
-        if asyncio.get_running_loop() is shared_loop() and (task := asyncio.current_task()) not in self.tasks:
-            assert task is not None
-            self.tasks.add(task)
-            task.add_done_callback(self.tasks.discard)
+        if self.branch() is None and asyncio.get_running_loop() is shared_loop() and (task := asyncio.current_task()):
+            self.branches.add_task(task)
 
-    def all_waiting(self, waiters: int) -> bool:
-        return all(_is_waiting(task) for task in list(self.tasks) if task is not asyncio.current_task())
-
-
-def _is_waiting(task: asyncio.Task[Any]) -> bool:
-    """True if the task awaits a bell or other tasks. A timer, a socket or a lock could wake it without us."""
-    future = getattr(task, "_fut_waiter", None)
-    if future is None or future.done():
-        return False
-    if isinstance(future, asyncio.Task) or hasattr(future, "_children"):
-        return all(isinstance(child, asyncio.Task) for child in getattr(future, "_children", ()))
-    innermost: Any = task.get_coro()
-    while hasattr(getattr(innermost, "cr_await", None), "cr_code"):
-        innermost = innermost.cr_await
-    code = getattr(innermost, "cr_code", None)
-    return code is not None and (code is _LoopBell.wait.__code__ or code.co_name in _JOINERS)
+    def all_seen(self, waiters: int) -> bool:
+        return True
 
 
 async def _within(awaitable: Awaitable[T], timeout: float | None) -> T:
@@ -188,7 +208,7 @@ class _LoopBell:
             self._loop.call_soon_threadsafe(self._ring_after, _TURNS_TO_SETTLE)
 
     async def wait(self, timeout: float | None) -> None:
-        timer = None if timeout is None else self._loop.call_later(timeout, self._ring_after, 0)
+        timer = None if timeout is None else untracked_call_at(self._loop.time() + timeout, self._ring_after, 0)
         try:
             await self._rung
         finally:

@@ -16,11 +16,12 @@ from layby.control.durations import Duration, as_time, seconds
 from layby.errors import BadInput, LaybyError, Unstorable
 from layby.workers import annotations as declared
 from layby.workers import children, identity, mapping, waits
+from layby.workers.arguments import read_arguments
 from layby.workers.calls import StepCall, keyed
+from layby.workers.canonical import Writer, canonical
 from layby.workers.children import Child
 from layby.workers.definition import Definition
 from layby.workers.execution import Execution
-from layby.workers.identity import canonical
 from layby.workers.lease import Terms
 from layby.workers.leases import Leases
 from layby.workers.signal_waits import SignalWait
@@ -61,7 +62,7 @@ class Operations:
         options = _as_step(step)
         with self.scope(["map", options.key]):
             each = dataclasses.replace(options, key=None)
-            calls = [StepCall(self.execution, self._leases, each, function, (item,), {}) for item in items]
+            calls = [StepCall(self.execution, self._leases, each, function, (item,), {}, in_map=True) for item in items]
         return mapping.run_all(self.execution, calls, concurrency)
 
     def lease(
@@ -94,7 +95,8 @@ class Operations:
         self._refuse_in_step("ctx.wait_for")
         check_label("signal name", name)
         length = None if timeout is None else seconds(timeout, "The timeout of ctx.wait_for")
-        call = self.execution.identify("signal", name, canonical([show] if key is None else keyed(key)))
+        given, version = [show] if key is None else keyed(key), self.execution.claim.start.format
+        call = self.execution.identify("signal", name, read_arguments(given, version, by_order=key is not None))
         return SignalWait(self.execution, call, returns, show, length, early).answer()
 
     def spawn(self, agent: Definition[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Pending:
@@ -102,14 +104,16 @@ class Operations:
         if not isinstance(agent, Definition):
             raise BadInput(f"A child run needs a function with @app.agent, not a {type(agent).__name__}.")
         given = agent.encode_call(args, kwargs)
-        call = self.execution.identify("spawn", agent.name, canonical(plain(given)))
-        return children.spawn(self.execution, call, agent, given)
+        call = self.execution.identify("spawn", agent.name, self._input_text(agent, given))
+        return children.spawn(self.execution, self._leases, call, agent, given)
 
     def join(self, child: Child[Any]) -> Pending:
         self._refuse_in_step("ctx.join")
         if not isinstance(child, Child):
             raise BadInput(f"ctx.join takes what ctx.spawn returned, not a {type(child).__name__}.")
-        return children.join(self.execution, self.execution.identify("join", child.agent, canonical(child.id)), child)
+        return children.join(
+            self.execution, self._leases, self.execution.identify("join", child.agent, canonical(child.id)), child
+        )
 
     def call(self, agent: Definition[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Pending:
         async def then_join(spawning: Pending) -> Any:
@@ -130,6 +134,16 @@ class Operations:
             yield
         finally:
             identity.scope.reset(token)
+
+    def _input_text(self, agent: Definition[..., Any], given: bytes) -> str:
+        as_json = plain(given)
+        if self.execution.claim.start.format >= 2:
+            # The JSON lists a set in the order of this process, and leaves out a subclass's fields.
+            values, writer = agent.decode_input(given).arguments, Writer()
+            text = writer.text({name: values[name] for name in as_json if name in values})
+            if not writer.left_out:
+                return text
+        return canonical(as_json)
 
     def _value(self, name: str, kind: type, make: Callable[[], Any]) -> Pending:
         if self.in_step:

@@ -27,6 +27,7 @@ from layby.workers.logs import running_entry
 from layby.workers.modes import Async, Sync
 from layby.workers.operations import Operations
 from layby.workers.run_span import RunSpan
+from layby.workers.standstill import Standstill
 
 log = logging.getLogger("layby")
 
@@ -109,6 +110,7 @@ class Runner:
         claim = self.claim
         mode = Async() if self._agent.is_async else Sync()
         self.execution = execution = Execution(self._host, claim, mode)
+        execution.room.at_standstill = Standstill(execution)
         self.leases = Leases(execution)
         self.started = True
         if claim.cancelled and not claim.history.held_leases():
@@ -127,7 +129,7 @@ class Runner:
         try:
             agent = functools.partial(self._agent.function, context, *given.args, **given.kwargs)
             if isinstance(mode, Async):
-                branches.set(mode.tasks)
+                branches.set(mode.branches)
                 result = run_on_loop(user_code.awaited(agent()))
             else:
                 result = user_code.call(agent)

@@ -7,14 +7,16 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
+from layby.checkpoints.records import Record
 from layby.workers.halts import Halt, Unwind
 from layby.workers.modes import Bell, Mode
 from layby.workers.running_time import running_time
 
 _REFUSALS_BEFORE_SLOWING = 10_000
+_IDLE_AFTER = 0.3
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,12 @@ class _Waiter:
 
 
 class WaitingRoom:
-    def __init__(self, mode: Mode, at_standstill: Callable[[bool, float], Awaitable[None]]) -> None:
+    at_standstill: Callable[[bool, float], Awaitable[None]]
+    """Called again and again while every waiter waits and no work is under way."""
+
+    def __init__(self, mode: Mode) -> None:
         self.halt: Halt | None = None
         self._mode = mode
-        self._at_standstill = at_standstill
         self._waiters: dict[str, _Waiter] = {}
         self._working = 0
         self._closed = False
@@ -48,6 +52,15 @@ class WaitingRoom:
     @property
     def expecting(self) -> bool:
         return any(waiter.expecting for waiter in list(self._waiters.values()))
+
+    @property
+    def idle(self) -> bool:
+        """The run is waiting, or its replay stands still. It comes to no gate, so a pause must stop it from outside."""
+        return self.expecting or (bool(self._waiters) and self.quiet > _IDLE_AFTER)
+
+    @property
+    def closed(self) -> bool:
+        return self._closed
 
     @property
     def quiet(self) -> float:
@@ -99,6 +112,9 @@ class WaitingRoom:
             if step and (waiter := self._waiters.get(step)):
                 waiter.bell.ring()
 
+    def moved(self) -> None:
+        self._last_move = running_time()
+
     def wake_all(self) -> None:
         self.wake(*list(self._waiters))
 
@@ -129,26 +145,26 @@ class WaitingRoom:
         with self._changed:
             self._changed.wait_for(lambda: not self._working)
 
-    def park_if_worthwhile(self, soon: float, mail: int) -> None:
+    def park_if_worthwhile(self, soon: float, mail: int, timer_at: float, records: Sequence[Record]) -> None:
         """`mail` was counted before this looks at the waiters, so later mail wakes the parked run."""
         waiters = list(self._waiters.values())
         expected = [waiter.expecting for waiter in waiters if waiter.expecting]
-        wake_at = min((each.wake_at for each in expected if each.wake_at), default=0)
+        wake_at = min(filter(None, [timer_at, *(each.wake_at for each in expected)]), default=0)
         if not expected or 0 < wake_at <= soon or any(waiter.ready() for waiter in waiters):
             return
         reasons = list(dict.fromkeys(each.reason for each in expected))
         reason = " ".join(reasons[:3]) + (f" And {len(reasons) - 3} more." if len(reasons) > 3 else "")
         awaits = sorted({name for each in expected for name in each.awaits})
-        self.close(Halt("waiting", reason, wake_at=wake_at, awaits=awaits, mail=mail))
+        self.close(Halt("waiting", reason, wake_at=wake_at, awaits=awaits, mail=mail, records=tuple(records)))
 
     async def _keep_watch(self) -> None:
         moved = self._last_move
         waiters = list(self._waiters.values())
         if not self._working and not any(waiter.ready() for waiter in waiters):
-            certain = self._mode.all_waiting(len(waiters))
+            all_seen = self._mode.all_seen(len(waiters))
             # On threads, another branch may have moved while we looked.
             if moved == self._last_move and not self._working:
-                await self._at_standstill(certain, self.quiet)
+                await self.at_standstill(all_seen, self.quiet)
 
     def _watcher(self) -> _Waiter | None:
         with self._changed:

@@ -76,7 +76,7 @@ class Watch:
                 self._send(runner.claim, functools.partial(_flush, runner))
             if len(runner.claim.unbundled) > 2 * bundles.MOST_PAGES:
                 self._send((runner, "bundle"), runner.claim.bundle)
-            if self._host.stopping() and room.expecting:
+            if self._host.stopping() and room.idle:
                 room.close(halts.STOPPING)
             if room.halt and room.quiet > _UNWIND_PATIENCE:
                 # The agent has swallowed the unwind and carries on. It can start nothing, so the drain need not wait.
@@ -99,9 +99,9 @@ class Watch:
             elif rebuilt or execution.gate.unreported or entry.mail > len(claim.mail):
                 execution.gate.unreported = True
                 self._send(execution, functools.partial(_report, runner))
-            elif execution.room.expecting and claim.cancelled:
+            elif execution.room.idle and claim.cancelled:
                 execution.stop(halts.CANCELLED)
-            elif execution.room.expecting and execution.gate.pause_awaited:
+            elif execution.room.idle and execution.gate.pause_awaited:
                 execution.stop(halts.HELD if execution.gate.lane_held else halts.YIELDING)
 
     def _send(self, subject: object, errand: Callable[[], None]) -> None:

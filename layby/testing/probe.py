@@ -12,6 +12,7 @@ from layby.checkpoints.records import Attempt, Checkpoint, Record, StepKind, Wai
 from layby.control.tenure import Fenced
 from layby.testing.boundaries import END, described
 from layby.workers import halts, waits
+from layby.workers.arguments import Arguments
 from layby.workers.claim import Claim
 from layby.workers.definition import Definition
 from layby.workers.host import Host
@@ -114,7 +115,7 @@ class _Operations(Operations):
         value = self._simulation.chance.uuid(self.execution.run_id, call.id)
         return waits.recorded_value(self.execution, call, uuid.UUID, lambda: value)
 
-    def _noting_waits(self, kind: StepKind, name: str, arguments: str = "") -> Call:
+    def _noting_waits(self, kind: StepKind, name: str, arguments: str | Arguments = "") -> Call:
         call = self._identify(kind, name, arguments)
         if kind == "signal":
             self._simulation.script.asked(self.execution.run_id, call.id, name, self.execution.now())

@@ -7,7 +7,10 @@ from pathlib import PurePosixPath
 import pytest
 from pydantic import BaseModel
 
-from layby.workers.identity import Identities, canonical
+from layby.checkpoints.history import History
+from layby.workers.arguments import read_arguments
+from layby.workers.canonical import canonical
+from layby.workers.matching import Matcher
 
 
 class Page(BaseModel):
@@ -66,14 +69,15 @@ def test_an_iterator_is_not_consumed_and_a_cycle_is_survived():
     assert list(items) == [1, 2]
 
 
-def test_step_ids_never_change_because_stored_runs_hold_them():
+@pytest.mark.parametrize("version", [1, 2])
+def test_step_ids_never_change_because_stored_runs_hold_them(version):
     arguments = [
         {"page": Page(url="é"), 2: {3.5, None}},
         (b"\xff", datetime.datetime(2026, 1, 2, tzinfo=datetime.UTC), datetime.timedelta(days=1)),
         [decimal.Decimal("1.10"), uuid.UUID(int=7), PurePosixPath("a/b"), object()],
     ]
-    identities = Identities(b"salt")
-    calls = [identities.next("call", "fetch", canonical(arguments)) for _ in range(2)]
+    identities = Matcher(b"salt", History())
+    calls = [identities.identify("call", "fetch", read_arguments(arguments, version)) for _ in range(2)]
     assert [(call.id, call.position) for call in calls] == [
         ("add09deac7f6f5a8", "5f60c9d52182d5b6"),
         ("6aa49fc220db88a8", "2ac487ad00a8e1ad"),

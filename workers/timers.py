@@ -1,0 +1,157 @@
+"""The asyncio timers of an agent: those of `timeout`, `wait_for`, `wait` and `sleep`.
+
+One that fires while the agent waits for a call may decide what the agent does next. So the journal notes it, and a
+replay fires it at the same place among the results, however much time has passed.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from layby.checkpoints.records import TimerFired
+from layby.workers.branches import Branch, Branches
+from layby.workers.event_loop import untracked_call_at
+
+if TYPE_CHECKING:
+    from layby.workers.execution import Execution
+
+# A loop that polls for ever must not fill the journal.
+_MOST_NOTES_OF_A_TIMER = 200
+_LOOK_AGAIN_AFTER = 0.02
+
+
+class Timer:
+    handle: asyncio.TimerHandle
+    """Whoever set the timer cancels this."""
+
+    def __init__(self, branch: Branch, due: float, callback: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        self.branch = branch
+        self.due = due
+        """On the loop's clock."""
+        self.length = due - asyncio.get_running_loop().time()
+        self.is_sleep = getattr(callback, "__name__", "") == "_set_result_unless_cancelled"
+        kind = "sleep" if self.is_sleep else "timeout"
+        branch.made[kind] += 1
+        self.number = branch.made[kind]
+        self.held_back = False
+        self.fired = False
+        self._created = branch.name, f" {kind} {self.number}"
+        # The callback of anyio looks at the clock, and so cannot be called early.
+        scope: Any = getattr(callback, "__self__", None)
+        anyio = getattr(callback, "__qualname__", "") == "CancelScope._timeout"
+        self._callback = scope.cancel if anyio else functools.partial(callback, *args)
+        self._context = contextvars.copy_context()
+
+    @property
+    def id(self) -> str:
+        """The same on every pass."""
+        return f"{self._created[0]}{self._created[1]}"
+
+    @property
+    def pending(self) -> bool:
+        return not self.fired and not self.handle.cancelled()
+
+    def fire(self) -> None:
+        self.fired = True
+        self.handle.cancel()
+        asyncio.get_running_loop().call_soon(self._callback, context=self._context)
+
+
+class Timers:
+    """A label names a timer by the call that it bounds, or else by its branch: "CALL<HEIGHT:N" or "BRANCH:N"."""
+
+    def __init__(self, execution: Execution, branches: Branches) -> None:
+        self._execution = execution
+        self._branches = branches
+        self._noted = Counter(each.timer for each in execution.history.branches.events if isinstance(each, TimerFired))
+        # A run that began before timers were noted may have had timeouts that its journal does not show.
+        self._all_noted = execution.claim.start.format >= 2
+        branches.on_timer = self._set
+
+    def pending(self) -> Iterator[Timer]:
+        for branch in list(self._branches.tasks.values()):
+            yield from _pending(branch)
+
+    def find(self, label: str) -> Timer | None:
+        name, _, index = label.rpartition(":")
+        step, _, height = name.partition("<")
+        if height:
+            below = [branch for call, branch in self._branches.awaiting.items() if call.id == step]
+            owners = [each for branch in below for each in list(branch.lineage())[int(height) :][:1]]
+        else:
+            owners = [branch for branch in self._branches.tasks.values() if branch.timers and str(branch.name) == name]
+        return next((timer for branch in owners for timer in _pending(branch)[int(index) :][:1]), None)
+
+    def waits_for_its_turn(self, timer: Timer) -> bool:
+        replay = self._execution.replay
+        if replay.caught_up:
+            return False
+        # Every timeout that fired around a call is in the journal, so a slow replay must not add one.
+        bounds_a_call = not timer.is_sleep and bool(timer.branch.awaited)
+        return (bounds_a_call and self._all_noted) or replay.expects(self._label(timer))
+
+    def fire_recorded(self, timer: Timer) -> None:
+        self._fire(timer)
+        self._execution.pass_timer()
+
+    def fire(self, timer: Timer) -> None:
+        """Fire a timer that the journal does not have."""
+        execution = self._execution
+        if execution.caught_up and self._branches.awaiting:
+            label = self._label(timer)
+            self._noted[label] += 1
+            if self._noted[label] <= _MOST_NOTES_OF_A_TIMER:
+                after = execution.replay.last_result
+                execution.note(TimerFired(type="timer_fired", at=execution.now(), timer=label, after=after))
+        self._fire(timer)
+
+    def reset(self, timer: Timer, seconds: float) -> None:
+        timer.due = asyncio.get_running_loop().time() + seconds
+        untracked_call_at(timer.due, self._when_due, timer)
+
+    def _fire(self, timer: Timer) -> None:
+        timer.fire()
+        self._branches.stir()
+
+    def _set(self, branch: Branch, due: float, callback: Callable[..., Any], *args: Any) -> asyncio.TimerHandle:
+        timer = Timer(branch, due, callback, args)
+        timer.handle = untracked_call_at(due, self._when_due, timer)
+        branch.timers = [*_pending(branch), timer]
+        return timer.handle
+
+    def _when_due(self, timer: Timer) -> None:
+        execution, now = self._execution, asyncio.get_running_loop().time()
+        if not timer.pending or timer.due > now + 0.001:
+            return
+        if execution.room.closed:
+            timer.fire()
+        elif self._branches.unsettled:
+            untracked_call_at(now, self._when_due, timer)
+        elif (label := execution.replay.timer) and self.find(label) is timer:
+            self.fire_recorded(timer)
+        elif self.waits_for_its_turn(timer):
+            timer.held_back = True
+            untracked_call_at(now + _LOOK_AGAIN_AFTER, self._when_due, timer)
+        elif timer.held_back and not timer.is_sleep and timer.branch.awaited:
+            # The replay used up its time, which the live calls must not pay for.
+            timer.held_back = False
+            self.reset(timer, timer.length)
+        else:
+            self.fire(timer)
+
+    def _label(self, timer: Timer) -> str:
+        branch = timer.branch
+        index = _pending(branch).index(timer)
+        if timer.is_sleep or not branch.awaited:
+            return f"{branch.name}:{index}"
+        call = next(iter(branch.awaited))
+        return f"{call.id}<{list(self._branches.awaiting[call].lineage()).index(branch)}:{index}"
+
+
+def _pending(branch: Branch) -> list[Timer]:
+    return [timer for timer in branch.timers if timer.pending]
