@@ -8,8 +8,6 @@ import json
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from layby.workers.canonical import canonical as canonical
-
 scope: ContextVar[tuple[str, ...]] = ContextVar("layby_scope", default=())
 
 _PATH, _DETAIL = 4, 12

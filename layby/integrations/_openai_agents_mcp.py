@@ -9,7 +9,7 @@ from agents.mcp import MCPServer
 from layby.integrations._boundary import async_context
 from layby.integrations._openai_agents_models import active_options
 from layby.integrations._watching import note, recorded_note
-from layby.workers.identity import canonical
+from layby.workers.canonical import canonical
 
 _FITTED = "_layby_fitted"
 

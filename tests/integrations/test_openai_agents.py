@@ -225,8 +225,7 @@ def test_a_call_to_an_mcp_server_is_a_step(sdk):
 
 
 @pytest.mark.parametrize("change", ["instructions", "prompt", "renamed", "removed"])
-def test_a_change_during_a_pause_blocks_the_run(sdk, change, monkeypatch):
-    monkeypatch.setattr("layby.workers.execution._PATIENCE_TO_BLOCK", (0.2, 0.5))
+def test_a_change_during_a_pause_blocks_the_run(sdk, change):
     app, run = worked(
         sdk.asking(sdk.writer(tools=[sdk.tool(lambda text: Layby().lane("main").pause(hold="default") and "A")]))
     )

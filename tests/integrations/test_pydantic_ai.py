@@ -78,8 +78,7 @@ def test_a_replay_calls_nothing_and_keeps_the_ids():
 
 
 @pytest.mark.parametrize("change", [{"instructions": "Be thorough."}, {"tool": "put"}, {"tool": None}, {"prompt": "x"}])
-def test_a_change_during_a_pause_blocks_the_run_until_it_is_undone(change, monkeypatch):
-    monkeypatch.setattr("layby.workers.execution._PATIENCE_TO_BLOCK", (0.2, 0.5))
+def test_a_change_during_a_pause_blocks_the_run_until_it_is_undone(change):
     calls, change = [], dict(change)
     app, run = worked(asking(writer(calls, effect=lambda text: Layby().lane("main").pause(hold="default") and "A")))
     assert run.status().state == "paused"
@@ -91,7 +90,6 @@ def test_a_change_during_a_pause_blocks_the_run_until_it_is_undone(change, monke
     assert 'step "model"' in run.status().reason
     assert calls == ["model", "write"]
 
-    monkeypatch.setattr("layby.workers.execution._PATIENCE_TO_BLOCK", (0.2, 30))
     run.retry()
     work(deploy(asking(writer(calls))))
     assert run.result(timeout=0) == "A"
