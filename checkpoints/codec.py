@@ -62,9 +62,13 @@ class Codec:
         """
         try:
             return self._encode(value, type_unknown)
-        except (Unstorable, RecursionError) as problem:
-            nesting = fidelity.bad_nesting(value) or (fidelity.TOO_DEEP if isinstance(problem, RecursionError) else "")
-            why = f"cannot be stored ({nesting})" if nesting else problem
+        except Exception as problem:
+            why = str(problem)
+            if (nesting := fidelity.bad_nesting(value)) or not isinstance(problem, Unstorable):
+                cause = (
+                    fidelity.TOO_DEEP if isinstance(problem, RecursionError) else f"it raised {type(problem).__name__}"
+                )
+                why = f"cannot be stored ({nesting or cause})"
             raise Unstorable(f"a value of type {type(value).__name__:.60} {why}") from None
 
     def decode(self, text: bytes, what: str = "the stored value", *, by_alias: bool = False) -> Any:
@@ -94,8 +98,11 @@ class Codec:
         return SchemaValidator(schemas.Adapted(self._adapter.core_schema, CoreConfig()).schema, _use_prebuilt=False)
 
     def _encode(self, value: Any, type_unknown: bool) -> tuple[bytes, Any]:
-        kinds = fidelity.types_in(value)
-        unusual = kinds - _JSON_TYPES
+        # One huge text is the usual way to be too large, and it is refused before it is copied.
+        for part in value.values() if type(value) is dict else [value]:
+            if type(part) in (str, bytes):
+                _check_size(len(part))
+        unusual = fidelity.types_in(value) - _JSON_TYPES
         for kind in unusual:
             if kind.__module__ == "unittest.mock":
                 raise Unstorable("cannot be stored (it is or holds a mock; give the mock a return_value that is data)")
@@ -204,7 +211,8 @@ def explain(error: Exception) -> str:
     if not isinstance(error, ValidationError):
         return type(error).__name__
     problems = error.errors(include_input=False, include_url=False)[:3]
-    return "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}".removeprefix(": ") for item in problems)
+    paths = (_cut(".".join(map(str, item["loc"])), 80) for item in problems)
+    return "; ".join(f"{path}: {item['msg']}".removeprefix(": ") for path, item in zip(paths, problems, strict=True))
 
 
 def _check_size(size: int) -> None:

@@ -7,7 +7,7 @@ The details of a value are a dict. These keys describe the value itself:
     class        a subclass of the declared class, and the fields that it adds
     attributes   what a model or a dataclass holds beside its fields; `typed` has those with an annotation
     as           which standard collection it is
-    order        of a set's members, as their places when sorted by repr
+    order        of a set's members, where reading the JSON does not give it
     value        all of it, written by `tagged`
 
 Other keys hold the details of its parts: ".name" for a field or a text key, "3" for the fourth item or the value
@@ -17,7 +17,7 @@ of the fourth key, and "key 3" for that key itself.
 from __future__ import annotations
 
 import typing
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, time
 from enum import Enum
@@ -142,13 +142,16 @@ class Finder:
             found["as"] = described
         elif not plain and containers.is_named_tuple(type(before)) and type(before) is not type(after):
             found = {"as": ["tuple"], **self._of_subclass(before, {})}
-        if type(after) in SETS:
-            # Its order is not that of the JSON, so the members are matched by equality.
-            places = {member: place for place, member in enumerate(sorted(after, key=repr))}
-            if not (sets.has_fixed_order(after) and list(before) == list(after)):
-                same = fidelity.is_equal(set(before), after) if isinstance(before, SETS) else False
-                found["order"] = [places[member] for member in before] if same else list(places.values())
-                after = _in_order(after, found["order"])
+        if isinstance(after, SETS) and not (sets.has_fixed_order(after) and fidelity.is_equal([*before], [*after])):
+            # A validator or a serializer may have put the members in another order.
+            places = {member: place for place, member in enumerate(_in_order(after))}
+            if isinstance(before, SETS) and before == after:
+                found["order"] = [places[member] for member in before]
+            elif not sets.has_fixed_order(after):
+                found["order"] = list(places.values())
+            after = _in_order(after, found.get("order", ()))
+        if {*map(type, before)} <= SCALARS and [*map(type, before)] == [*map(type, after)] and before == after:
+            return found, []
         return found, [(str(place), *pair, plain) for place, pair in enumerate(zip(before, after, strict=False))]
 
     def _of_object(self, before: Any, after: Any, dropped: set[str]) -> Details:
@@ -196,6 +199,8 @@ class Finder:
                 text, _ = self._codec_for(annotation).encode(part)
                 found.setdefault("typed", {})[name] = [text.decode(), getattr(text, "details", b"").decode()]
                 return
+        if hasattr(type(part), "__array__") and not self._type_unknown:
+            raise Unstorable(f"holds {type(owner).__name__}, which would come back without {name}; make that a list")
         try:
             self._codec_for(Any).encode(part)
         except Unstorable:
@@ -269,9 +274,10 @@ def _same_clock_time(before: datetime | time, after: Any) -> bool:
     )
 
 
-def _in_order(members: Any, places: list[int]) -> list[Any]:
-    by_repr = sorted(members, key=repr)
-    return [by_repr[place] for place in places] if len(places) == len(by_repr) else by_repr
+def _in_order(members: Any, places: Sequence[int] = ()) -> list[Any]:
+    """The members of a set in an order that is the same in every process, and then rearranged by `places`."""
+    listed = list(members) if sets.has_fixed_order(members) else sorted(members, key=repr)
+    return [listed[place] for place in places] if len(places) == len(listed) else listed
 
 
 def _is_rebuilt(owner: Any, name: str, before: Any, after: Any) -> bool:
@@ -282,6 +288,8 @@ def _is_rebuilt(owner: Any, name: str, before: Any, after: Any) -> bool:
             owner, "__dataclass_fields__", {}
         ).get(name)
         return type(before) is type(after) and before == after and not callable(getattr(field, "default_factory", None))
+    if hasattr(type(before), "__array__"):
+        return type(before) is type(after) and repr(before) == repr(after)
     unordered = not fidelity.types_in(after).isdisjoint(SETS)
     return not unordered and fidelity.is_equal(before, after) and repr(before) == repr(after)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from datetime import datetime, time, timedelta, timezone
+from datetime import datetime, time, timedelta, timezone, tzinfo
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
@@ -61,7 +61,7 @@ def _zone(moment: datetime | time) -> list[Any]:
             f"holds a time whose zone, a {type(zone).__name__}, has no name to find it by; "
             'convert it with astimezone(ZoneInfo("Area/City"))'
         )
-    name = moment.tzname()
+    name = None if type(zone).tzname is tzinfo.tzname else moment.tzname()
     return ["fixed", None if name == timezone(offset).tzname(None) else name, offset.total_seconds()]
 
 

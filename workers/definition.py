@@ -12,6 +12,7 @@ from pydantic import ConfigDict, ValidationError, with_config
 from typing_extensions import TypedDict
 
 from layby.checkpoints.codec import Codec, codec_for, explain
+from layby.checkpoints.fidelity import bad_nesting
 from layby.checkpoints.names import check_name, quoted
 from layby.control.catalog import AgentInfo, agent_key
 from layby.control.inputs import SchemaCheck
@@ -74,7 +75,8 @@ class Definition(Generic[P, R]):
         try:
             return self._input_codec.encode(self._input_codec.validate(arguments))[0]
         except ValidationError as error:
-            raise BadInput(f'The input does not fit "{self.name}": {explain(error)}.') from None
+            why = bad_nesting(arguments) or explain(error)
+            raise BadInput(f'The input does not fit "{self.name}": {why}.') from None
         except Unstorable as problem:
             raise BadInput(f'The input of "{self.name}" cannot be stored: {problem}.') from None
 

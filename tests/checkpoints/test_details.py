@@ -5,23 +5,24 @@ from collections import ChainMap, Counter, OrderedDict, defaultdict, deque, name
 from collections.abc import Iterable, Mapping
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta, tzinfo
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
 from time import monotonic_ns
 from types import MappingProxyType
-from typing import Any
+from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
 import numpy
 import pandas
 import pytest
 from dateutil import tz
-from pydantic import BaseModel, PrivateAttr, field_validator
+from pydantic import BaseModel, PlainSerializer, PrivateAttr, field_validator
 
 from layby.checkpoints.codec import Codec, codec_for, encode_untyped
 from layby.checkpoints.payloads import Detailed, Keyring
 from layby.checkpoints.sets import ordered, plain_type
-from layby.errors import Unstorable
+from layby.errors import BadInput, Unstorable
+from layby.workers.definition import Definition
 
 BERLIN = ZoneInfo("Europe/Berlin")
 SECOND_HALF_PAST_TWO = datetime(2025, 10, 26, 2, 30, fold=1, tzinfo=BERLIN)
@@ -174,6 +175,12 @@ def test_a_set_keeps_its_order_even_if_a_validator_builds_it():
     assert type(back.names) is not set
 
 
+def test_details_reach_the_right_members_of_a_set_that_a_serializer_sorts():
+    annotation = Annotated[set[datetime], PlainSerializer(sorted, return_type=list[datetime])]
+    days = {datetime(2025, 1, day, tzinfo=BERLIN if day % 2 else UTC) for day in range(1, 9)}
+    assert repr(stored(annotation, days)) == repr(days)
+
+
 def test_a_set_that_was_given_as_json_is_iterated_in_that_order():
     assert list(codec_for(frozenset[str]).decode(b'["h","a","g","b","f","c"]')) == list("hagbfc")
 
@@ -245,6 +252,7 @@ def test_a_zone_that_this_host_lacks_is_named():
     [
         (list[Entity], [Debtor(id=1, owes=40)], "Debtor, which would come back as Entity without owes; declare Debtor"),
         (Session, session(_unannotated=Change()), "without _unannotated; annotate"),
+        (Session, session(_unannotated=numpy.ones(2)), "without _unannotated; make that a list"),
         (datetime, datetime(2025, 1, 1, tzinfo=Seasonal()), "Seasonal.*astimezone"),
         (datetime, pandas.Timestamp("2025-01-01 00:00:00.000000001"), "nanoseconds; round"),
         (defaultdict[str, int], defaultdict(monotonic_ns), "factory.*plain dict"),
@@ -262,3 +270,16 @@ def test_a_refusal_is_short_and_names_the_way_out(annotation, value, words):
     with pytest.raises(Unstorable, match=words) as refusal:
         codec_for(annotation).encode(value)
     assert len(str(refusal.value)) <= 190
+
+
+@pytest.mark.parametrize("annotation", [Any, Tree])
+def test_an_argument_that_is_too_deep_or_circular_is_refused_by_that_cause(annotation):
+    def climb(ctx, tree: annotation): ...
+
+    deep, circular = {}, {}
+    circular["children"] = [circular]
+    for _ in range(400):
+        deep = {"children": [deep]}
+    for tree, cause in [(deep, "200 levels deep"), (circular, "contains itself")]:
+        with pytest.raises(BadInput, match=cause):
+            Definition(climb, "climb", "main", "").encode_call((tree,), {})
