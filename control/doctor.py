@@ -125,6 +125,11 @@ def _fleet(deployment: Deployment) -> Iterator[Finding]:
             yield Finding(
                 check="workers", level="problem", detail=f"{worker.name}: {worker.trouble}", fix="Then restart it."
             )
+    if older := sorted(worker.name for worker in workers if worker.format < deployment.format):
+        # `layby upgrade` cannot see a worker that is frozen or cut off at that moment.
+        detail = f"These workers cannot read format {deployment.format}, and block the runs that they take: "
+        fix = "Stop them, then run: layby retry --lane LANE"
+        yield Finding(check="format", level="problem", detail=f"{detail}{', '.join(older)}.", fix=fix)
     yield _keys(deployment.keyring.key_ids, {worker.name: worker.key_ids for worker in workers})
     report = status.status(deployment, thorough=True)
     if not workers and not report.lanes:
