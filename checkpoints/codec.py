@@ -15,7 +15,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import CoreConfig, SchemaSerializer, SchemaValidator
 
-from layby.checkpoints import details, fidelity, objects, schemas, stand_ins, tagged
+from layby.checkpoints import details, fidelity, objects, restoring, schemas, stand_ins, tagged
 from layby.checkpoints.payloads import Detailed
 from layby.errors import Unstorable
 
@@ -75,7 +75,7 @@ class Codec:
         try:
             found = json.loads(text.details) if isinstance(text, Detailed) else {}
             value = None if "value" in found else self._validator.validate_json(text, by_alias=by_alias, by_name=True)
-            return details.restore(value, found, self._classes, codec_for) if found else value
+            return restoring.restore(value, found, self._classes, codec_for) if found else value
         except Exception as error:
             why = str(error) if isinstance(error, Unstorable) else _in_plainer_words(explain(error))
             raise Unstorable(f"{what} cannot be read as {self.type_name} ({why})".lstrip()) from None
@@ -194,7 +194,7 @@ def details_of(value: Any, read_back: Any, classes: Iterable[type] = ()) -> deta
 
 def with_details(read_back: Any, found: details.Details, classes: Iterable[type] = ()) -> Any:
     """Puts back what `details_of` found. Models and dataclasses in `read_back` are changed in place."""
-    return details.restore(read_back, found, _named(classes), codec_for) if found else read_back
+    return restoring.restore(read_back, found, _named(classes), codec_for) if found else read_back
 
 
 def _named(classes: Iterable[type]) -> tagged.Classes:

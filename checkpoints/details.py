@@ -1,4 +1,4 @@
-"""What JSON leaves out of a value: how to find it, and how to put it back.
+"""What JSON leaves out of a value: this module finds it, and `restoring.py` puts it back.
 
 The details of a value are a dict. These keys describe the value itself:
 
@@ -16,8 +16,7 @@ of the fourth key, and "key 3" for that key itself.
 
 from __future__ import annotations
 
-import typing
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 from datetime import datetime, time
 from enum import Enum
@@ -27,7 +26,6 @@ from pydantic import BaseModel, RootModel
 
 from layby.checkpoints import containers, fidelity, objects, sets, stand_ins, tagged, zones
 from layby.checkpoints.containers import SEQUENCES, SETS
-from layby.checkpoints.payloads import Detailed
 from layby.checkpoints.tagged import SCALARS, Classes
 from layby.errors import Unstorable
 
@@ -36,7 +34,7 @@ _Pairs = list[tuple[str, Any, Any, bool]]
 _UNITS = ("year", "month", "day", "hour", "minute", "second", "microsecond")
 
 
-class _Codec(Protocol):
+class AnyCodec(Protocol):
     def encode(self, value: Any) -> tuple[bytes, Any]: ...
 
     def decode(self, text: bytes) -> Any: ...
@@ -48,7 +46,7 @@ class Finder:
     def __init__(
         self,
         classes: Classes,
-        codec_for: Callable[[Any], _Codec],
+        codec_for: Callable[[Any], AnyCodec],
         undeclared: Container[int] = (),
         *,
         type_unknown: bool = False,
@@ -144,12 +142,12 @@ class Finder:
             found = {"as": ["tuple"], **self._of_subclass(before, {})}
         if isinstance(after, SETS) and not (sets.has_fixed_order(after) and fidelity.is_equal([*before], [*after])):
             # A validator or a serializer may have put the members in another order.
-            places = {member: place for place, member in enumerate(_in_order(after))}
+            places = {member: place for place, member in enumerate(sets.in_order(after))}
             if isinstance(before, SETS) and before == after:
                 found["order"] = [places[member] for member in before]
             elif not sets.has_fixed_order(after):
                 found["order"] = list(places.values())
-            after = _in_order(after, found.get("order", ()))
+            after = sets.in_order(after, found.get("order", ()))
         if {*map(type, before)} <= SCALARS and [*map(type, before)] == [*map(type, after)] and before == after:
             return found, []
         return found, [(str(place), *pair, plain) for place, pair in enumerate(zip(before, after, strict=False))]
@@ -194,7 +192,7 @@ class Finder:
             return
         if objects.is_sdk_model(type(owner)) or _refers_to(part, owner):
             return
-        if (annotation := _annotation(type(owner), name)) is not Any:
+        if (annotation := objects.annotation_of(type(owner), name)) is not Any:
             with suppress(Unstorable):
                 text, _ = self._codec_for(annotation).encode(part)
                 found.setdefault("typed", {})[name] = [text.decode(), getattr(text, "details", b"").decode()]
@@ -213,58 +211,6 @@ class Finder:
             )
 
 
-def restore(value: Any, details: Details, classes: Classes, codec_for: Callable[[Any], _Codec]) -> Any:
-    """Puts details back. Those that do not fit the value are ignored, since its declared type may have changed."""
-    if "value" in details:
-        return tagged.load(details["value"], classes)
-    if isinstance(value, datetime):
-        return zones.put_back(value, details)
-    if isinstance(value, time):
-        return zones.put_back(value, details)
-
-    def part(place: str, item: Any) -> Any:
-        return restore(item, details[place], classes, codec_for) if place in details else item
-
-    described = details.get("as")
-    if described and (containers.BY_NAME[described[0]] in containers.DICTS) != isinstance(value, dict):
-        described = None
-    if isinstance(value, dict):
-        contents = [
-            (
-                part(f"key {place}", key),
-                part(f".{key}" if type(key) is str and f".{key}" in details else str(place), item),
-            )
-            for place, (key, item) in enumerate(value.items())
-        ]
-        return containers.make(described, contents) if described else containers.refilled(value, contents)
-    if isinstance(value, SEQUENCES + SETS):
-        items = _in_order(value, details["order"]) if "order" in details and isinstance(value, SETS) else value
-        contents = [part(str(place), item) for place, item in enumerate(items)]
-        named = objects.loaded_class(details["class"][0]) if "class" in details else None
-        if named and containers.is_named_tuple(named) and len(named._fields) == len(contents):
-            return named._make(contents)
-        return containers.make(described, contents) if described else containers.refilled(value, contents)
-    if (fields := objects.fields(value)) is None:
-        return value
-    objects.assign(value, {name: part(f".{name}", item) for name, item in fields.items() if f".{name}" in details})
-    return _restore_object(value, details, classes, codec_for)
-
-
-def _restore_object(value: Any, details: Details, classes: Classes, codec_for: Callable[[Any], _Codec]) -> Any:
-    were_set = details.get("set", getattr(value, "__pydantic_fields_set__", ()))
-    subclass = objects.loaded_class(details["class"][0]) if "class" in details else None
-    if subclass and issubclass(subclass, objects.unparametrized(type(value))):
-        added = {name: tagged.load(part, classes) for name, part in details["class"][1].items()}
-        held = {name: getattr(value, name, None) for name in objects.declared_fields(type(value)) or ()}
-        attributes, value = objects.attributes(value), objects.build(subclass, held | objects.extras(value) | added)
-        objects.assign(value, attributes)
-    objects.assign(value, {name: tagged.load(part, classes) for name, part in details.get("attributes", {}).items()})
-    for name, (text, inner) in details.get("typed", {}).items():
-        stored = Detailed.of(text.encode(), inner.encode())
-        objects.assign(value, {name: codec_for(_annotation(type(value), name)).decode(stored)})
-    return objects.mark_as_set(value, were_set) if isinstance(value, BaseModel) else value
-
-
 def _same_clock_time(before: datetime | time, after: Any) -> bool:
     """False if it was read as text, or a validator moved it to another zone."""
     if not isinstance(after, datetime if isinstance(before, datetime) else time):
@@ -272,12 +218,6 @@ def _same_clock_time(before: datetime | time, after: Any) -> bool:
     return zones.same_offset(before, after) and all(
         getattr(before, unit, 0) == getattr(after, unit, 0) for unit in _UNITS
     )
-
-
-def _in_order(members: Any, places: Sequence[int] = ()) -> list[Any]:
-    """The members of a set in an order that is the same in every process, and then rearranged by `places`."""
-    listed = list(members) if sets.has_fixed_order(members) else sorted(members, key=repr)
-    return [listed[place] for place in places] if len(places) == len(listed) else listed
 
 
 def _is_rebuilt(owner: Any, name: str, before: Any, after: Any) -> bool:
@@ -297,13 +237,3 @@ def _is_rebuilt(owner: Any, name: str, before: Any, after: Any) -> bool:
 def _refers_to(part: Any, owner: Any) -> bool:
     """Whether an attribute leads back to its owner, as a link to a parent does. The class has to make those itself."""
     return any(each is owner for each in fidelity.walk(part))
-
-
-def _annotation(kind: type, name: str) -> Any:
-    with suppress(Exception):
-        holder = next(base for base in kind.__mro__ if name in vars(base).get("__annotations__", ()))
-        only = type(
-            "Holder", (), {"__annotations__": {name: holder.__annotations__[name]}, "__module__": holder.__module__}
-        )
-        return typing.get_type_hints(only, include_extras=True)[name]
-    return Any

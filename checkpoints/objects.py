@@ -6,7 +6,9 @@ import copy
 import dataclasses
 import functools
 import sys
+import typing
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel
@@ -126,3 +128,14 @@ def loaded_class(name: str) -> Any:
     for part in path.split("."):
         found = getattr(found, "__dict__", {}).get(part)
     return found if isinstance(found, type) else None
+
+
+def annotation_of(kind: type, name: str) -> Any:
+    """Of one attribute, so that another which cannot be resolved does no harm."""
+    with suppress(Exception):
+        holder = next(base for base in kind.__mro__ if name in vars(base).get("__annotations__", ()))
+        only = type(
+            "Holder", (), {"__annotations__": {name: holder.__annotations__[name]}, "__module__": holder.__module__}
+        )
+        return typing.get_type_hints(only, include_extras=True)[name]
+    return Any

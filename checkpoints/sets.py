@@ -6,7 +6,7 @@ The order of a plain set of strings depends on the process's hash seed, so a loo
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 
@@ -26,6 +26,12 @@ def has_fixed_order(members: Iterable[Any]) -> bool:
         return True
     # The hash of NaN is its address.
     return all(type(member) in (int, float, bool) and member == member for member in members)
+
+
+def in_order(members: Any, places: Sequence[int] = ()) -> list[Any]:
+    """The members of a set in an order that is the same in every process, and then rearranged by `places`."""
+    listed = list(members) if has_fixed_order(members) else sorted(members, key=repr)
+    return [listed[place] for place in places] if len(places) == len(listed) else listed
 
 
 def plain_type(value: Any) -> type:
