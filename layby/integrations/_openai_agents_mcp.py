@@ -1,17 +1,62 @@
-"""The Agents SDK asks each MCP server for its tools on every turn. The answers are kept, so a replay asks none."""
+"""Lets a replay do without the Agents SDK's MCP servers.
+
+The SDK asks each server for its tools on every turn, and the agent's own code connects to it. Neither is a step.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from agents.mcp import MCPServer
+from agents.mcp._logging import get_mcp_server_log_name
+from agents.mcp.server import _MCPServerWithClientSession as SessionServer
 
-from layby.integrations._boundary import async_context
+from layby.checkpoints.names import quoted
+from layby.integrations._boundary import ambient, async_context
 from layby.integrations._openai_agents_models import active_options
 from layby.integrations._watching import note, recorded_note
+from layby.workers import halts
 from layby.workers.canonical import canonical
+from layby.workers.context import AsyncContext, running_context
 
 _FITTED = "_layby_fitted"
+_AWAY = "_layby_away"
+
+
+def tolerate_absent_servers() -> None:
+    """A server that a run has reached before may be away on a replay, until the run has a new call for it.
+
+    The class is changed, because an agent often connects before it calls `durable`. Outside a run it works as before.
+    """
+    connect: Callable[[Any], Awaitable[None]] = SessionServer.connect
+    session_for_request = SessionServer._session_for_request
+
+    async def connect_if_there(server: Any) -> None:
+        if not isinstance(context := ambient(), AsyncContext):
+            return await connect(server)
+        key = context._do.execution.identify("value", "MCP connection").id
+        try:
+            await connect(server)
+        except Exception as error:
+            if not recorded_note(context, key):
+                raise
+            setattr(server, _AWAY, (context.run_id, type(error).__name__))
+        else:
+            vars(server).pop(_AWAY, None)
+            if not recorded_note(context, key):
+                note(context, key, True)
+
+    async def session_or_block(server: Any) -> Any:
+        context, (run_id, cause) = running_context.get(), getattr(server, _AWAY, (None, None))
+        if context and context.run_id == run_id and server.session is None:
+            # A reason is stored in the clear, and a server's default name may hold an address with a secret.
+            problem = f"The MCP server {quoted(get_mcp_server_log_name(server.name))} cannot be reached ({cause})."
+            raise context._do.execution.stop(halts.blocked(run_id, problem, "When it is back, run:"))
+        return await session_for_request(server)
+
+    SessionServer.connect = connect_if_there  # type: ignore[method-assign]
+    SessionServer._session_for_request = session_or_block  # type: ignore[method-assign,assignment]
 
 
 def record_tool_lists(server: MCPServer) -> None:

@@ -23,7 +23,7 @@ from layby.integrations._edits import Edits
 from layby.integrations._snapshots import Snapshot, Snapshots
 from layby.workers import halts
 from layby.workers.context import AsyncContext, Context
-from layby.workers.event_loop import drive
+from layby.workers.event_loop import drive, in_thread
 from layby.workers.execution import Execution
 from layby.workers.steps import Step
 
@@ -52,8 +52,7 @@ class WatchedStep:
 
     def run(self, function: Callable[[], Any]) -> Any:
         def attempt() -> Any:
-            for delay in self._pass.until(lambda: not self._pass.replaying):
-                time.sleep(delay)
+            self._pass.block(lambda: not self._pass.replaying)
             self._begin_attempt()
             try:
                 return function()
@@ -61,14 +60,12 @@ class WatchedStep:
                 self._end_attempt()
 
         with self._asking(attempt):
-            for delay in self._pass.until(self._parallel_steps_are_known):
-                time.sleep(delay)
+            self._pass.block(self._parallel_steps_are_known)
             return drive(self._call.result())
 
     async def arun(self, function: Callable[[], Awaitable[Any]]) -> Any:
         async def attempt() -> Any:
-            for delay in self._pass.until(lambda: not self._pass.replaying):
-                await asyncio.sleep(delay)
+            await self._pass.wait(lambda: not self._pass.replaying)
             self._begin_attempt()
             try:
                 return await function()
@@ -77,8 +74,7 @@ class WatchedStep:
                 self._end_attempt()
 
         with self._asking(attempt):
-            for delay in self._pass.until(self._parallel_steps_are_known):
-                await asyncio.sleep(delay)
+            await self._pass.wait(self._parallel_steps_are_known)
             return await self._call.result()
 
     def _parallel_steps_are_known(self) -> bool:
@@ -205,6 +201,10 @@ class WatchedStep:
             raise self._execution.stop(halts.blocked(self._execution.run_id, unfit, way_out)) from None
 
 
+def outlives_run(ctx: Context | AsyncContext, value: Any) -> bool:
+    return _pass_of(ctx._do.execution).snapshots.outlives_run(value)
+
+
 def recorded_note(ctx: AsyncContext, key: str) -> Any:
     """What `note` was given under this key in an earlier pass, or None."""
     return _pass_of(ctx._do.execution).notes.get(key)
@@ -245,14 +245,19 @@ class _Pass:
                 for earlier in order[places[stored["after"]] + 1 : places[step]]:
                     self.edited_before.setdefault(earlier, []).append(step)
 
-    def until(self, condition: Callable[[], bool]) -> Iterator[float]:
-        """The times to sleep until the condition holds. After one wait in vain, the pass waits no more."""
+    async def wait(self, condition: Callable[[], bool]) -> None:
+        # On a thread, because the journal notes the agent's own timers and this must not count as one.
+        if not condition():
+            await in_thread(self.block, condition)
+
+    def block(self, condition: Callable[[], bool]) -> None:
+        """Wait until the condition holds. After one wait in vain, the pass waits no more."""
         began = time.monotonic()
         while not condition():
             if time.monotonic() - began >= self._patience:
                 self._patience = 0
                 return
-            yield 0.001
+            time.sleep(0.001)
 
 
 def _pass_of(execution: Execution) -> _Pass:

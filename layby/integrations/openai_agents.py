@@ -14,7 +14,7 @@ from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_
 
 from layby.errors import BadInput
 from layby.integrations._boundary import StepOptions, ambient, async_context, refusal
-from layby.integrations._openai_agents_mcp import record_tool_lists
+from layby.integrations._openai_agents_mcp import record_tool_lists, tolerate_absent_servers
 from layby.integrations._openai_agents_models import StepModel, StepProvider, active_options, in_force
 from layby.integrations._openai_agents_tools import as_step
 from layby.workers.steps import Step
@@ -25,6 +25,8 @@ AnyAgent = TypeVar("AnyAgent", bound=Agent[Any])
 
 _OPTIONS = "_layby_options"
 _FITTED = "_layby_fitted"
+
+tolerate_absent_servers()
 
 
 def durable(agent: AnyAgent, /, *steps: Step) -> AnyAgent:

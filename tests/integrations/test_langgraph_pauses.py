@@ -137,6 +137,40 @@ def test_values_in_the_state_come_back_the_same(mode):
     )
 
 
+@both_modes
+def test_a_stream_has_the_same_updates_and_custom_events_and_a_callback_the_same_usage(mode):
+    from langchain_core.callbacks import get_usage_metadata_callback
+    from langchain_core.language_models import FakeMessagesListChatModel
+    from langchain_core.messages import AIMessage
+    from langgraph.config import get_stream_writer
+
+    calls, used = [], {"input_tokens": 3, "output_tokens": 1, "total_tokens": 4}
+    model = FakeMessagesListChatModel(
+        responses=[AIMessage("Yes.", usage_metadata=used, response_metadata={"model_name": "m"})]
+    )
+
+    def ask(state, writer):
+        calls.append("ask")
+        writer({"asked": len(state["notes"])})
+        answer = model.invoke("Well?").content
+        get_stream_writer()(Patch(title=answer))
+        return {"notes": [answer]}
+
+    graph, choices = chain(ask, ask, types=[Patch]), {"stream_mode": ["custom", "updates"]}
+
+    def in_threads(ctx):
+        with get_usage_metadata_callback() as counter:
+            return list(graph.stream({"notes": []}, **choices)), counter.usage_metadata
+
+    async def on_the_loop(ctx):
+        with get_usage_metadata_callback() as counter:
+            return [event async for event in graph.astream({"notes": []}, **choices)], counter.usage_metadata
+
+    events, usage = same_in_every_way(in_threads if mode == "sync" else on_the_loop, calls)
+
+    assert (len(events), usage["m"]["total_tokens"]) == (6, 8)
+
+
 def test_a_stored_value_is_read_the_same_in_a_process_with_another_hash_seed():
     from layby.integrations.langgraph.values import Values
 

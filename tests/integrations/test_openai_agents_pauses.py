@@ -1,11 +1,13 @@
 """The Agents SDK by itself, under Layby, and with a pause after every step. All three must look alike to the caller."""
 
+import contextlib
 from types import SimpleNamespace
 
 import pytest
 
 from tests.agents.baskets import Basket, filled
-from tests.integrations.framework_runs import same_in_every_way
+from tests.integrations.framework_runs import same_in_every_way, worked
+from tests.support.inline import work
 
 
 @pytest.fixture
@@ -107,3 +109,45 @@ def test_a_replay_does_not_ask_an_mcp_server_for_its_tools(sdk):
 
     assert "forty crates" in result.output
     assert {"shelf": "1"} in result.extras
+
+
+@pytest.mark.parametrize("needed_again", [False, True])
+def test_an_mcp_server_that_is_away_stops_only_a_run_that_has_a_new_call_for_it(sdk, needed_again):
+    import anyio
+    from agents.mcp.server import MCPServerStdio
+    from mcp.server.mcpserver import MCPServer
+    from mcp.shared.memory import create_client_server_memory_streams
+
+    away, stores = [], MCPServer("stores")
+    stores.tool(name="stock")(lambda: "forty crates")
+
+    class InMemory(MCPServerStdio):
+        @contextlib.asynccontextmanager
+        async def create_streams(self):
+            if away:
+                raise ConnectionRefusedError
+            core = stores._lowlevel_server
+            async with create_client_server_memory_streams() as (ours, theirs), anyio.create_task_group() as tasks:
+                tasks.start_soon(core.run, *theirs, core.create_initialization_options())
+                yield ours
+                tasks.cancel_scope.cancel()
+
+    async def main(ctx):
+        async with InMemory({"command": "unused"}, name="warehouse") as server:
+            ask = sdk.shopping(sdk.agent(["stock"], mcp_servers=[server]))
+            result = await ask(ctx)
+            await ctx.wait_for("go")
+            return (await ask(ctx) if needed_again else result).output
+
+    app, run = worked(main)
+    away.append(True)
+    run.signal("go")
+    work(app)
+    if needed_again:
+        assert run.status().state == "blocked"
+        assert 'The MCP server "warehouse" cannot be reached' in run.status().reason
+        away.clear()
+        run.retry()
+        work(app)
+
+    assert "forty crates" in run.result(timeout=0)

@@ -8,13 +8,15 @@ from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from langchain_core.callbacks import CallbackManager, UsageMetadataCallbackHandler
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphInterrupt, ParentCommand, is_invalid_resume
 
 from layby.checkpoints.names import quoted
 from layby.errors import BadInput, Unstorable
-from layby.integrations._watching import WatchedStep
+from layby.integrations._watching import WatchedStep, outlives_run
+from layby.integrations.langgraph.custom_events import CustomEvents
 from layby.integrations.langgraph.message_ids import copied, with_ids
 from layby.integrations.langgraph.values import Values
 from layby.workers import halts
@@ -25,7 +27,7 @@ C = TypeVar("C", Context, AsyncContext)
 Outcome = dict[str, Any]
 """What a step records: one of "returned", "asked", "refused" (an answer) and "to_parent", with its value."""
 
-_RUNTIME = "__pregel_runtime"
+RUNTIME = "__pregel_runtime"
 _SCRATCHPAD = "__pregel_scratchpad"
 
 
@@ -63,7 +65,7 @@ class Boundary:
                 visit.returned(call(copied(given), answered))
             return visit.outcome
 
-        while visit.needs_answer(visit.watched().run(attempt)):
+        while visit.needs_answer(visit.run(attempt)):
             visit.answers.append(ctx.wait_for(self.step.name, show=visit.question, key=visit.step.key))
         return visit.result
 
@@ -80,7 +82,7 @@ class Boundary:
                 visit.returned(await call(copied(given), answered))
             return visit.outcome
 
-        while visit.needs_answer(await visit.watched().arun(attempt)):
+        while visit.needs_answer(await visit.arun(attempt)):
             visit.answers.append(await ctx.wait_for(self.step.name, show=visit.question, key=visit.step.key))
         return visit.result
 
@@ -95,17 +97,35 @@ class _Visit:
         # Messages count without their ids, which a reducer of the user's own may have made up.
         self.step = dataclasses.replace(boundary.step, key=[copied(given, lambda _: None)], returns=Outcome)
         self._given = given
+        self._runtime = config.get("configurable", {}).get(RUNTIME)
+        self._events = CustomEvents(self._runtime, config, boundary.values)
         self.answers: list[Any] = []
         self.outcome: Outcome = {}
         self.question: Any = None
         self.result: Any = None
 
-    def watched(self) -> WatchedStep:
+    def run(self, attempt: Callable[[], Outcome]) -> Any:
+        with self._events.replaying():
+            return self._watched().run(attempt)
+
+    async def arun(self, attempt: Callable[[], Awaitable[Outcome]]) -> Any:
+        with self._events.replaying():
+            return await self._watched().arun(attempt)
+
+    def _watched(self) -> WatchedStep:
         """The call gets a copy of its input's data. Its edits to anything else are stored."""
         shared: list[Any] = []
         copied(self._given, shared=shared)
-        context = getattr(self._config.get("configurable", {}).get(_RUNTIME), "context", None)
-        objects = {"context": context, "state": self._boundary.state, "input": tuple(shared) or None}
+        objects = {
+            "context": getattr(self._runtime, "context", None),
+            "state": self._boundary.state,
+            "input": tuple(shared) or None,
+            "custom events": self._events.stored,
+        }
+        handlers = CallbackManager.configure(self._config.get("callbacks")).handlers
+        for place, counter in enumerate(each for each in handlers if isinstance(each, UsageMetadataCallbackHandler)):
+            if not outlives_run(self._ctx, counter):
+                objects[f"usage {place}"] = counter.usage_metadata
         return WatchedStep(self._ctx, self.step, objects)
 
     @contextmanager
@@ -116,6 +136,8 @@ class _Visit:
             configurable[_SCRATCHPAD] = dataclasses.replace(
                 configurable[_SCRATCHPAD], resume=list(self.answers), interrupt_counter=asked.__next__
             )
+        if self._runtime:
+            configurable[RUNTIME] = self._runtime.override(stream_writer=self._events.write)
         config: RunnableConfig = {**self._config, "configurable": configurable}
         token = var_child_runnable_config.set(config)
         try:

@@ -12,7 +12,7 @@ from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langgraph.prebuilt import ToolNode
 
 from layby.checkpoints.names import quoted
-from layby.integrations.langgraph.boundary import Boundary, ambient, block
+from layby.integrations.langgraph.boundary import RUNTIME, Boundary, ambient, block
 from layby.integrations.langgraph.message_ids import copied, own_or_new, with_ids
 from layby.workers.context import AsyncContext, Context, running_context
 from layby.workers.steps import Step
@@ -85,19 +85,25 @@ def with_steps(tools: ToolNode, boundary_for: Callable[[str], Boundary]) -> Tool
 
     def run(call: Any, shape: Any, runtime: Any) -> Any:
         def inside(call: Any, config: RunnableConfig) -> Any:
-            return tools._run_one(call, shape, dataclasses.replace(runtime, config=config))
+            return tools._run_one(call, shape, _with_config(runtime, config))
 
         return boundary(call, runtime).cross(call, runtime.config, inside)
 
     async def arun(call: Any, shape: Any, runtime: Any) -> Any:
         async def inside(call: Any, config: RunnableConfig) -> Any:
-            return await tools._arun_one(call, shape, dataclasses.replace(runtime, config=config))
+            return await tools._arun_one(call, shape, _with_config(runtime, config))
 
         return await boundary(call, runtime).across(call, runtime.config, inside)
 
     twin = copy.copy(tools)
     vars(twin).update(_run_one=run, _arun_one=arun, func=twin._func, afunc=twin._afunc)
     return twin
+
+
+def _with_config(runtime: Any, config: RunnableConfig) -> Any:
+    """In a step, the config has a stream writer that stores what it is given."""
+    writer = getattr(config.get("configurable", {}).get(RUNTIME), "stream_writer", runtime.stream_writer)
+    return dataclasses.replace(runtime, config=config, stream_writer=writer)
 
 
 def _first_step(given: Any) -> Step:
