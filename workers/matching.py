@@ -53,6 +53,7 @@ class Matcher:
         self._changing: set[str] = set()
         """Attributes that have turned out to differ on this pass, such as a token."""
         self._misplaced: set[tuple[str, str]] = set()
+        """The groups and details of notes that went to a call which was just like another note."""
         self._unreadable: defaultdict[tuple[str, str], deque[_Unreadable]] = defaultdict(
             lambda: deque(maxlen=_MOST_RIVALS)
         )
@@ -125,7 +126,8 @@ class Matcher:
 
     def doubt(self, call: Call) -> str:
         """Why the journal cannot say which result is the call's, if it cannot."""
-        if call.undecided and (call.group[:GROUP_LENGTH], call.details) in self._misplaced:
+        unlike_its_note = call.id in self._notes and self._notes[call.id].details != call.details
+        if (call.undecided or unlike_its_note) and (call.group[:GROUP_LENGTH], call.details) in self._misplaced:
             return f"The calls of step {quoted(call.name)} come in another order than before."
         entries = list(self._unreadable.get((call.group, call.details), ()))
         for place, later in enumerate(entries):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import functools
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -41,10 +42,11 @@ class Timer:
         self.held_back = False
         self.fired = False
         self._created = branch.name, f" {kind} {self.number}"
-        # The callback of anyio looks at the clock, and so cannot be called early.
+        # The callback of anyio looks at the clock, so its scope is given a deadline that has passed.
         scope: Any = getattr(callback, "__self__", None)
         anyio = getattr(callback, "__qualname__", "") == "CancelScope._timeout"
-        self._callback = scope.cancel if anyio else functools.partial(callback, *args)
+        expire = functools.partial(setattr, scope, "deadline", -math.inf)
+        self._callback: Callable[[], Any] = expire if anyio else functools.partial(callback, *args)
         self._context = contextvars.copy_context()
 
     @property
