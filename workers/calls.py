@@ -40,7 +40,9 @@ class StepCall:
         args: tuple[Any, ...],
         kwargs: Mapping[str, Any],
         in_map: bool = False,
+        by_branch: bool = False,
     ) -> None:
+        """With `by_branch`, calls that have equal keys are told apart by the branch that makes them."""
         if not callable(function):
             raise BadInput(
                 f"Step {quoted(step.name)} needs a function, and got a {type(function).__name__}. "
@@ -60,6 +62,7 @@ class StepCall:
         # Parallel calls may differ only in what their functions are bound to, as `lambda: fetch(url)` does.
         parallel = execution.mode.branches.forked or execution.mode.branch() is None
         bound = self._function.func if parallel and not by_order else None
+        by_order = by_order and not by_branch
         try:
             arguments = read_arguments(given, execution.claim.start.format, by_order=by_order, function=bound)
         except BadInput as problem:

@@ -46,12 +46,11 @@ class Operations:
     ) -> Pending:
         if self.in_step:
             return self.execution.mode.call(functools.partial(function, *args, **kwargs), None)
-        return self.step_call(step, function, args, kwargs).result()
+        return StepCall(self.execution, self._leases, _as_step(step), function, args, kwargs).result()
 
-    def step_call(
-        self, step: str | Step, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
-    ) -> StepCall:
-        return StepCall(self.execution, self._leases, _as_step(step), function, args, kwargs)
+    def step_call(self, step: Step, function: Callable[[], Any], *, by_branch: bool) -> StepCall:
+        """For an adapter, which needs the call as well as its result."""
+        return StepCall(self.execution, self._leases, step, function, (), {}, by_branch=by_branch)
 
     def map(self, step: str | Step, function: Callable[..., Any], items: Iterable[Any], concurrency: int) -> Pending:
         if isinstance(concurrency, bool) or not isinstance(concurrency, int) or concurrency < 1:

@@ -14,10 +14,9 @@ from agents.mcp.server import _MCPServerWithClientSession as SessionServer
 
 from layby.checkpoints.names import quoted
 from layby.integrations._boundary import ambient, async_context
-from layby.integrations._openai_agents_models import active_options
-from layby.integrations._watching import note, recorded_note
+from layby.integrations._openai_agents_models import active_options, first_model_call
+from layby.integrations._watching import note, note_key, recorded_note
 from layby.workers import halts
-from layby.workers.canonical import canonical
 from layby.workers.context import AsyncContext, running_context
 
 _FITTED = "_layby_fitted"
@@ -35,7 +34,7 @@ def tolerate_absent_servers() -> None:
     async def connect_if_there(server: Any) -> None:
         if not isinstance(context := ambient(), AsyncContext):
             return await connect(server)
-        key = context._do.execution.identify("value", "MCP connection").id
+        key = note_key(context, "MCP connection")
         try:
             await connect(server)
         except Exception as error:
@@ -74,8 +73,8 @@ def record_tool_lists(server: MCPServer) -> None:
         context = async_context()
         # Not the server's name, which by default holds a command or an address that may differ between hosts.
         place = [index for index, each in enumerate(getattr(agent, "mcp_servers", ())) if each is server]
-        asked = canonical([getattr(agent, "name", None), place, run_context.turn_input])
-        key = context._do.execution.identify("value", "MCP tools", asked).id
+        asker = [getattr(agent, "name", None), run_context.turn_input, first_model_call()]
+        key = note_key(context, "MCP tools", asker, place)
         if (recorded := recorded_note(context, key)) is not None:
             return [Tool.model_validate(each) for each in recorded]
         tools = await ask(run_context, agent)

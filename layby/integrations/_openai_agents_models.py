@@ -13,14 +13,27 @@ from pydantic import TypeAdapter
 from layby.integrations._boundary import MODEL, StepOptions, ambient, async_context
 from layby.integrations._watching import WatchedStep
 
-in_force: ContextVar[StepOptions | None] = ContextVar("layby_openai_agents", default=None)
+
+@dataclasses.dataclass
+class AgentRun:
+    options: StepOptions
+    first_model_call: str = ""
+
+
+in_force: ContextVar[AgentRun | None] = ContextVar("layby_openai_agents", default=None)
 """Set for as long as a durable agent is being run."""
 
 _USAGE = TypeAdapter(Usage)
 
 
 def active_options() -> StepOptions | None:
-    return in_force.get() if ambient() else None
+    run = in_force.get()
+    return run.options if run and ambient() else None
+
+
+def first_model_call() -> str:
+    """The id of the first model step of the agent run that is in force, or "" before that."""
+    return run.first_model_call if (run := in_force.get()) else ""
 
 
 class StepModel(Model):
@@ -78,7 +91,11 @@ class StepModel(Model):
         output = None if output_schema is None or output_schema.is_plain_text() else output_schema.json_schema()
         on_server = [rest.get(name) for name in ("prompt", "previous_response_id", "conversation_id")]
         step = options.step(MODEL, [system_instructions, input, offered, output, on_server])
-        return _from_data(await WatchedStep(async_context(), step, {}).arun(ask_for_data))
+        watched = WatchedStep(async_context(), step, {}, first_model_call())
+        data = await watched.arun(ask_for_data)
+        if run := in_force.get():
+            run.first_model_call = run.first_model_call or watched.id
+        return _from_data(data)
 
 
 class StepProvider(ModelProvider):

@@ -23,6 +23,7 @@ from layby.checkpoints.codec import codec_for
 from layby.checkpoints.names import quoted
 from layby.errors import StepFailed, Unstorable
 from layby.integrations._boundary import StepOptions, async_context, refusal
+from layby.integrations._openai_agents_models import first_model_call
 from layby.integrations._watching import WatchedStep
 from layby.workers import annotations as declared
 
@@ -94,8 +95,9 @@ def _in_step(tool: FunctionTool, inner: Invoke, options: StepOptions) -> Invoke:
         step = options.step(tool.name, [tool.qualified_name, context.tool_call_id, arguments], returns)
         extras: dict[str, Any] = {}
         objects = {"context": context.context, "usage": context.usage, "extras": extras}
+        watched = WatchedStep(async_context(), step, objects, first_model_call())
         try:
-            result = await WatchedStep(async_context(), step, objects).arun(lambda: call(context, arguments, extras))
+            result = await watched.arun(lambda: call(context, arguments, extras))
         except StepFailed as failure:
             if limit is None or failure.type_name != ToolTimeoutError.__name__:
                 raise

@@ -25,16 +25,17 @@ _PART_FIELDS = ("part_kind", "content", "tool_name", "tool_call_id", "args")
 
 
 @dataclass
-class Clock:
-    """Stamps an agent's messages with the time of its last step, so that a replay stamps them alike."""
-
+class AgentRun:
     time: float
+    """When it began, and then when its last step finished."""
+    first_model_call: str = ""
 
-    def __call__(self) -> datetime:
+    def now(self) -> datetime:
+        """The time that its messages get, which is the same on a replay."""
         return datetime.now(UTC) if ambient() is None else datetime.fromtimestamp(self.time, UTC)
 
 
-running_clock: ContextVar[Clock | None] = ContextVar("layby_pydantic_ai_clock", default=None)
+agent_run: ContextVar[AgentRun | None] = ContextVar("layby_pydantic_ai", default=None)
 
 
 class ModelCallFailed(Exception):
@@ -76,7 +77,9 @@ class _AsStep(seam.BoundDurableOperation[Any, Any, Any]):
         operation = self._operation
         if ambient() is None:
             return await operation.handler(params)
-        step = self._options.step(_name(operation.operation_id, params), _key(params))
+        context, run = async_context(), agent_run.get() or AgentRun(0)
+        key = _key(params, with_run_id=context._do.execution.claim.start.format < 2)
+        step = self._options.step(_name(operation.operation_id, params), key)
 
         async def body() -> Any:
             try:
@@ -87,23 +90,20 @@ class _AsStep(seam.BoundDurableOperation[Any, Any, Any]):
                     raise
                 raise ModelCallFailed(json.dumps(encoded)) from error
 
-        watched = WatchedStep(async_context(), step, _editable(params))
+        watched = WatchedStep(context, step, _editable(params), run.first_model_call)
         try:
             stored = await watched.arun(body)
         except StepFailed as failure:
-            _move_clock(watched)
+            run.time = watched.finished_at
             if failure.type_name == ModelCallFailed.__name__ and (error := _rebuilt(failure.message)):
                 raise error from failure
             if failure.type_name == UsageLimitExceeded.__name__:
                 raise LimitReachedInStep(failure.step, failure.type_name, failure.message, failure.step_id) from None
             raise
-        _move_clock(watched)
+        run.time = watched.finished_at
+        if isinstance(operation.operation_id, seam.ModelRequestId):
+            run.first_model_call = run.first_model_call or watched.id
         return operation.result_codec.load(stored)
-
-
-def _move_clock(watched: WatchedStep) -> None:
-    if clock := running_clock.get():
-        clock.time = watched.finished_at
 
 
 def _run_context(params: Any) -> Any:
@@ -139,7 +139,8 @@ def _name(operation: seam.DurableOperationId, params: Any) -> str:
     return _NAMER.operation_name(operation).removeprefix("agent__")
 
 
-def _key(params: Any) -> list[Any]:
+def _key(params: Any, with_run_id: bool) -> list[Any]:
+    """Only runs that began at format 1 use the run id. It differs in a fork, and if parallel runs change places."""
     if isinstance(params, seam.ModelRequestParams):
         offer = params.model_request_parameters
         tools = {
@@ -151,9 +152,9 @@ def _key(params: Any) -> list[Any]:
         return [instructions, [_said(message) for message in params.messages], tools, output]
     if isinstance(params, seam.ToolsetCallToolParams | seam.DynamicToolsetCallToolParams):
         # Not the validated arguments, whose defaults may be random. The model's step pins those that it sent.
-        return [params.name, params.ctx.tool_call_id, params.ctx.run_id, params.ctx.run_step]
+        return [params.name, params.ctx.tool_call_id, params.ctx.run_id if with_run_id else None, params.ctx.run_step]
     context = _run_context(params)
-    place = [context.run_id, context.run_step, context.tool_call_id] if context else []
+    place = [context.run_id if with_run_id else None, context.run_step, context.tool_call_id] if context else []
     if isinstance(params, seam.CapabilityOperationParams):
         return [place, {name: value for name, value in params.arguments.items() if isinstance(value, str | int)}]
     return [place]

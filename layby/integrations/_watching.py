@@ -8,10 +8,13 @@ it before the agent is given the next one.
 from __future__ import annotations
 
 import asyncio
+import dataclasses
+import hashlib
 import json
 import logging
 import threading
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -21,7 +24,8 @@ from layby.checkpoints.records import Attempt, Checkpoint
 from layby.errors import Damaged, StepFailed, Unstorable
 from layby.integrations._edits import Edits
 from layby.integrations._snapshots import Snapshot, Snapshots
-from layby.workers import halts
+from layby.workers import halts, identity
+from layby.workers.canonical import canonical
 from layby.workers.context import AsyncContext, Context
 from layby.workers.event_loop import drive, in_thread
 from layby.workers.execution import Execution
@@ -36,9 +40,16 @@ _PATIENCE = 3
 
 
 class WatchedStep:
-    """A step, and the objects that it may edit, by name."""
+    """A step, and the objects that it may edit, by name.
 
-    def __init__(self, ctx: Context | AsyncContext, step: Step, objects: Mapping[str, Any]) -> None:
+    Parallel runs of a framework's agent may make equal calls. `follows` is the id of a step of the same agent run,
+    which tells them apart. Without it, the branch that makes the call does.
+    """
+
+    def __init__(self, ctx: Context | AsyncContext, step: Step, objects: Mapping[str, Any], follows: str = "") -> None:
+        self._by_branch = not follows
+        if follows and ctx._do.execution.claim.start.format >= 2:
+            step = dataclasses.replace(step, key=[step.key, follows])
         self._ctx = ctx
         self._step = step
         self._execution = ctx._do.execution
@@ -47,8 +58,12 @@ class WatchedStep:
         self._earlier: dict[str, list[Snapshot]] = {name: [] for name in self._objects}
 
     @property
+    def id(self) -> str:
+        return self._call.call.id
+
+    @property
     def finished_at(self) -> float:
-        return self._execution.history.checkpoints[self._call.call.id].at
+        return self._execution.history.checkpoints[self.id].at
 
     def run(self, function: Callable[[], Any]) -> Any:
         def attempt() -> Any:
@@ -79,19 +94,19 @@ class WatchedStep:
 
     def _parallel_steps_are_known(self) -> bool:
         """True once the steps whose edits come before this one's result have been asked for, with their objects."""
-        return self._pass.asked.issuperset(self._pass.edited_before.get(self._call.call.id, ()))
+        return self._pass.asked.issuperset(self._pass.edited_before.get(self.id, ()))
 
     @contextmanager
     def _asking(self, attempt: Callable[[], Any]) -> Iterator[None]:
         shared = self._pass
-        self._call = self._ctx._do.step_call(self._step, attempt, (), {})
+        self._call = self._ctx._do.step_call(self._step, attempt, by_branch=self._by_branch)
         with shared.lock:
             shared.to_replay[self] = None
-            shared.asked.add(self._call.call.id)
-            if self._call.call.id in self._execution.history.checkpoints:
+            shared.asked.add(self.id)
+            if self.id in self._execution.history.checkpoints:
                 shared.replaying.add(self)
             # Taken before the edits of a failed attempt are made again, since only the last attempt's are kept.
-            if self._call.call.id in self._execution.history.attempts:
+            if self.id in self._execution.history.attempts:
                 self._remember()
         try:
             yield
@@ -174,14 +189,13 @@ class WatchedStep:
             if self in shared.live:
                 shared.live.remove(self)
                 shared.unsaved_notes = {k: note for k, note in shared.unsaved_notes.items() if k not in self._notes}
-            shared.last_given = self._call.call.id
+            shared.last_given = self.id
             shared.given.add(shared.last_given)
 
     def _replay_edits(self, is_due: Callable[[WatchedStep, str], bool]) -> None:
         shared, history, due = self._pass, self._execution.history, []
         for step in shared.to_replay:
-            step_id = step._call.call.id
-            stored = _stored(self._execution, history.checkpoints.get(step_id) or history.attempts.get(step_id))
+            stored = _stored(self._execution, history.checkpoints.get(step.id) or history.attempts.get(step.id))
             if "edits" in stored and is_due(step, stored["after"]):
                 due.append((step, stored))
         for step, stored in sorted(due, key=lambda each: each[1]["number"]):
@@ -203,6 +217,14 @@ class WatchedStep:
 
 def outlives_run(ctx: Context | AsyncContext, value: Any) -> bool:
     return _pass_of(ctx._do.execution).snapshots.outlives_run(value)
+
+
+def note_key(ctx: AsyncContext, *data: Any) -> str:
+    """A key for the next note that is about this data."""
+    digest = hashlib.sha256(canonical([identity.scope.get(), data]).encode()).hexdigest()[:16]
+    counts = _pass_of(ctx._do.execution).note_counts
+    counts[digest] += 1
+    return f"{digest}.{counts[digest]}"
 
 
 def recorded_note(ctx: AsyncContext, key: str) -> Any:
@@ -231,6 +253,7 @@ class _Pass:
         self.given = {""}
         self.number = 0
         self.notes: dict[str, Any] = {}
+        self.note_counts: Counter[str] = Counter()
         self.unsaved_notes: dict[str, Any] = {}
         self.edited_before: dict[str, list[str]] = {}
         """By step: the later steps in the journal that had made their edits when the agent was given its result."""

@@ -15,7 +15,7 @@ from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_
 from layby.errors import BadInput
 from layby.integrations._boundary import StepOptions, ambient, async_context, refusal
 from layby.integrations._openai_agents_mcp import record_tool_lists, tolerate_absent_servers
-from layby.integrations._openai_agents_models import StepModel, StepProvider, active_options, in_force
+from layby.integrations._openai_agents_models import AgentRun, StepModel, StepProvider, active_options, in_force
 from layby.integrations._openai_agents_tools import as_step
 from layby.workers.steps import Step
 
@@ -61,7 +61,7 @@ class _StepRunner(AgentRunner):
             own.check_names(names)
         _fit(starting_agent)
         choices["run_config"] = _with_steps(choices.get("run_config"))
-        token = in_force.set(options)
+        token = in_force.set(AgentRun(options))
         try:
             return await self._inner.run(starting_agent, input, **choices)
         finally:

@@ -20,8 +20,8 @@ from pydantic_ai.durable_exec import (
 from pydantic_ai.models import Model
 
 from layby.integrations._boundary import StepOptions, ambient, async_context
-from layby.integrations._pydantic_ai_steps import Clock, StepBackend, running_clock
-from layby.integrations._watching import note, recorded_note
+from layby.integrations._pydantic_ai_steps import AgentRun, StepBackend, agent_run
+from layby.integrations._watching import note, note_key, recorded_note
 from layby.workers.halts import Unwind
 from layby.workers.steps import Step
 
@@ -65,7 +65,11 @@ class LaybyDurability(BaseDurabilityCapability[Any]):
         if not self.in_durable_context:
             return None
         context = async_context()
-        return f"{context.run_id}:{context._do.execution.identify('value', 'pydantic-ai run').id}"
+        execution = context._do.execution
+        # Parallel branches may get here in another order on a replay.
+        branch = execution.mode.branch() if execution.claim.start.format >= 2 else None
+        call = execution.identify("value", "pydantic-ai run", str(branch.name) if branch else "")
+        return f"{context.run_id}:{call.id}"
 
     def get_default_conversation_id(self, run_id: str) -> str | None:
         return conversation_id_from_run_id(run_id) if self.in_durable_context else None
@@ -80,15 +84,16 @@ class LaybyDurability(BaseDurabilityCapability[Any]):
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
         if not self.in_durable_context:
             return await handler()
-        context, key = async_context(), f"start of {ctx.run_id}"
+        context = async_context()
+        key = note_key(context, "pydantic-ai run", str(ctx.run_id).removeprefix(context.run_id))
         if (began := recorded_note(context, key)) is None:
             note(context, key, began := context._do.execution.now())
-        token = running_clock.set(clock := Clock(began))
+        token = agent_run.set(run := AgentRun(began))
         try:
-            with override_now_utc(clock):
+            with override_now_utc(run.now):
                 return await super().wrap_run(ctx, handler=handler)
         finally:
-            running_clock.reset(token)
+            agent_run.reset(token)
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
         await super().before_run(ctx)

@@ -1,10 +1,12 @@
 """What the tests of the adapters share."""
 
 import asyncio
+import itertools
 from typing import Any
 
 from layby import Layby
 from layby.control import run_reports, runs
+from tests.agents.baskets import filled
 from tests.support.fleet import reaches
 from tests.support.inline import pause, work
 from tests.support.waiting import until
@@ -131,3 +133,22 @@ def pause_amid_three_tools_then_kill(fleet, module):
     assert run.result() == "ABC"
     assert ledger.repeated() == [(run.id, "answer")]
     assert len({each["key"] for each in ledger.events("begin", label="answer")}) == 1
+
+
+def in_another_order_on_each_pass(branch):
+    """Awaits `branch(basket)` for three different baskets at once."""
+    turns = itertools.cycle([(0, 1, 2), (2, 1, 0)])
+
+    async def main(ctx):
+        order, started = next(turns), [asyncio.Event() for _ in range(3)]
+
+        async def in_turn(number):
+            if place := order.index(number):
+                await started[place - 1].wait()
+            started[place].set()
+            basket = filled(*"x" * number)
+            return await branch(basket), basket
+
+        return await asyncio.gather(*map(in_turn, range(3)))
+
+    return main

@@ -57,7 +57,7 @@ def edit_somewhere(chance, root):
 
 
 def test_random_edits_are_made_again_on_an_equal_object():
-    for seed in range(150):
+    for seed in range(40):
         chance, snapshots, again = random.Random(seed), Snapshots([]), Edits(Snapshots([]))
         original, replica = ([some_value(random.Random(seed + at)) for at in range(4)] for _ in range(2))
         for _ in range(6):

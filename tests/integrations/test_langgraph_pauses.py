@@ -15,7 +15,7 @@ import pytest
 from layby.errors import Unstorable
 from tests.agents.baskets import Basket, filled
 from tests.agents.graph_values import TYPES, Patch, Urgent, described, some_value
-from tests.integrations.framework_runs import passes, same_in_every_way
+from tests.integrations.framework_runs import in_another_order_on_each_pass, passes, same_in_every_way
 from tests.support.fleet import ROOT
 
 both_modes = pytest.mark.parametrize("mode", ["sync", "async"])
@@ -169,6 +169,18 @@ def test_a_stream_has_the_same_updates_and_custom_events_and_a_callback_the_same
     events, usage = same_in_every_way(in_threads if mode == "sync" else on_the_loop, calls)
 
     assert (len(events), usage["m"]["total_tokens"]) == (6, 8)
+
+
+def test_parallel_graphs_with_one_input_keep_their_own_results_and_edits():
+    calls = []
+
+    def shop(state, runtime):
+        calls.append("shop")
+        return {"notes": [runtime.context.add("box")]}
+
+    graph = chain(shop, shop)
+
+    same_in_every_way(in_another_order_on_each_pass(lambda basket: graph.ainvoke({"notes": []}, context=basket)), calls)
 
 
 def test_a_stored_value_is_read_the_same_in_a_process_with_another_hash_seed():

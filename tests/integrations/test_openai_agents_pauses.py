@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.agents.baskets import Basket, filled
-from tests.integrations.framework_runs import same_in_every_way, worked
+from tests.integrations.framework_runs import in_another_order_on_each_pass, same_in_every_way, worked
 from tests.support.inline import work
 
 
@@ -73,6 +73,15 @@ def test_agents_used_as_tools_in_parallel_share_the_context_and_the_usage(sdk):
     result = same_in_every_way(sdk.shopping(agent), sdk.calls)
 
     assert (result.basket.total, result.usage.requests) == (5, 8)
+
+
+def test_parallel_runs_with_one_prompt_keep_their_own_results_and_edits(sdk):
+    agent = sdk.agent(["add"], ["add"], tools=[sdk.add])
+
+    async def branch(basket):
+        return (await sdk.lib.Runner.run(agent, "go", context=basket)).final_output
+
+    same_in_every_way(in_another_order_on_each_pass(branch), sdk.calls)
 
 
 def test_the_limit_on_turns_stops_the_agent_at_the_same_call(sdk):

@@ -8,7 +8,8 @@ import pytest
 
 from layby import Retry, Step
 from tests.agents.baskets import Basket, filled
-from tests.integrations.framework_runs import passes, same_in_every_way
+from tests.integrations.framework_runs import in_another_order_on_each_pass, passes, same_in_every_way, worked
+from tests.support.inline import work
 
 
 @pytest.fixture
@@ -100,6 +101,39 @@ def test_parallel_tools_and_hooks_that_edit_one_object_are_each_counted_once(ai)
         return name
 
     assert same_in_every_way(shopping(agent), ai.calls).basket == Basket(total=606)
+
+
+def test_parallel_runs_with_one_prompt_keep_their_own_results_and_edits(ai):
+    agent = ai.agent("a", "b")
+
+    @agent.tool
+    def tool(ctx: ai.lib.RunContext, name: str) -> str:
+        return ctx.deps.add(name)
+
+    async def branch(basket):
+        return (await agent.run("go", deps=basket)).output
+
+    same_in_every_way(in_another_order_on_each_pass(branch), ai.calls)
+
+
+def test_a_fork_replays_the_tool_calls_that_it_inherits(ai):
+    agent = ai.agent("a", "b")
+
+    @agent.tool
+    def tool(ctx: ai.lib.RunContext, name: str) -> str:
+        ai.calls.append(name)
+        return ctx.deps.add(name)
+
+    async def main(ctx):
+        result = await shopping(agent)(ctx)
+        return await ctx.step("count", lambda: result.basket.total)
+
+    app, run = worked(main)
+    fork = run.fork("count")
+    work(app)
+
+    assert fork.result(timeout=0) == 2
+    assert ai.calls == ["model", "a", "model", "b", "model"]
 
 
 def delegating(ai, *turns):
