@@ -227,3 +227,13 @@ def test_a_person_signs_in_is_named_in_the_trail_and_lends_nothing_to_another_si
     page.goto(str(url))
     press(page, "Sign out Ada")
     expect(page.get_by_role("button", name="Sign in")).to_be_visible()
+
+
+def test_a_queue_that_no_worker_serves_is_named(page, visit, embedded):
+    shop = embedded.load("tests.agents.shop")
+    embedded.start_worker()
+    with shop.celery:
+        shop.job.apply_async(["lost"], queue="mial")
+    visit("lanes")
+
+    expect(page.get_by_text('No worker serves the queue "mial". Messages waiting in it: 1.')).to_be_visible()
