@@ -58,7 +58,7 @@ class Standstill:
             state = None if branch is branches.current() else task_states.awaits(task, branches.tasks)
             if state is Awaits.SLEEP and (timer := next((each for each in branch.timers[-1:] if each.pending), None)):
                 polls = timer.number > 3
-                state = None if self._timers.waits_for_its_turn(timer) else Awaits.POLL if polls else state
+                state = None if self._timers.is_recorded(timer) else Awaits.POLL if polls else state
             if state:
                 found.add(state)
         return found

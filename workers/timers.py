@@ -1,6 +1,6 @@
 """The asyncio timers of an agent: those of `timeout`, `wait_for`, `wait` and `sleep`.
 
-One that fires while the agent waits for a call may decide what the agent does next. So the journal notes it, and a
+One that fires may decide what the agent does next. So the journal notes it, and a
 replay fires it at the same place among the results, however much time has passed.
 """
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # A loop that polls for ever must not fill the journal.
 _MOST_NOTES_OF_A_TIMER = 200
+_LONGEST_DELAY = 10.0
 _LOOK_AGAIN_AFTER = 0.02
 
 
@@ -36,12 +37,15 @@ class Timer:
         """On the loop's clock."""
         self.length = due - asyncio.get_running_loop().time()
         self.is_sleep = getattr(callback, "__name__", "") == "_set_result_unless_cancelled"
+        task = asyncio.current_task()
+        self.is_whole_task = task is not None and getattr(task.get_coro(), "cr_code", None) is asyncio.sleep.__code__
+        """The task does nothing but sleep, as one does that is raced against a call."""
         kind = "sleep" if self.is_sleep else "timeout"
         branch.made[kind] += 1
         self.number = branch.made[kind]
         self.held_back = False
         self.fired = False
-        self._created = branch.name, f" {kind} {self.number}"
+        self._created = branch.name, f":{kind} {self.number}"
         # The callback of anyio looks at the clock, so its scope is given a deadline that has passed.
         scope: Any = getattr(callback, "__self__", None)
         anyio = getattr(callback, "__qualname__", "") == "CancelScope._timeout"
@@ -65,7 +69,7 @@ class Timer:
 
 
 class Timers:
-    """A label names a timer by the call that it bounds, or else by its branch: "CALL<HEIGHT:N" or "BRANCH:N"."""
+    """A label names a timer by the call that it bounds, or else by its branch: "CALL<HEIGHT:N" or "BRANCH:KIND"."""
 
     def __init__(self, execution: Execution, branches: Branches) -> None:
         self._execution = execution
@@ -82,20 +86,25 @@ class Timers:
     def find(self, label: str) -> Timer | None:
         name, _, index = label.rpartition(":")
         step, _, height = name.partition("<")
-        if height:
-            below = [branch for call, branch in self._branches.awaiting.items() if call.id == step]
-            owners = [each for branch in below for each in list(branch.lineage())[int(height) :][:1]]
-        else:
-            owners = [branch for branch in self._branches.tasks.values() if branch.timers and str(branch.name) == name]
+        if not height:
+            return next((timer for timer in self.pending() if _own_label(timer) == label), None)
+        below = [branch for call, branch in self._branches.awaiting.items() if call.id == step]
+        owners = [each for branch in below for each in list(branch.lineage())[int(height) :][:1]]
         return next((timer for branch in owners for timer in _pending(branch)[int(index) :][:1]), None)
 
-    def waits_for_its_turn(self, timer: Timer) -> bool:
+    def is_recorded(self, timer: Timer) -> bool:
         replay = self._execution.replay
-        if replay.caught_up:
+        return replay.expects(self._label(timer)) or replay.expects(_own_label(timer))
+
+    def _must_not_fire(self, timer: Timer) -> bool:
+        """The timers that fired are in the journal, so a replay that is slower than the first pass must not add one."""
+        if self._execution.caught_up or not self._all_noted:
             return False
-        # Every timeout that fired around a call is in the journal, so a slow replay must not add one.
-        bounds_a_call = not timer.is_sleep and bool(timer.branch.awaited)
-        return (bounds_a_call and self._all_noted) or replay.expects(self._label(timer))
+        if timer.branch.awaited and not timer.is_sleep:
+            return True
+        # Any other may be all that ends a wait, so it is only delayed.
+        limits_others = not timer.is_sleep or (timer.is_whole_task and bool(self._branches.awaiting))
+        return limits_others and timer.number == 1 and asyncio.get_running_loop().time() < timer.due + _LONGEST_DELAY
 
     def fire_recorded(self, timer: Timer) -> None:
         self._fire(timer)
@@ -104,10 +113,11 @@ class Timers:
     def fire(self, timer: Timer) -> None:
         """Fire a timer that the journal does not have."""
         execution = self._execution
-        if execution.caught_up and self._branches.awaiting:
+        may_decide = self._branches.awaiting or (timer.number == 1 and (self._branches.forked or not timer.is_sleep))
+        if execution.caught_up and may_decide:
             label = self._label(timer)
             self._noted[label] += 1
-            if self._noted[label] <= _MOST_NOTES_OF_A_TIMER:
+            if max(self._noted[label], timer.number) <= _MOST_NOTES_OF_A_TIMER:
                 after = execution.replay.last_result
                 execution.note(TimerFired(type="timer_fired", at=execution.now(), timer=label, after=after))
         self._fire(timer)
@@ -136,10 +146,10 @@ class Timers:
             untracked_call_at(now, self._when_due, timer)
         elif (label := execution.replay.timer) and self.find(label) is timer:
             self.fire_recorded(timer)
-        elif self.waits_for_its_turn(timer):
+        elif self.is_recorded(timer) or self._must_not_fire(timer):
             timer.held_back = True
             untracked_call_at(now + _LOOK_AGAIN_AFTER, self._when_due, timer)
-        elif timer.held_back and not timer.is_sleep and timer.branch.awaited:
+        elif timer.held_back and not timer.is_sleep and execution.caught_up:
             # The replay used up its time, which the live calls must not pay for.
             timer.held_back = False
             self.reset(timer, timer.length)
@@ -148,11 +158,15 @@ class Timers:
 
     def _label(self, timer: Timer) -> str:
         branch = timer.branch
-        index = _pending(branch).index(timer)
         if timer.is_sleep or not branch.awaited:
-            return f"{branch.name}:{index}"
-        call = next(iter(branch.awaited))
+            return _own_label(timer)
+        call, index = next(iter(branch.awaited)), _pending(branch).index(timer)
         return f"{call.id}<{list(self._branches.awaiting[call].lineage()).index(branch)}:{index}"
+
+
+def _own_label(timer: Timer) -> str:
+    """Sleeps in a row share one, since a loop that polls may go round more often on one pass than on another."""
+    return f"{timer.branch.name}:sleep" if timer.is_sleep else timer.id
 
 
 def _pending(branch: Branch) -> list[Timer]:

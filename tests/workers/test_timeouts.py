@@ -350,7 +350,7 @@ def test_code_that_no_longer_cancels_a_step_blocks(app):
 def plan(chance, depth=0):
     """A random tree of steps, awaits that are not steps, timeouts, races and groups."""
     kind = chance.choice(
-        ["step", "step", "sleep", "thread", "uuid", *["limit", "race", "gather", "then"] * (3 - depth)]
+        [*["step", "step", "sleep", "thread", "uuid"] * bool(depth), *["limit", "race", "gather", "then"] * (3 - depth)]
     )
     parts = [plan(chance, depth + 1) for _ in range(1 if kind == "limit" else 2 * (kind in ("race", "gather", "then")))]
     return kind, chance.randrange(10**6), chance.choice(LIMITS), parts
