@@ -136,6 +136,31 @@ def test_a_fork_replays_the_tool_calls_that_it_inherits(ai):
     assert ai.calls == ["model", "a", "model", "b", "model"]
 
 
+def test_a_run_with_new_instructions_can_keep_its_checkpoints_and_their_edits(ai):
+    wording = ["Be brief."]
+    agent = ai.agent("a", "b", instructions=lambda: wording[-1])
+
+    @agent.tool
+    def tool(ctx: ai.lib.RunContext, name: str) -> str:
+        ai.calls.append(name)
+        return ctx.deps.add(name)
+
+    async def main(ctx):
+        result = await shopping(agent)(ctx)
+        await ctx.wait_for("go")
+        return result.basket.total
+
+    app, run = worked(main)
+    wording.append("Be kind.")
+    run.signal("go")
+    work(app)
+    assert run.status().state == "blocked"
+
+    run.retry(keep_checkpoints=True)
+    work(app)
+    assert (run.result(timeout=0), len(ai.calls)) == (2, 5)
+
+
 def delegating(ai, *turns):
     agent, helper = ai.agent(*turns), ai.agent("x")
     helper.tool_plain(lambda name: name, name="tool")
