@@ -160,7 +160,8 @@ class Called(_Record):
 
     type: Literal["called"]
     step: str
-    group: str
+    group: str = ""
+    """Empty if the call is told from equal ones by its order alone."""
     branch: str = ""
     details: str = ""
     lead: float = 0

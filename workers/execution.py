@@ -107,7 +107,8 @@ class Execution:
                 if call.undecided:
                     self._matcher.adopt(call, expected=expected)
                 expected = call.noted
-                self._note_call(call)
+                if call.details:
+                    self._note_call(call)
 
     async def outcome(self, call: Call, codec: Codec, live: Callable[[], Awaitable[Any]]) -> Any:
         """The call's result. `live` stores a checkpoint for it, and returns the result as it would decode."""
@@ -156,6 +157,16 @@ class Execution:
             self.replay.pass_timer()
             self.room.moved()
             self._move_on(was_caught_up=False)
+
+    def hand_over_early(self) -> bool:
+        """Let the first caller that is waiting for its turn have its result. False if there is none."""
+        with self._lock:
+            for call in [call for call in self.replay.unrecorded.values() if call.undecided]:
+                self._matcher.adopt(call)
+                self.room.wake(call.position)
+            step = self.replay.skip_to_asked()
+            self.room.wake(step)
+        return step is not None
 
     def claimant(self, step: str) -> tuple[Call, str] | None:
         with self._lock:
@@ -272,9 +283,11 @@ class Execution:
             raise self.stop(halts.blocked(self.run_id, problem, way_out, " --keep-checkpoints"))
 
     def _note_call(self, call: Call) -> None:
-        if not call.noted and not call.undecided and (call.details or (call.previous and self.mode.branches.forked)):
+        parallel = call.previous is None or self.mode.branches.forked
+        if (call.details or parallel) and not (call.noted or call.undecided or call.id in self.history.branches.called):
             call.noted = True
-            told_apart_by = {"group": call.group[:GROUP_LENGTH], "branch": call.branch, "details": call.details}
+            group = "" if call.by_order else call.group[:GROUP_LENGTH]
+            told_apart_by = {"group": group, "branch": call.branch, "details": call.details}
             self.note(Called(type="called", at=self.now(), step=call.id, lead=call.lead, **told_apart_by))
 
     def _note_cancelled(self, call: Call) -> None:

@@ -25,7 +25,9 @@ class Call:
     details: str = ""
     """Digests of the data in its other arguments."""
     previous: Previous | None = None
-    """What came before it in its branch. None if it is not known by its branch."""
+    """What came before it in its branch. None on a thread that the agent has started."""
+    by_order: bool = False
+    """It is told from equal calls by its order alone."""
     undecided: bool = False
     """The journal has calls of its group, and it is not yet known whether this is one of them."""
     noted: bool = False

@@ -41,7 +41,7 @@ class Matcher:
         self._lowest: dict[str, int] = {}
         self._numbers: dict[str, int] = {}
         """The ids that calls of this pass hold without a note."""
-        self._notes = dict(history.branches.called)
+        self._notes = {step: note for step, note in history.branches.called.items() if note.group}
         self._rank = {step: rank for rank, step in enumerate(self._notes)}
         self._free: defaultdict[str, dict[str, Called]] = defaultdict(dict)
         self._by_branch: dict[tuple[str, str], Called] = {}
@@ -63,7 +63,7 @@ class Matcher:
         self._positions[place] += 1
         call = Call("", name, numbered(place, self._positions[place]))
         call.details = self._digests.details(arguments.digests)
-        call.previous = branch.name if branch and not arguments.by_order else None
+        call.previous, call.by_order = branch.name if branch else None, arguments.by_order
         call.group = self._group(call, [self._digests.group(kind, name, text) for text in arguments.texts])
         self._number(call)
         if self._free_notes(call):

@@ -99,6 +99,15 @@ class Replay:
         self._recorded -= 1
         self._move_up()
 
+    def skip_to_asked(self) -> str | None:
+        """Move the first result that has been asked for to the head of the line."""
+        steps = (step for step in self._line if isinstance(step, str))
+        step = next((step for step in steps if step not in self._unasked and step not in self._gone), None)
+        if step:
+            self._line.remove(step)
+            self._line.appendleft(step)
+        return step
+
     def heir(self) -> tuple[str, Call] | None:
         """The first missed step, and the waiting call that has taken its place with other arguments."""
         missed = self.missed

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import math
+from typing import Any
 
 from layby.checkpoints.names import quoted
 from layby.checkpoints.records import Renamed, TimerSet
@@ -18,6 +19,7 @@ from layby.workers.waits import paused_seconds
 _PATIENCE_TO_ADOPT = {"good": 0.05, "fair": 2.0, "poor": math.inf}
 _PATIENCE_TO_RENAME = 0.5
 _PATIENCE_TO_FIRE = 2.0
+_PATIENCE_TO_REORDER = 1.0
 _PATIENCE_TO_PARK, _PATIENCE_TO_PARK_WITH_A_JOB = 5.0, 60.0
 _PATIENCE_TO_BLOCK, _PATIENCE_TO_BLOCK_WITH_A_JOB = 30.0, 120.0
 _PATIENCE_WITH_EVIDENCE = 3.0
@@ -36,12 +38,15 @@ class Standstill:
         self._timers = Timers(execution, self._branches)
         self._restored: set[Timer] = set()
         self._paused: float | None = None
+        self._locks_differ = False
 
     async def __call__(self, all_seen: bool, quiet: float) -> None:
         """`all_seen` is false if the agent has threads, whose state we cannot see."""
         if self._branches.unsettled:
             return
-        awaits = self._awaits() if all_seen else {Awaits.OUTSIDE}
+        # A thread cannot be seen before its first call.
+        note = self._notes.called.get(self._replay.missed or "")
+        awaits = self._awaits() if all_seen and (note is None or note.branch) else {Awaits.OUTSIDE}
         if not self._replay.caught_up:
             await self._move_replay_on(awaits, quiet)
         elif cancelled := self._cancelled_calls():
@@ -76,6 +81,14 @@ class Standstill:
             if name in self._branches.ended or ("<" in name and replay.has_left(step)):
                 execution.pass_timer()
                 return
+        if (
+            Awaits.LOCK in awaits
+            and (self._locks_differ or quiet >= _PATIENCE_TO_REORDER)
+            and execution.hand_over_early()
+        ):
+            # Another branch got the lock this time, and must have its result before the one that is next can ask.
+            self._locks_differ = True
+            return
         stuck = quiet >= self._patience(awaits, step)
         if claim := execution.claimant(step):
             call, evidence = claim
@@ -96,16 +109,31 @@ class Standstill:
         """How long the agent may stand still before we take it that it will never come to the step."""
         if not awaits:
             return _PATIENCE_WHEN_CERTAIN
-        note, asked = self._notes.called.get(step), list(self._replay.unrecorded.values())
-        if note and note.branch:
-            replaced = any(call.branch == note.branch for call in asked)
-        else:
-            replaced = bool(self._execution.heir() or (asked and awaits == {Awaits.EVENT}))
-        if replaced and awaits <= {Awaits.EVENT, Awaits.LOCK, Awaits.POLL}:
+        if self._is_replaced(step, awaits):
             return _PATIENCE_WITH_EVIDENCE
+        note = self._notes.called.get(step)
         cancelled = self._notes.cancelled.get(step)
         took = note.lead + (cancelled.at - note.at if cancelled else 0) if note else 0
         return (_PATIENCE_TO_BLOCK_WITH_A_JOB if Awaits.JOB in awaits else _PATIENCE_TO_BLOCK) + 2 * took
+
+    def _is_replaced(self, step: str, awaits: set[Awaits]) -> bool:
+        """Whether the agent has made another call in the step's place, and its busy tasks seem to be mere helpers."""
+        checkpoint, note = self._execution.history.checkpoints.get(step), self._notes.called.get(step)
+        asked = list(self._replay.unrecorded.values())
+        if checkpoint is None or not asked:
+            return False
+        if note is None or not note.branch:
+            return awaits == {Awaits.EVENT} or (awaits <= {Awaits.EVENT, Awaits.POLL} and bool(self._execution.heir()))
+        own = next((call for call in asked if call.branch == note.branch), None)
+        if own is None:
+            return awaits == {Awaits.EVENT} and note.branch not in self._branches.names()
+        # Tasks may be made in another order, and those that run the same function may share out their work anew.
+        if own.name != checkpoint.name and "." in note.branch:
+            return awaits == {Awaits.EVENT}
+        tasks = self._branches.tasks
+        askers = {_function_of(task) for task, branch in tasks.items() if own in branch.awaited}
+        idle = (task for task, branch in tasks.items() if not branch.awaited and task is not asyncio.current_task())
+        return not any(_function_of(task) in askers for task in idle)
 
     def _cancelled_calls(self) -> list[Call]:
         """Those that the agent cancelled on an earlier pass, and is still waiting for."""
@@ -163,6 +191,10 @@ class Standstill:
             self._restored.add(timer)
             self._timers.reset(timer, due - now)
         return due
+
+
+def _function_of(task: asyncio.Task[Any]) -> str:
+    return str(getattr(task.get_coro(), "__qualname__", ""))
 
 
 def _outlives_a_park(timer: Timer) -> bool:
