@@ -44,6 +44,10 @@ class Standstill:
         """`all_seen` is false if the agent has threads, whose state we cannot see."""
         if self._branches.unsettled:
             return
+        # A task that is itself waiting for the call has nothing else to finish before its timeout.
+        if (label := self._replay.timer) and "<0:" in label and (timer := self._timers.find(label)):
+            self._timers.fire_recorded(timer)
+            return
         # A thread cannot be seen before its first call.
         note = self._notes.called.get(self._replay.missed or "")
         awaits = self._awaits() if all_seen and (note is None or note.branch) else {Awaits.OUTSIDE}

@@ -10,7 +10,7 @@ import asyncio
 import contextvars
 import functools
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 # A loop that polls for ever must not fill the journal.
 _MOST_NOTES_OF_A_TIMER = 200
 _LONGEST_DELAY = 10.0
-_LOOK_AGAIN_AFTER = 0.02
+_LOOK_AGAIN_AFTER = 0.05
 
 
 class Timer:
@@ -77,6 +77,8 @@ class Timers:
         self._noted = Counter(each.timer for each in execution.history.branches.events if isinstance(each, TimerFired))
         # A run that began before timers were noted may have had timeouts that its journal does not show.
         self._all_noted = execution.claim.start.format >= 2
+        self._due: deque[Timer] = deque()
+        self._held: list[Timer] = []
         branches.on_timer = self._set
 
     def pending(self) -> Iterator[Timer]:
@@ -137,24 +139,40 @@ class Timers:
         return timer.handle
 
     def _when_due(self, timer: Timer) -> None:
+        if timer.pending and timer.due <= asyncio.get_running_loop().time() + 0.001:
+            self._due.append(timer)
+            if len(self._due) == 1:
+                self._take_due()
+
+    def _take_due(self) -> None:
+        """One at a time, so that the agent has acted on each before the next."""
         execution, now = self._execution, asyncio.get_running_loop().time()
-        if not timer.pending or timer.due > now + 0.001:
-            return
-        if execution.room.closed:
-            timer.fire()
-        elif self._branches.unsettled:
-            untracked_call_at(now, self._when_due, timer)
-        elif (label := execution.replay.timer) and self.find(label) is timer:
-            self.fire_recorded(timer)
-        elif self.is_recorded(timer) or self._must_not_fire(timer):
-            timer.held_back = True
-            untracked_call_at(now + _LOOK_AGAIN_AFTER, self._when_due, timer)
-        elif timer.held_back and not timer.is_sleep and execution.caught_up:
-            # The replay used up its time, which the live calls must not pay for.
-            timer.held_back = False
-            self.reset(timer, timer.length)
-        else:
-            self.fire(timer)
+        while self._due and not self._branches.unsettled:
+            timer = self._due.popleft()
+            if not timer.pending:
+                continue
+            if execution.room.closed:
+                timer.fire()
+            elif execution.replay.timer in (self._label(timer), _own_label(timer)):
+                self.fire_recorded(timer)
+            elif self.is_recorded(timer) or self._must_not_fire(timer):
+                timer.held_back = True
+                if not self._held:
+                    untracked_call_at(now + _LOOK_AGAIN_AFTER, self._look_at_held)
+                self._held.append(timer)
+            elif timer.held_back and not timer.is_sleep and execution.caught_up:
+                # The replay used up its time, which the live calls must not pay for.
+                timer.held_back = False
+                self.reset(timer, timer.length)
+            else:
+                self.fire(timer)
+        if self._due:
+            untracked_call_at(now, self._take_due)
+
+    def _look_at_held(self) -> None:
+        held, self._held = self._held, []
+        for timer in held:
+            self._when_due(timer)
 
     def _label(self, timer: Timer) -> str:
         branch = timer.branch
