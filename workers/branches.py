@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
 
 # Turns of the loop in which a result travels up through gather, wait or a task group: (always, while the loop is busy).
 _FEWEST_TURNS, _MOST_TURNS = 8, 40
+
+
+def function_of(task: asyncio.Task[Any]) -> str:
+    return str(getattr(task.get_coro(), "__name__", ""))
 
 
 class Branch:
@@ -35,9 +40,11 @@ class Branch:
         self.awaited: dict[Call, None] = {}
         """The calls that it, or a task that descends from it, is waiting for."""
 
-    def child(self) -> Branch:
-        self.made["task"] += 1
-        return Branch(self, Previous(self.name.call, f"{self.name.tasks}.{self.made['task']}"))
+    def child(self, function: str) -> Branch:
+        """Tasks of each function are numbered apart, so that a new kind of task changes no other's name."""
+        kind = f"{zlib.crc32(function.encode()) & 0xFFFF:x}"
+        self.made[kind] += 1
+        return Branch(self, Previous(self.name.call, f"{self.name.tasks}.{kind}-{self.made[kind]}"))
 
     def called(self, call: Call) -> None:
         self.name = Previous(call)
@@ -91,7 +98,7 @@ class Branches:
         elif self._ours:
             self.tasks[task] = Branch(self.current(), Previous(None, ".map"))
         else:
-            self.tasks[task] = (self.current() or self._root).child()
+            self.tasks[task] = (self.current() or self._root).child(function_of(task))
             self.forked = True
         task.add_done_callback(lambda _: self.ended.add(str(self.tasks.pop(task).name)))
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import math
-from typing import Any
 
 from layby.checkpoints.names import quoted
 from layby.checkpoints.records import Renamed, TimerSet
 from layby.workers import halts, task_states
+from layby.workers.branches import function_of
 from layby.workers.execution import Execution
 from layby.workers.identity import Call
 from layby.workers.task_states import Awaits
@@ -20,6 +20,7 @@ _PATIENCE_TO_ADOPT = {"good": 0.05, "fair": 2.0, "poor": math.inf}
 _PATIENCE_TO_RENAME = 0.5
 _PATIENCE_TO_FIRE = 2.0
 _PATIENCE_TO_REORDER = 1.0
+_PATIENCE_FOR_A_SLEEP = 5.0
 _PATIENCE_TO_PARK, _PATIENCE_TO_PARK_WITH_A_JOB = 5.0, 60.0
 _PATIENCE_TO_BLOCK, _PATIENCE_TO_BLOCK_WITH_A_JOB = 30.0, 120.0
 _PATIENCE_WITH_EVIDENCE = 3.0
@@ -39,6 +40,7 @@ class Standstill:
         self._restored: set[Timer] = set()
         self._paused: float | None = None
         self._locks_differ = False
+        self._missing_timers: set[str] = set()
 
     async def __call__(self, all_seen: bool, quiet: float) -> None:
         """`all_seen` is false if the agent has threads, whose state we cannot see."""
@@ -82,7 +84,11 @@ class Standstill:
                 return
             name = label.rpartition(":")[0]
             step = name.partition("<")[0]
-            if name in self._branches.ended or ("<" in name and replay.has_left(step)):
+            over = name in self._branches.ended or ("<" in name and replay.has_left(step))
+            # The code may have lost a heartbeat, of which the journal has many sleeps.
+            patience = _PATIENCE_FOR_A_SLEEP if label.endswith(":sleep") else math.inf
+            if over or name in self._missing_timers or quiet >= patience:
+                self._missing_timers.add(name)
                 execution.pass_timer()
                 return
         if (
@@ -103,6 +109,7 @@ class Standstill:
                 renamed = Renamed(type="renamed", at=execution.now(), step=heir[0], to=heir[1].id)
                 await execution.work(lambda: execution.store(renamed))
         elif stuck and label:
+            self._missing_timers.add(label.rpartition(":")[0])
             execution.pass_timer()
         elif stuck and not self._fire_timeout_around(self._cancelled_calls() or self._maybe_timed_out()):
             asked = [call.name for call in list(replay.unrecorded.values())]
@@ -135,9 +142,9 @@ class Standstill:
         if own.name != checkpoint.name and "." in note.branch:
             return awaits == {Awaits.EVENT}
         tasks = self._branches.tasks
-        askers = {_function_of(task) for task, branch in tasks.items() if own in branch.awaited}
+        askers = {function_of(task) for task, branch in tasks.items() if own in branch.awaited}
         idle = (task for task, branch in tasks.items() if not branch.awaited and task is not asyncio.current_task())
-        return not any(_function_of(task) in askers for task in idle)
+        return not any(function_of(task) in askers for task in idle)
 
     def _cancelled_calls(self) -> list[Call]:
         """Those that the agent cancelled on an earlier pass, and is still waiting for."""
@@ -195,10 +202,6 @@ class Standstill:
             self._restored.add(timer)
             self._timers.reset(timer, due - now)
         return due
-
-
-def _function_of(task: asyncio.Task[Any]) -> str:
-    return str(getattr(task.get_coro(), "__qualname__", ""))
 
 
 def _outlives_a_park(timer: Timer) -> bool:

@@ -190,3 +190,43 @@ def test_a_replay_that_stands_still_does_not_hold_up_a_drain():
         assert asked.wait(30)
         pause(new)
         until(lambda: run.status().state == "paused", "the drain")
+
+
+@pytest.mark.parametrize("had_heartbeat", [False, True])
+def test_a_heartbeat_may_be_added_or_removed_under_parallel_branches(had_heartbeat):
+    ticks, seen = threading.Semaphore(0), []
+
+    async def beat():
+        while True:
+            await asyncio.sleep(0.002)
+            ticks.release()
+
+    def long_step(made) -> None:
+        for _ in range(20 * had_heartbeat):
+            ticks.acquire(timeout=30)
+
+    def version(with_heartbeat):
+        app = Layby()
+
+        @app.agent(lane="main", name="agent")
+        async def agent(ctx):
+            async def branch():
+                await ctx.step("long", long_step, made := await ctx.uuid())
+                return made
+
+            helpers = [asyncio.create_task(beat()) for _ in range(with_heartbeat)]
+            try:
+                seen.append(await asyncio.gather(branch(), branch()))
+                await ctx.wait_for("go")
+            finally:
+                for helper in helpers:
+                    helper.cancel()
+
+        return app, agent
+
+    old, agent = version(had_heartbeat)
+    run = agent.start()
+    work(old)
+    run.signal("go")
+    work(version(not had_heartbeat)[0])
+    assert (run.status().state, seen[1]) == ("completed", seen[0])
