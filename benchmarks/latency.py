@@ -67,7 +67,7 @@ FIGURES = [
 
 def measure(setup, rounds):
     with new_fleet(setup) as fleet:
-        agents = fleet.load("tests.agents.chains")
+        agents = fleet.load("tests.support.agents.chains")
         fleet.start_workers(WORKERS)
         for name, target, sample in FIGURES:
             yield report.Figure(name, setup, "ms", [1000 * sample(fleet, agents) for _ in range(rounds)], target)

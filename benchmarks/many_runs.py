@@ -11,9 +11,10 @@ from unittest import mock
 from benchmarks import report
 from benchmarks.fleets import new_fleet
 from benchmarks.report import Figure
-from layby.broker_config.coordinator import Change
-from layby.control import runs, status
+from layby.broker_config.coordinator.data import Change
 from layby.control.dashboard.server import Dashboard
+from layby.control.runs import lookup
+from layby.control.status import fleet as status
 from tests.support import inline
 
 FEW, MANY = 100, 100_000
@@ -39,7 +40,7 @@ def measure(setup, rounds):
 
 def filled(fleet, size):
     """A hundred real runs, and copies of their entries. The runs that a page reads from the store are real."""
-    agents, deployment = fleet.load("tests.agents.steered"), fleet.deployment()
+    agents, deployment = fleet.load("tests.support.agents.steered"), fleet.deployment()
     waiting = agents.sandboxed.start_many([{}] * 30)
     inline.work(agents.app)
     fleet.ledger.hold("broken")
@@ -93,7 +94,7 @@ def requests_to(stack, deployment):
 
     return {
         "status": lambda: status.status(deployment),
-        "50 runs": lambda: runs.statuses_of(deployment, list(itertools.islice(runs.matching(deployment), 50))),
+        "50 runs": lambda: lookup.statuses_of(deployment, list(itertools.islice(lookup.matching(deployment), 50))),
         **{name: lambda paths=paths: fetch(paths) for name, paths in PAGES.items()},
     }
 

@@ -14,11 +14,11 @@ import psutil
 
 from benchmarks import report
 from benchmarks.fleets import new_fleet
-from layby.broker_config.coordinator import Change
-from layby.checkpoints.records import Page, RunRef
-from layby.checkpoints.run_objects import journal_of, read_start, write_start
-from layby.checkpoints.store import in_parallel
-from layby.control import entries
+from layby.broker_config.coordinator.data import Change
+from layby.checkpoints.format.records import Page, RunRef
+from layby.checkpoints.format.run_objects import journal_of, read_start, write_start
+from layby.checkpoints.stores.protocol import in_parallel
+from layby.control.state import transitions
 from tests.support.fleet import reaches
 from tests.support.waiting import PATIENCE, until
 
@@ -84,7 +84,7 @@ def park(fleet, agents, count):
         twin = RunRef(id=f"{run.id}-{number}", incarnation=secrets.token_hex(8))
         write_start(store, start.model_copy(update={"run": twin}))
         journal_of(store, twin).write(1, journal)
-        return Change(twin.id, "", entries.changed(entry, id=twin.id, incarnation=twin.incarnation, pages=1))
+        return Change(twin.id, "", transitions.changed(entry, id=twin.id, incarnation=twin.incarnation, pages=1))
 
     for first in range(1, count, BATCH):
         coordinator.swap(in_parallel(copy, range(first, min(count, first + BATCH))))

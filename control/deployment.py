@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import secrets
 import time
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from layby.broker_config.coordinator import Coordinator, Pulse
-from layby.broker_config.hints import Hints
+from layby.broker_config.broker.wakeups import Hints
+from layby.broker_config.coordinator.data import Pulse
+from layby.broker_config.coordinator.protocol import Coordinator
 from layby.broker_config.settings import Settings
-from layby.checkpoints.payloads import Keyring
-from layby.checkpoints.store import Store
-from layby.control.meters import Meter
+from layby.checkpoints.format import envelope
+from layby.checkpoints.format.records import Model
+from layby.checkpoints.stores.protocol import Store
+from layby.checkpoints.values.payloads import Keyring
+from layby.control.telemetry.meters import Meter
+from layby.errors import BadInput
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -38,21 +43,21 @@ class Deployment:
     def store(self) -> Store:
         url = self.settings.store_url
         if url.startswith("s3://"):
-            from layby.checkpoints.s3_store import S3Store
+            from layby.checkpoints.stores.s3 import S3Store
 
             bucket, _, prefix = url.removeprefix("s3://").partition("/")
             return S3Store(bucket, prefix)
-        from layby.checkpoints.directory_store import DirectoryStore
+        from layby.checkpoints.stores.directory import DirectoryStore
 
         return DirectoryStore(Path(url))
 
     @cached_property
     def coordinator(self) -> Coordinator:
         if self.settings.coordinator_url:
-            from layby.broker_config.redis_coordinator import RedisCoordinator
+            from layby.broker_config.coordinator.redis.coordinator import RedisCoordinator
 
             return RedisCoordinator(self.settings.coordinator_url, self.settings.namespace)
-        from layby.broker_config.sqlite_coordinator import SqliteCoordinator
+        from layby.broker_config.coordinator.sqlite.coordinator import SqliteCoordinator
 
         return SqliteCoordinator(self.settings.home / "coordinator.db")
 
@@ -64,6 +69,23 @@ class Deployment:
         if self._clock_offset is None or answered - asked < 0.25:
             self._clock_offset = pulse.now - answered
         return pulse
+
+    def check_store(self, pulse: Pulse) -> None:
+        """Refuse to mix one store's truth with live state that was built from another."""
+        if "store" not in pulse.facts:
+            return
+        if self.store_checked_in != pulse.generation:
+            identity = envelope.load(self.store, _IDENTITY, Identity)
+            expected, _, location = pulse.facts["store"].partition(" ")
+            if identity is None or identity.id != expected:
+                raise BadInput(
+                    f"The coordinator at {self.coordinator.location} serves the store that was at {location}, and "
+                    f"{self.store.location} is not that store. Correct LAYBY_STORE_URL, or give this deployment "
+                    "a LAYBY_NAMESPACE or LAYBY_HOME of its own."
+                )
+            self.store_checked_in = pulse.generation
+        if self.format < envelope.FORMAT:
+            envelope.learn_format(self.store, pulse.record("control"))
 
     @property
     def format(self) -> int:
@@ -80,6 +102,23 @@ class Deployment:
 
     @cached_property
     def _own_celery(self) -> Celery:
-        from layby.broker_config.celery_app import make_celery
+        from layby.broker_config.broker.celery_app import make_celery
 
         return make_celery(self.settings)
+
+
+_IDENTITY = "deployment.json"
+
+
+class Identity(Model):
+    id: str
+
+
+def identify(store: Store, new_format: int = envelope.FORMAT) -> Identity:
+    """Read the store's identity, creating it if there is none. A store that holds nothing yet gets `new_format`."""
+    if identity := envelope.load(store, _IDENTITY, Identity):
+        return identity
+    in_use = any(any(store.keys(folder)) for folder in ("control/", "catalog/", "runs/"))
+    identity = Identity(id=secrets.token_hex(8))
+    store.create(_IDENTITY, envelope.wrap(_IDENTITY, identity, store.format if in_use else new_format))
+    return envelope.require(store, _IDENTITY, Identity)

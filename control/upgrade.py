@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import time
 
-from layby.checkpoints.envelope import FORMAT
-from layby.control import members, rebuild
-from layby.control.actors import Actor
-from layby.control.control_change import ControlChange
-from layby.control.control_log import CONTROL_LOG, Control
+from layby.checkpoints.format.envelope import FORMAT
 from layby.control.deployment import Deployment
+from layby.control.log.actors import Actor
+from layby.control.log.change import ControlChange
+from layby.control.log.control_log import CONTROL_LOG, Control
+from layby.control.state import members, rebuild
 from layby.errors import BadInput
 
 # A coordinator that has just lost its data knows no worker until each has sent another heartbeat.

@@ -27,11 +27,11 @@ if TYPE_CHECKING:
     from layby.app import Layby
     from layby.lane import Lane
     from layby.run import Run
-    from layby.workers.answer import Answer
-    from layby.workers.children import Child
     from layby.workers.context import AsyncContext, Context
-    from layby.workers.lease import Lease
-    from layby.workers.steps import Retry, Step, current_step
+    from layby.workers.definitions.answer import Answer
+    from layby.workers.definitions.step import Retry, Step, current_step
+    from layby.workers.operations.children import Child
+    from layby.workers.operations.lease import Lease
 
 __all__ = [
     "Agent",
@@ -62,17 +62,17 @@ __all__ = [
 # Imported on first use, so that an operator's commands do not pay for the runner.
 _HOMES = {
     "Agent": "agent",
-    "Answer": "workers.answer",
+    "Answer": "workers.definitions.answer",
     "AsyncContext": "workers.context",
-    "Child": "workers.children",
+    "Child": "workers.operations.children",
     "Context": "workers.context",
     "Lane": "lane",
     "Layby": "app",
-    "Lease": "workers.lease",
-    "Retry": "workers.steps",
+    "Lease": "workers.operations.lease",
+    "Retry": "workers.definitions.step",
     "Run": "run",
-    "Step": "workers.steps",
-    "current_step": "workers.steps",
+    "Step": "workers.definitions.step",
+    "current_step": "workers.definitions.step",
 }
 
 if not TYPE_CHECKING:

@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ParamSpec, Self, TypeVar
 
 from layby.checkpoints.names import check_name
-from layby.control import catalog, rebuild
 from layby.control.deployment import Deployment
-from layby.control.starting import NewRun, start_runs
+from layby.control.log import catalog
+from layby.control.runs.start import NewRun, start_runs
+from layby.control.state import rebuild
 from layby.errors import BadInput
 from layby.run import Run
-from layby.workers.definition import Definition
+from layby.workers.definitions.agent import Definition
 
 P = ParamSpec("P")
 R = TypeVar("R")

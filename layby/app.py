@@ -8,23 +8,27 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, cast, overload
 
 from layby.agent import Agent
-from layby.broker_config.coordinator import ALL_LANES
+from layby.broker_config.coordinator.data import ALL_LANES
 from layby.broker_config.settings import Settings
 from layby.checkpoints.names import check_name
 from layby.checkpoints.per_process import PerProcess
-from layby.control import audit, doctor, holds, removal, runs, status, upgrade
-from layby.control.actors import Actor, warn
-from layby.control.audit import AuditEvent, Verification
+from layby.control import upgrade
 from layby.control.deployment import Deployment
-from layby.control.doctor import Finding
-from layby.control.durations import Duration, seconds, seconds_or_none
-from layby.control.runs import RunStatus
-from layby.control.status import Status
+from layby.control.log import audit
+from layby.control.log.actors import Actor, warn
+from layby.control.log.audit import AuditEvent, Verification
+from layby.control.rules import holds
+from layby.control.runs import lookup, removal
+from layby.control.runs.lookup import RunStatus
+from layby.control.status import doctor, fleet
+from layby.control.status.doctor import Finding
+from layby.control.status.fleet import Status
+from layby.control.times import Duration, seconds, seconds_or_none
 from layby.errors import BadInput, DrainTimeout
 from layby.lane import Lane
 from layby.run import Run
 from layby.workers.context import AsyncContext, Context
-from layby.workers.steps import running_step
+from layby.workers.definitions.step import running_step
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -55,9 +59,9 @@ class Layby:
     @cached_property
     def celery(self) -> Celery:
         """The Celery app, for `celery -A MODULE:celery ...`."""
-        from layby.broker_config.celery_app import make_celery
-        from layby.workers import joined_client
-        from layby.workers.bootsteps import install
+        from layby.broker_config.broker.celery_app import make_celery
+        from layby.workers.celery_plugin import joined_client
+        from layby.workers.celery_plugin.bootsteps import install
 
         celery = make_celery(self._settings) if self._joined is None else self._joined
         install(celery, self._deployment, self._agents, joined=self._joined is not None)
@@ -89,7 +93,7 @@ class Layby:
 
     def get_run(self, run_id: str) -> Run[Any]:
         """A handle to a run that any process started."""
-        agent = self._agents.get(runs.require(self._deployment(), run_id).agent)
+        agent = self._agents.get(lookup.require(self._deployment(), run_id).agent)
         return Run(run_id, self._deployment, agent.result_codec if agent else None)
 
     def lane(self, name: str) -> Lane:
@@ -98,7 +102,7 @@ class Layby:
 
     def status(self) -> Status:
         """Every lane and worker."""
-        return status.status(self._deployment(), also_known={agent.lane for agent in self._agents.values()})
+        return fleet.status(self._deployment(), also_known={agent.lane for agent in self._agents.values()})
 
     def pause_all(
         self,
@@ -118,7 +122,7 @@ class Layby:
         warn(holds.pause(self._deployment(), [ALL_LANES], hold=hold, reason=reason, duration=length, until=until))
         if not waiting:
             return self.status()
-        report = status.wait_until_drained(self._deployment(), [], limit)
+        report = fleet.wait_until_drained(self._deployment(), [], limit)
         if undrained := [lane.why_not_drained() for lane in report.lanes if lane.state != "paused"]:
             raise DrainTimeout("\n".join(undrained))
         return report
@@ -132,7 +136,7 @@ class Layby:
         self, *, lane: str | None = None, state: str | None = None, agent: str | None = None
     ) -> Iterator[RunStatus]:
         """Newest first, read as they are needed."""
-        return map(runs.brief, runs.matching(self._deployment(), lane, [state] if state else runs.STATES, agent))
+        return map(lookup.brief, lookup.matching(self._deployment(), lane, [state] if state else lookup.STATES, agent))
 
     def audit(self, lane: str | None = None) -> Iterator[AuditEvent]:
         """What operators have done, newest first."""
@@ -159,6 +163,6 @@ class Layby:
     def _settings(self) -> Settings:
         if self._joined is None:
             return Settings.load()
-        from layby.broker_config.joined_broker import joined_broker_url
+        from layby.broker_config.broker.joined_url import joined_broker_url
 
         return Settings.load(joined_broker_url(self._joined.conf))

@@ -8,17 +8,19 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from layby.control import holds, limits, run_actions, status
-from layby.control.actors import Actor, warn
 from layby.control.deployment import Deployment
-from layby.control.durations import Duration, seconds_or_none
-from layby.control.lane_status import LaneStatus
+from layby.control.log.actors import Actor, warn
+from layby.control.rules import holds, limits
+from layby.control.runs import actions
+from layby.control.status import fleet
+from layby.control.status.lane import LaneStatus
+from layby.control.times import Duration, seconds_or_none
 from layby.errors import BadInput, DrainTimeout
-from layby.workers.steps import running_step
+from layby.workers.definitions.step import running_step
 
 if TYPE_CHECKING:
-    from layby.workers.definition import Definition
-    from layby.workers.rehearsal import Misfit
+    from layby.workers.definitions.agent import Definition
+    from layby.workers.replay_check import Misfit
 
 STEP_HOLD = "step"
 
@@ -113,19 +115,19 @@ class Lane:
     def retry(self, *, keep_checkpoints: bool = False, reason: str = "") -> list[str]:
         """Carry on every failed or blocked run that a retry can free. Returns their ids."""
         actor = Actor(_by(), reason)
-        return run_actions.retry_lane(self._deployment(), self.name, actor, keep_checkpoints=keep_checkpoints)[0]
+        return actions.retry_lane(self._deployment(), self.name, actor, keep_checkpoints=keep_checkpoints)[0]
 
     def check(self) -> list[Misfit]:
         """The unfinished runs that this app's code could not carry on. It runs no step and resumes nothing."""
-        from layby.workers.rehearsal import rehearse
+        from layby.workers.replay_check import rehearse
 
         return rehearse(self._deployment(), self._agents, [self.name])[1]
 
     def status(self) -> LaneStatus:
-        return status.status(self._deployment(), [self.name], self._own_lanes()).lanes[0]
+        return fleet.status(self._deployment(), [self.name], self._own_lanes()).lanes[0]
 
     def _drained(self, timeout: float | None, outcome: str = "The hold stays in place.") -> LaneStatus:
-        [lane] = status.wait_until_drained(self._deployment(), [self.name], timeout).lanes
+        [lane] = fleet.wait_until_drained(self._deployment(), [self.name], timeout).lanes
         if lane.state != "paused":
             raise DrainTimeout(lane.why_not_drained(outcome))
         return lane

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from layby.broker_config.coordinator import Entry
-from layby.checkpoints.codec import Codec, encode_untyped, plain
+from layby.broker_config.coordinator.data import Entry
 from layby.checkpoints.names import quoted
-from layby.control import forking, run_actions, run_reports, runs, signals, stepping
-from layby.control.actors import Actor, warn
+from layby.checkpoints.values.codec import Codec, encode_untyped, plain
 from layby.control.deployment import Deployment
-from layby.control.durations import Duration, seconds_or_none
-from layby.control.run_reports import RunReport, StepReport
-from layby.control.runs import RunStatus
+from layby.control.log.actors import Actor, warn
+from layby.control.runs import actions, fork, lookup, report, signals, single_step
+from layby.control.runs.lookup import RunStatus
+from layby.control.runs.report import RunReport, StepReport
+from layby.control.times import Duration, seconds_or_none
 from layby.errors import BadInput, Unstorable
-from layby.workers.steps import running_step
+from layby.workers.definitions.step import running_step
 
 R = TypeVar("R")
 
@@ -31,22 +31,22 @@ class Run(Generic[R]):
 
     def status(self) -> RunStatus:
         """Its `state`, and the `reason` for that where there is one."""
-        return runs.status_of(self._deployment(), self._entry())
+        return lookup.status_of(self._deployment(), self._entry())
 
     def result(self, timeout: Duration | None = None) -> R:
         """Wait for the result. Raises `RunFailed`, `RunCancelled`, `RunBlocked` or `TimeoutError`."""
         deployment = self._deployment()
         limit = seconds_or_none(timeout, "The timeout")
-        entry = runs.wait_for_runs(deployment, [self.id], limit).get(self.id)
+        entry = lookup.wait_for_runs(deployment, [self.id], limit).get(self.id)
         if entry is None:
             raise TimeoutError(f"Run {quoted(self.id)} has not ended within {limit:g}s. It carries on.")
-        text = runs.result(deployment, entry)
+        text = lookup.result(deployment, entry)
         result: R = self._codec.decode(text, f"The result of run {quoted(self.id)}") if self._codec else plain(text)
         return result
 
     def show(self) -> RunReport:
         """All that `layby show` has: its steps and their results, what it waits for, and its leases."""
-        return run_reports.report(self._deployment(), self._entry())
+        return report.report(self._deployment(), self._entry())
 
     def signal(
         self, name: str, value: object = None, *, by: str = "", reason: str = "", idempotency_key: str | None = None
@@ -64,46 +64,46 @@ class Run(Generic[R]):
         waiting = wait or limit is not None
         if waiting and step and step.run_id == self.id:
             raise BadInput("A step cannot wait for its own run to park: it is in flight itself. Use pause() alone.")
-        warn(run_actions.pause(self._deployment(), self._entry(), Actor(reason=reason)))
+        warn(actions.pause(self._deployment(), self._entry(), Actor(reason=reason)))
         if waiting:
-            run_actions.wait_until_parked(self._deployment(), self.id, limit)
+            actions.wait_until_parked(self._deployment(), self.id, limit)
         return self.status()
 
     def resume(self, reason: str = "") -> RunStatus:
         """Undo `pause`. It lifts no hold of the lane."""
         deployment, entry = self._deployment(), self._entry()
-        warn(run_actions.resume(deployment, entry, Actor(reason=reason)))
-        warn(run_actions.still_held(deployment, entry))
+        warn(actions.resume(deployment, entry, Actor(reason=reason)))
+        warn(actions.still_held(deployment, entry))
         return self.status()
 
     def step(self, reason: str = "", *, timeout: Duration | None = None) -> StepReport | None:
         """Let one step of a paused run through, and give it. None if the run ended or had to wait before one."""
         limit = seconds_or_none(timeout, "The timeout")
-        return stepping.step(self._deployment(), self._entry(), Actor(reason=reason), limit).step
+        return single_step.step(self._deployment(), self._entry(), Actor(reason=reason), limit).step
 
     def fork(self, step: str, *, result: object = ..., run_id: str | None = None, reason: str = "") -> Run[R]:
         """A new run with the checkpoints before `step`. It runs that step again, or takes `result` for it."""
         given = None if result is ... else _as_json(result)
-        forked = forking.fork(self._deployment(), self._entry(), step, given, Actor(reason=reason), run_id)
+        forked = fork.fork(self._deployment(), self._entry(), step, given, Actor(reason=reason), run_id)
         return Run(forked, self._deployment, self._codec)
 
     def cancel(self, reason: str = "") -> None:
         """Steps in flight finish, no other starts, leases are released and children are cancelled."""
-        warn(run_actions.cancel(self._deployment(), self._entry(), Actor(reason=reason)))
+        warn(actions.cancel(self._deployment(), self._entry(), Actor(reason=reason)))
 
     def retry(self, *, keep_checkpoints: bool = False, reason: str = "") -> None:
         """Carry a failed or blocked run on from its last checkpoint."""
-        run_actions.retry(self._deployment(), self._entry(), Actor(reason=reason), keep_checkpoints=keep_checkpoints)
+        actions.retry(self._deployment(), self._entry(), Actor(reason=reason), keep_checkpoints=keep_checkpoints)
 
     def resolve(self, step: str, *, result: object = ..., rerun: bool = False, reason: str = "") -> None:
         """Settle a `once` step that blocks the run: give its result, or have it run again."""
         if rerun == (result is not ...):
             raise BadInput("Give either result= or rerun=True.")
         given = None if rerun else _as_json(result)
-        run_actions.resolve(self._deployment(), self._entry(), step, given, Actor(reason=reason))
+        actions.resolve(self._deployment(), self._entry(), step, given, Actor(reason=reason))
 
     def _entry(self) -> Entry:
-        return runs.require(self._deployment(), self.id)
+        return lookup.require(self._deployment(), self.id)
 
 
 def _as_json(value: object) -> bytes:

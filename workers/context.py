@@ -9,13 +9,13 @@ from datetime import datetime
 from typing import Any, Literal, ParamSpec, TypeVar, overload
 from uuid import UUID
 
-from layby.control.durations import Duration
-from layby.workers.children import Child
-from layby.workers.definition import Definition
-from layby.workers.event_loop import drive
-from layby.workers.lease import Lease
-from layby.workers.operations import Operations
-from layby.workers.steps import Step
+from layby.control.times import Duration
+from layby.workers.concurrency.event_loop import drive
+from layby.workers.definitions.agent import Definition
+from layby.workers.definitions.step import Step
+from layby.workers.operations.children import Child
+from layby.workers.operations.lease import Lease
+from layby.workers.operations.operations import Operations
 
 P = ParamSpec("P")
 T = TypeVar("T")

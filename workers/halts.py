@@ -6,9 +6,9 @@ import json
 from dataclasses import dataclass, field
 from typing import Literal
 
+from layby.checkpoints.format.records import Failure, Intent, Record
 from layby.checkpoints.names import quoted
-from layby.checkpoints.records import Failure, Intent, Record
-from layby.control import entries
+from layby.control.state import transitions
 
 
 class Unwind(BaseException):
@@ -57,7 +57,7 @@ def in_doubt(run_id: str, intent: Intent, *records: Record) -> Halt:
         "blocked",
         f"Step {quoted(intent.name)} may run only once, {problem}, "
         f"then run: layby resolve {run_id} {intent.step} (--result JSON | --rerun)",
-        awaits=json.loads(entries.RESOLUTION),
+        awaits=json.loads(transitions.RESOLUTION),
         records=records,
     )
 

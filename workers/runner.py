@@ -8,26 +8,27 @@ import logging
 import threading
 from typing import Any
 
-from layby.broker_config.coordinator import Entry
-from layby.checkpoints.payloads import Payload
-from layby.checkpoints.records import Failure, RunState
-from layby.control import entries, rebuild, run_actions
-from layby.control.tenure import Fenced
+from layby.broker_config.coordinator.data import Entry
+from layby.checkpoints.format.records import Failure, RunState
+from layby.checkpoints.values.payloads import Payload
+from layby.control.ownership.owned_run import Fenced
+from layby.control.runs import actions
+from layby.control.state import rebuild, transitions
 from layby.errors import Damaged, StepFailed, Unavailable, Unstorable
-from layby.workers import halts, user_code
-from layby.workers.buffered_claim import BufferedClaim
-from layby.workers.claim import Claim
+from layby.workers import halts
+from layby.workers.concurrency import user_code
+from layby.workers.concurrency.event_loop import branches, run_on_loop
+from layby.workers.concurrency.modes import Async, Sync
 from layby.workers.context import AsyncContext, Context, running_context
-from layby.workers.event_loop import branches, run_on_loop
-from layby.workers.execution import Execution
+from layby.workers.engine.buffered_run import BufferedClaim
+from layby.workers.engine.environment import Host, running_entry
+from layby.workers.engine.execution import Execution
+from layby.workers.engine.run_span import RunSpan
+from layby.workers.engine.standstill import Standstill
+from layby.workers.engine.worker_run import Claim
 from layby.workers.halts import Halt
-from layby.workers.host import Host
-from layby.workers.leases import Leases
-from layby.workers.logs import running_entry
-from layby.workers.modes import Async, Sync
-from layby.workers.operations import Operations
-from layby.workers.run_span import RunSpan
-from layby.workers.standstill import Standstill
+from layby.workers.operations.leases import Leases
+from layby.workers.operations.operations import Operations
 
 log = logging.getLogger("layby")
 
@@ -84,7 +85,7 @@ class Runner:
             if state is None:
                 raise Fenced
             if state == "cancelled":
-                run_actions.cancel_children(claim)
+                actions.cancel_children(claim)
             claim.rest(state, *(halt.records if halt else ()), *released, **self._rest_fields(halt))
             self.state = state
             level = logging.WARNING if state in ("failed", "blocked") else logging.DEBUG
@@ -102,7 +103,7 @@ class Runner:
         except Damaged as problem:
             log.error("Run %s is blocked. %s", self.claim.entry.id, problem)
             damage = problem
-            self.claim.update(lambda entry: entries.damaged(entry, damage))
+            self.claim.update(lambda entry: transitions.damaged(entry, damage))
         except Unavailable as outage:
             log.warning("Run %s is left for another worker to recover. %s", self.claim.entry.id, outage)
 
@@ -182,7 +183,7 @@ class Runner:
         if halt is None:
             return {"value": self._result}
         if halt.cause == "cancelled":
-            return {"reason": run_actions.cancel_reason(self.claim)}
+            return {"reason": actions.cancel_reason(self.claim)}
         if halt.failure:
             return {"reason": halt.failure.type_name, "failure": halt.failure, "failed_steps": self.failed_steps}
         earlier = self.claim.history.rest

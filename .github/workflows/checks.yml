@@ -25,7 +25,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-          # tests/formats runs the last release, which it takes from the history.
+          # tests/system/formats runs the last release, which it takes from the history.
           fetch-depth: 0
       - uses: actions/setup-python@v6
         with:

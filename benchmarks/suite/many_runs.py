@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks.contestants.layby_fleet import Rig, rig
 from benchmarks.suite.trial import Trial
 from benchmarks.suite.work import PATIENCE, Work, Wrong
-from layby.control.control_log import CONTROL_LOG
+from layby.control.log.control_log import CONTROL_LOG
 
 
 def drain(trial: Trial) -> None:

@@ -14,12 +14,12 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from layby.control.dashboard import audit_routes, lane_routes, page_routes, run_routes, session_routes
 from layby.control.dashboard.guard import STATIC, Guard
-from layby.control.dashboard.inbox import Inbox
 from layby.control.dashboard.metrics import FleetMetrics
+from layby.control.dashboard.questions import Inbox
 from layby.control.dashboard.requests import Deployed, Problem
 from layby.control.dashboard.sessions import Sessions
 from layby.control.deployment import Deployment
-from layby.control.inputs import NESTED_TOO_DEEPLY
+from layby.control.schema.check import NESTED_TOO_DEEPLY
 from layby.errors import BadInput, Conflict, LaybyError, Unavailable
 
 _STATUSES = ((Conflict, 409), (BadInput, 400), (Unavailable, 503))

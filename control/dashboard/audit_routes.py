@@ -7,9 +7,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from layby.control import audit
-from layby.control.audit import AuditEvent, Verification
 from layby.control.dashboard.requests import Deployed
+from layby.control.log import audit
+from layby.control.log.audit import AuditEvent, Verification
 
 router = APIRouter(tags=["Audit"])
 

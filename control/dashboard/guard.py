@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from layby.checkpoints.codec import MAX_VALUE_BYTES
+from layby.checkpoints.values.codec import MAX_VALUE_BYTES
 from layby.control.dashboard.sessions import Sessions
 
 STATIC = Path(__file__).with_name("static")

@@ -7,12 +7,11 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import BaseModel, Field
 
-from layby.control import holds, limits
 from layby.control.dashboard.requests import Action, Deployed, listed
-from layby.control.demand import demand
-from layby.control.durations import parse_duration, seconds_or_none
-from layby.control.status import Status, status, wait_until_drained
-from layby.control.times import parse_time
+from layby.control.rules import holds, limits
+from layby.control.status.demand import demand
+from layby.control.status.fleet import Status, status, wait_until_drained
+from layby.control.times import parse_duration, parse_time, seconds_or_none
 from layby.errors import BadInput, PauseUnconfirmed, Unavailable
 
 router = APIRouter(tags=["Lanes"])

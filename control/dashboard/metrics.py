@@ -9,11 +9,11 @@ from typing import get_args
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from layby.control import meters
-from layby.control.demand import demand
 from layby.control.deployment import Deployment
-from layby.control.lane_status import LaneStatus
-from layby.control.status import Status, WorkerStatus, status
+from layby.control.status.demand import demand
+from layby.control.status.fleet import Status, WorkerStatus, status
+from layby.control.status.lane import LaneStatus
+from layby.control.telemetry import meters
 from layby.errors import LaybyError
 
 _HISTOGRAMS = {

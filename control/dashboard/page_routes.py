@@ -7,13 +7,16 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query, Request
 from pydantic import BaseModel
 
-from layby.control import entries, meters, run_reports, runs, timeline
-from layby.control.catalog import CATALOG
-from layby.control.dashboard.inbox import Inbox, Listing, Question
+from layby.control.dashboard.questions import Inbox, Listing, Question
 from layby.control.dashboard.requests import Deployed, NamedRun
-from layby.control.run_reports import RunReport
-from layby.control.status import Status, status
-from layby.control.timeline import Moment
+from layby.control.log.catalog import CATALOG
+from layby.control.runs import lookup, timeline
+from layby.control.runs import report as run_reports
+from layby.control.runs.report import RunReport
+from layby.control.runs.timeline import Moment
+from layby.control.state import transitions
+from layby.control.status.fleet import Status, status
+from layby.control.telemetry import meters
 from layby.errors import Damaged
 
 router = APIRouter(prefix="/page", include_in_schema=False)
@@ -79,13 +82,13 @@ def run_view(
         )
         moments = timeline.of(deployment, entry)
     except Damaged as problem:
-        report = RunReport(**dict(runs.brief(entry)))
+        report = RunReport(**dict(lookup.brief(entry)))
         questions = _inbox(request).questions(entry)
         return RunView(run=report, version="", questions=questions, timeline=[], earlier=0, problem=str(problem))
     return RunView(
         run=report,
         version=version,
-        own_pause=entry.awaits == entries.RESUME,
+        own_pause=entry.awaits == transitions.RESUME,
         questions=_inbox(request).questions(entry),
         timeline=moments[-most:],
         earlier=max(0, len(moments) - most),

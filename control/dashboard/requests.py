@@ -7,12 +7,13 @@ from typing import Annotated, Any
 from fastapi import Depends, HTTPException, Path, Request
 from pydantic import BaseModel, ConfigDict, Field
 
-from layby.broker_config.coordinator import Entry
-from layby.control import rebuild, runs
-from layby.control.actors import Actor, whoami
+from layby.broker_config.coordinator.data import Entry
 from layby.control.dashboard.sessions import Sessions
 from layby.control.deployment import Deployment
-from layby.control.inputs import SchemaCheck
+from layby.control.log.actors import Actor, whoami
+from layby.control.runs import lookup
+from layby.control.schema.check import SchemaCheck
+from layby.control.state import rebuild
 from layby.errors import BadInput
 
 
@@ -47,7 +48,7 @@ def _entry(deployment: Deployed, run: Annotated[str, Path(description="The run's
     # First, so that wrong settings are not reported as a missing run.
     rebuild.ready(deployment)
     try:
-        return runs.require(deployment, run)
+        return lookup.require(deployment, run)
     except BadInput as missing:
         raise HTTPException(404, str(missing)) from None
 

@@ -10,12 +10,12 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from layby.checkpoints.names import quoted
-from layby.control import forking, run_actions, run_reports, runs, signals, stepping
 from layby.control.dashboard.requests import Action, Deployed, NamedRun, Problem, listed, stored
 from layby.control.deployment import Deployment
-from layby.control.run_reports import RunReport
-from layby.control.runs import RunStatus
-from layby.control.stepping import Stepped
+from layby.control.runs import actions, fork, lookup, report, signals, single_step
+from layby.control.runs.lookup import RunStatus
+from layby.control.runs.report import RunReport
+from layby.control.runs.single_step import Stepped
 from layby.errors import BadInput
 
 router = APIRouter(tags=["Runs"])
@@ -68,18 +68,18 @@ def list_runs(
     before: Annotated[str, Query(description="`next` of the page before.")] = "",
 ) -> RunsPage:
     """Runs, newest first."""
-    matching = runs.matching(deployment, lane or None, listed(state) or runs.STATES, agent or None, _place(before))
+    matching = lookup.matching(deployment, lane or None, listed(state) or lookup.STATES, agent or None, _place(before))
     found = list(itertools.islice(matching, limit + 1))
     last = found[limit - 1] if len(found) > limit else None
     return RunsPage(
-        runs=runs.statuses_of(deployment, found[:limit]), next=f"{last.created!r}~{last.id}" if last else None
+        runs=lookup.statuses_of(deployment, found[:limit]), next=f"{last.created!r}~{last.id}" if last else None
     )
 
 
 @router.get("/runs/{run}", response_model=RunReport)
 def show_run(entry: NamedRun, deployment: Deployed) -> Response:
     """One run with its steps, as from `layby show --json`."""
-    return _with_results(run_reports.report(deployment, entry))
+    return _with_results(report.report(deployment, entry))
 
 
 @router.post("/runs/{run}/signal")
@@ -93,14 +93,14 @@ def signal_run(entry: NamedRun, deployment: Deployed, request: Request, body: Si
 @router.post("/runs/{run}/cancel")
 def cancel_run(entry: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Acted:
     """End a run once its steps in flight have finished."""
-    return _now(deployment, entry.id, run_actions.cancel(deployment, entry, (body or Action()).actor(request)))
+    return _now(deployment, entry.id, actions.cancel(deployment, entry, (body or Action()).actor(request)))
 
 
 @router.post("/runs/{run}/retry")
 def retry_run(entry: NamedRun, deployment: Deployed, request: Request, body: Retry | None = None) -> Acted:
     """Carry a failed or blocked run on from its last checkpoint."""
     body = body or Retry()
-    run_actions.retry(deployment, entry, body.actor(request), keep_checkpoints=body.keep_checkpoints)
+    actions.retry(deployment, entry, body.actor(request), keep_checkpoints=body.keep_checkpoints)
     return _now(deployment, entry.id)
 
 
@@ -110,21 +110,21 @@ def resolve_step(entry: NamedRun, deployment: Deployed, request: Request, body: 
     if body.rerun == ("result" in body.model_fields_set):
         raise BadInput("Give either a result or rerun.")
     result = None if body.rerun else stored(body.result, "The result")
-    run_actions.resolve(deployment, entry, body.step, result, body.actor(request))
+    actions.resolve(deployment, entry, body.step, result, body.actor(request))
     return _now(deployment, entry.id)
 
 
 @router.post("/runs/{run}/pause")
 def pause_run(entry: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Acted:
     """Stop one run at its next boundary."""
-    return _now(deployment, entry.id, run_actions.pause(deployment, entry, (body or Action()).actor(request)))
+    return _now(deployment, entry.id, actions.pause(deployment, entry, (body or Action()).actor(request)))
 
 
 @router.post("/runs/{run}/resume")
 def resume_run(entry: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Acted:
     """Undo the pause of one run. It releases no hold of the lane."""
-    note = run_actions.resume(deployment, entry, (body or Action()).actor(request))
-    return _now(deployment, entry.id, note, run_actions.still_held(deployment, entry))
+    note = actions.resume(deployment, entry, (body or Action()).actor(request))
+    return _now(deployment, entry.id, note, actions.still_held(deployment, entry))
 
 
 @router.post(
@@ -135,7 +135,7 @@ def resume_run(entry: NamedRun, deployment: Deployed, request: Request, body: Ac
 def step_run(entry: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Response:
     """Let exactly one step of a paused run through, and wait up to 20 seconds for it."""
     try:
-        return _with_results(stepping.step(deployment, entry, (body or Action()).actor(request), _STEP_PATIENCE))
+        return _with_results(single_step.step(deployment, entry, (body or Action()).actor(request), _STEP_PATIENCE))
     except TimeoutError as not_yet:
         raise HTTPException(202, str(not_yet)) from None
 
@@ -144,7 +144,7 @@ def step_run(entry: NamedRun, deployment: Deployed, request: Request, body: Acti
 def fork_run(entry: NamedRun, deployment: Deployed, request: Request, body: Fork) -> Acted:
     """Start a new run from the checkpoints before a step."""
     result = stored(body.result, "The result") if "result" in body.model_fields_set else None
-    return _now(deployment, forking.fork(deployment, entry, body.step, result, body.actor(request), body.id))
+    return _now(deployment, fork.fork(deployment, entry, body.step, result, body.actor(request), body.id))
 
 
 def _with_results(document: BaseModel) -> Response:
@@ -153,7 +153,7 @@ def _with_results(document: BaseModel) -> Response:
 
 
 def _now(deployment: Deployment, run_id: str, *notes: str) -> Acted:
-    return Acted(runs=[runs.brief(runs.require(deployment, run_id))], notes=list(filter(None, notes)))
+    return Acted(runs=[lookup.brief(lookup.require(deployment, run_id))], notes=list(filter(None, notes)))
 
 
 def _place(before: str) -> tuple[float, str]:

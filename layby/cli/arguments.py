@@ -8,15 +8,15 @@ from typing import Annotated, Any
 
 import typer
 
-from layby.broker_config.coordinator import Entry
+from layby.broker_config.coordinator.data import Entry
 from layby.broker_config.settings import Settings
 from layby.checkpoints.names import quoted
 from layby.cli import completion
 from layby.cli.output import complain
-from layby.control import runs
 from layby.control.deployment import Deployment
-from layby.control.durations import parse_duration
-from layby.control.inputs import NESTED_TOO_DEEPLY, SchemaCheck
+from layby.control.runs import lookup
+from layby.control.schema.check import NESTED_TOO_DEEPLY, SchemaCheck
+from layby.control.times import parse_duration
 from layby.errors import BadInput
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
@@ -45,7 +45,7 @@ def connect() -> Deployment:
 
 
 def run_to_change(deployment: Deployment, typed: str) -> Entry:
-    entry = runs.by_prefix(deployment, typed, to_change=True)
+    entry = lookup.by_prefix(deployment, typed, to_change=True)
     if entry.id != typed:
         complain(f"Taking {quoted(typed)} for the run {entry.id}.")
     return entry

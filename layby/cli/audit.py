@@ -9,7 +9,7 @@ import typer
 
 from layby.cli.arguments import AsJson, OneLane, connect
 from layby.cli.output import FAILED, complain, emit, safe, say, table, when
-from layby.control import audit as trail
+from layby.control.log import audit as trail
 
 
 def audit(

@@ -8,14 +8,14 @@ from contextlib import redirect_stdout
 import typer
 
 from layby.cli.output import FAILED, emit, safe, say
-from layby.control import status
 from layby.control.deployment import Deployment
+from layby.control.status import fleet
 from layby.loading import load_app
-from layby.workers.rehearsal import rehearse
+from layby.workers.replay_check import rehearse
 
 
 def check_code(deployment: Deployment, lanes: list[str], module: str, as_json: bool) -> None:
-    report = status.status(deployment, lanes)
+    report = fleet.status(deployment, lanes)
     # Whatever the agents print must not mix with the report.
     with redirect_stdout(sys.stderr):
         checked, misfits = rehearse(deployment, load_app(module)._agents, [lane.name for lane in report.lanes])

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 
 from layby.broker_config.settings import Settings
 from layby.checkpoints.names import check_name
-from layby.control import runs
-from layby.control.catalog import CATALOG
-from layby.control.control_log import CONTROL_LOG
 from layby.control.deployment import Deployment
+from layby.control.log.catalog import CATALOG
+from layby.control.log.control_log import CONTROL_LOG
+from layby.control.runs import lookup
 from layby.errors import LaybyError
 
 _MOST = 100
@@ -32,7 +32,7 @@ def holds(incomplete: str) -> list[str]:
 def run_ids(incomplete: str) -> list[str]:
     return _offer(
         incomplete,
-        lambda deployment: runs.ids_starting_with(deployment, incomplete and check_name("", incomplete), _MOST),
+        lambda deployment: lookup.ids_starting_with(deployment, incomplete and check_name("", incomplete), _MOST),
     )
 
 

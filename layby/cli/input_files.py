@@ -11,8 +11,8 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from layby.checkpoints.codec import MAX_VALUE_BYTES
 from layby.checkpoints.names import quoted
+from layby.checkpoints.values.codec import MAX_VALUE_BYTES
 from layby.cli.arguments import json_value
 from layby.errors import BadInput
 

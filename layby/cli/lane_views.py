@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from layby.checkpoints.names import quoted
 from layby.cli.output import safe, say, table, when
-from layby.control import unserved
-from layby.control.durations import spoken
-from layby.control.lane_status import HoldStatus, LaneStatus
-from layby.control.limits import described
-from layby.control.status import Status
+from layby.control.rules.limits import described
+from layby.control.status import unserved
+from layby.control.status.fleet import Status
+from layby.control.status.lane import HoldStatus, LaneStatus
+from layby.control.times import spoken
 
 _STEPS_SHOWN = 20
 

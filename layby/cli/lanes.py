@@ -8,17 +8,16 @@ from typing import Annotated
 
 import typer
 
-from layby.broker_config.coordinator import ALL_LANES
+from layby.broker_config.coordinator.data import ALL_LANES
 from layby.checkpoints.names import check_name
 from layby.cli import completion, lane_views, single_runs
 from layby.cli.arguments import AsJson, OneLane, Reason, Timeout, connect, duration
 from layby.cli.output import NOT_YET, complain, console, emit, progress, say
-from layby.control import holds, limits
-from layby.control import status as statuses
-from layby.control.actors import Actor
-from layby.control.durations import rfc3339
-from layby.control.status import Status
-from layby.control.times import parse_time
+from layby.control.log.actors import Actor
+from layby.control.rules import holds, limits
+from layby.control.status import fleet
+from layby.control.status.fleet import Status
+from layby.control.times import parse_time, rfc3339
 from layby.errors import BadInput, PauseUnconfirmed, Unavailable
 
 Lanes = Annotated[
@@ -48,7 +47,7 @@ def status(
     if watch and as_json:
         raise BadInput("--json prints one document, so it does not go with --watch.")
     deployment, lanes = connect(), _named([] if lane is None else [lane])
-    report = statuses.status(deployment, lanes)
+    report = fleet.status(deployment, lanes)
     if not report.lanes:
         # Most often the settings are missing, or the command ran in another folder.
         report = report.with_note(f"The store is {deployment.store.location}")
@@ -57,7 +56,7 @@ def status(
         sys.stdout.flush()
         time.sleep(1)
         try:
-            report = statuses.status(deployment, lanes)
+            report = fleet.status(deployment, lanes)
         except Unavailable as outage:
             complain(f"The above is out of date. {outage}")
         else:
@@ -99,7 +98,7 @@ def pause(
             complain(f"--until was read as {end:%A %Y-%m-%d %H:%M:%S %z}, which is {rfc3339(end)}.")
         try:
             with progress() as update:
-                report = statuses.wait_until_drained(
+                report = fleet.wait_until_drained(
                     deployment, lanes, limit if waiting else 0, lambda now: update(lane_views.drain_progress(now))
                 )
         except Unavailable as outage:
@@ -151,7 +150,7 @@ def resume(
     note = holds.resume(
         deployment, lanes, hold=None if all_holds else holds.DEFAULT_HOLD if hold is None else hold, reason=reason
     )
-    report = statuses.status(deployment, lanes).with_note(note)
+    report = fleet.status(deployment, lanes).with_note(note)
     _print(report, as_json, with_workers=False)
     still_held = [lane for lane in report.lanes if lane.holds]
     for lane in still_held:
@@ -175,7 +174,7 @@ def limit(
         note = limits.set_limit(
             deployment, lane, Actor(reason=reason), concurrency=concurrency, rate=per_second, clear=clear
         )
-    report = statuses.status(deployment, [lane]).with_note(note)
+    report = fleet.status(deployment, [lane]).with_note(note)
     if as_json:
         emit(report)
     else:

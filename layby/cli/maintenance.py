@@ -8,13 +8,13 @@ import typer
 
 from layby.cli.arguments import AsJson, Reason, connect
 from layby.cli.output import FAILED, emit, progress, safe, say
-from layby.control.actors import Actor
-from layby.control.durations import parse_duration
+from layby.control.log.actors import Actor
+from layby.control.times import parse_duration
 
 
 def doctor(as_json: AsJson = False) -> None:
     """Check the servers, permissions, keys and workers, and say how to mend each finding. A problem exits with 1."""
-    from layby.control.doctor import examine
+    from layby.control.status.doctor import examine
 
     findings = examine(connect())
     healthy = all(finding.level != "problem" for finding in findings)
@@ -37,7 +37,7 @@ def gc(
     as_json: AsJson = False,
 ) -> None:
     """Remove old completed, cancelled and failed runs from the store, unless an unfinished parent needs them."""
-    from layby.control.removal import remove_finished
+    from layby.control.runs.removal import remove_finished
 
     age = parse_duration(older_than)
     with progress() as update:

@@ -10,9 +10,9 @@ from layby.checkpoints.names import quoted
 from layby.cli import completion
 from layby.cli.arguments import AsJson, Reason, RunId, StepName, connect, run_to_change, stored_json
 from layby.cli.output import complain, emit, safe, say
-from layby.control import run_actions, runs, signals
-from layby.control.actors import Actor
 from layby.control.deployment import Deployment
+from layby.control.log.actors import Actor
+from layby.control.runs import actions, lookup, signals
 from layby.errors import BadInput
 
 _CANCEL_PATIENCE = 1.0
@@ -40,11 +40,11 @@ def cancel(run: RunId, reason: Reason = "", as_json: AsJson = False) -> None:
     deployment = connect()
     before = run_to_change(deployment, run)
     run = before.id
-    note = run_actions.cancel(deployment, before, Actor(reason=reason))
+    note = actions.cancel(deployment, before, Actor(reason=reason))
     if not before.owner:
         # A worker may have picked the run up only to end it, which takes a moment.
-        runs.wait_for_runs(deployment, [run], _CANCEL_PATIENCE)
-    if runs.require(deployment, run).state == "cancelled":
+        lookup.wait_for_runs(deployment, [run], _CANCEL_PATIENCE)
+    if lookup.require(deployment, run).state == "cancelled":
         message = f"Run {run} is cancelled."
     else:
         message = f"Run {run} starts no further step. It ends once a worker has finished its steps and leases."
@@ -79,10 +79,10 @@ def retry(
     deployment, actor = connect(), Actor(reason=reason)
     if run is not None:
         entry = run_to_change(deployment, run)
-        run_actions.retry(deployment, entry, actor, keep_checkpoints=keep_checkpoints)
+        actions.retry(deployment, entry, actor, keep_checkpoints=keep_checkpoints)
         _report(deployment, [entry.id], as_json, f"Run {entry.id} will carry on from its last checkpoint.")
         return
-    retried, refusals = run_actions.retry_lane(deployment, lane or "", actor, keep_checkpoints=keep_checkpoints)
+    retried, refusals = actions.retry_lane(deployment, lane or "", actor, keep_checkpoints=keep_checkpoints)
     for refusal in refusals:
         complain(refusal)
     _report(deployment, retried, as_json, f"Runs that will carry on from their last checkpoint: {len(retried)}.")
@@ -102,7 +102,7 @@ def resolve(
     deployment, value = connect(), None if result is None else stored_json(result, "The result")
     entry = run_to_change(deployment, run)
     run = entry.id
-    if not run_actions.resolve(deployment, entry, step, value, Actor(reason=reason)).asking:
+    if not actions.resolve(deployment, entry, step, value, Actor(reason=reason)).asking:
         complain(
             "Warning: the lost worker may still be alive, and may yet finish this step. Make sure that it is gone."
         )
@@ -117,7 +117,7 @@ def resolve(
 def _report(deployment: Deployment, run_ids: list[str], as_json: bool, message: str, note: str = "") -> None:
     """A note says that nothing was changed, and so replaces the message."""
     if as_json:
-        listed = [runs.brief(runs.require(deployment, run_id)) for run_id in run_ids]
+        listed = [lookup.brief(lookup.require(deployment, run_id)) for run_id in run_ids]
         emit({"runs": listed, "notes": [note] if note else []})
     else:
         say(safe(note) or message)

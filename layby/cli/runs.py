@@ -12,10 +12,10 @@ import typer
 from layby.cli import completion
 from layby.cli.arguments import AsJson, RunId, connect
 from layby.cli.output import complain, emit, preview, safe, say, shortened, table, when
-from layby.control import run_reports
-from layby.control import runs as lookup
-from layby.control.durations import spoken
-from layby.control.run_reports import RunReport
+from layby.control.runs import lookup
+from layby.control.runs import report as run_reports
+from layby.control.runs.report import RunReport
+from layby.control.times import spoken
 
 _DEFAULT_LIMIT = 50
 

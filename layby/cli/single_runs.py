@@ -10,27 +10,29 @@ from layby.checkpoints.names import quoted
 from layby.cli import lane_views
 from layby.cli.arguments import AsJson, Reason, RunId, Timeout, connect, duration, run_to_change, stored_json
 from layby.cli.output import FAILED, NOT_YET, complain, emit, preview, progress, safe, say
-from layby.control import forking, run_actions, runs, status, stepping
-from layby.control.actors import Actor
 from layby.control.deployment import Deployment
-from layby.control.durations import spoken
-from layby.control.lane_status import LaneStatus
-from layby.control.runs import RunStatus
+from layby.control.log.actors import Actor
+from layby.control.runs import actions, lookup, single_step
+from layby.control.runs import fork as forking
+from layby.control.runs.lookup import RunStatus
+from layby.control.status import fleet
+from layby.control.status.lane import LaneStatus
+from layby.control.times import spoken
 
 
 def pause(deployment: Deployment, run: str, actor: Actor, timeout: float | None, waiting: bool, as_json: bool) -> None:
     entry = run_to_change(deployment, run)
-    note = run_actions.pause(deployment, entry, actor)
+    note = actions.pause(deployment, entry, actor)
     try:
         if waiting:
-            run_actions.wait_until_parked(deployment, entry.id, timeout)
+            actions.wait_until_parked(deployment, entry.id, timeout)
     finally:
         _report(deployment, entry.id, as_json, f"starts no further step until: layby resume --run {entry.id}", note)
 
 
 def resume(deployment: Deployment, run: str, actor: Actor, as_json: bool) -> None:
     entry = run_to_change(deployment, run)
-    notes = run_actions.resume(deployment, entry, actor), run_actions.still_held(deployment, entry)
+    notes = actions.resume(deployment, entry, actor), actions.still_held(deployment, entry)
     if (lane := _report(deployment, entry.id, as_json, "has no pause of its own.", *notes)).holds:
         complain(lane_views.still_held(lane))
         raise typer.Exit(NOT_YET)
@@ -42,10 +44,10 @@ def step(run: RunId, reason: Reason = "", timeout: Timeout = None, as_json: AsJs
     entry = run_to_change(deployment, run)
     try:
         with progress() as update:
-            stepped = stepping.step(deployment, entry, Actor(reason=reason), limit, update)
+            stepped = single_step.step(deployment, entry, Actor(reason=reason), limit, update)
     except TimeoutError as problem:
         if as_json:
-            emit({"run": runs.brief(runs.require(deployment, entry.id)), "step": None})
+            emit({"run": lookup.brief(lookup.require(deployment, entry.id)), "step": None})
         complain(str(problem))
         raise typer.Exit(NOT_YET) from None
     done = stepped.step
@@ -76,7 +78,7 @@ def fork(
     deployment, given = connect(), None if result is None else stored_json(result, "The result")
     forked = forking.fork(deployment, run_to_change(deployment, run), from_step, given, Actor(reason=reason), run_id)
     if as_json:
-        emit({"id": forked, "runs": [runs.brief(runs.require(deployment, forked))]})
+        emit({"id": forked, "runs": [lookup.brief(lookup.require(deployment, forked))]})
     else:
         say(forked)
 
@@ -86,8 +88,8 @@ def _standing(run: RunStatus) -> str:
 
 
 def _report(deployment: Deployment, run_id: str, as_json: bool, outcome: str, *notes: str) -> LaneStatus:
-    run = runs.brief(runs.require(deployment, run_id))
-    report = status.status(deployment, [run.lane])
+    run = lookup.brief(lookup.require(deployment, run_id))
+    report = fleet.status(deployment, [run.lane])
     if as_json:
         emit({**dict(report), "runs": [run], "notes": [*report.notes, *filter(None, notes)]})
     else:

@@ -8,20 +8,21 @@ from typing import Annotated, Any
 
 import typer
 
-from layby.checkpoints.codec import plain
 from layby.checkpoints.names import check_name, unknown
+from layby.checkpoints.values.codec import plain
 from layby.cli import completion
 from layby.cli.arguments import AsJson, Timeout, connect, duration, json_value
 from layby.cli.input_files import read_inputs
 from layby.cli.output import FAILED, INTERRUPTED, NOT_YET, complain, emit, preview, progress, say, table
-from layby.control import rebuild, runs
-from layby.control.catalog import CATALOG, AgentInfo
-from layby.control.control_log import CONTROL_LOG
 from layby.control.deployment import Deployment
-from layby.control.inputs import SchemaCheck
-from layby.control.members import presences
-from layby.control.same_input import same_by_schema
-from layby.control.starting import NewRun, start_runs
+from layby.control.log.catalog import CATALOG, AgentInfo
+from layby.control.log.control_log import CONTROL_LOG
+from layby.control.runs import lookup
+from layby.control.runs.start import NewRun, start_runs
+from layby.control.schema.check import SchemaCheck
+from layby.control.schema.same_input import same_by_schema
+from layby.control.state import rebuild
+from layby.control.state.members import presences
 from layby.errors import BadInput, Unavailable
 
 
@@ -106,16 +107,16 @@ def _wait(deployment: Deployment, run_ids: list[str], limit: float | None, as_js
     interrupted, alone = False, f"Waiting for run {run_ids[0]}." if len(run_ids) == 1 else None
     try:
         with progress() as update:
-            settled = runs.wait_for_runs(
+            settled = lookup.wait_for_runs(
                 deployment, run_ids, limit, lambda done: update(alone or f"{done} of {len(run_ids)} runs are over.")
             )
     except KeyboardInterrupt:
-        interrupted, settled = True, runs.wait_for_runs(deployment, run_ids, 0)
+        interrupted, settled = True, lookup.wait_for_runs(deployment, run_ids, 0)
     outcomes: list[dict[str, Any]] = []
     for run_id in run_ids:
-        entry = settled.get(run_id) or runs.require(deployment, run_id)
-        result = plain(runs.result(deployment, entry)) if entry.state == "completed" else None
-        outcomes.append({**dict(runs.status_of(deployment, entry)), "result": result})
+        entry = settled.get(run_id) or lookup.require(deployment, run_id)
+        result = plain(lookup.result(deployment, entry)) if entry.state == "completed" else None
+        outcomes.append({**dict(lookup.status_of(deployment, entry)), "result": result})
     if as_json:
         emit({"runs": outcomes})
     else:

@@ -26,7 +26,7 @@ def _empty_redis(url: str, namespace: str) -> None:
 def _empty_store(url: str, name: str) -> None:
     parent = url.removesuffix(f"/{name}")
     if url.startswith("s3://"):
-        from layby.checkpoints.s3_store import S3Store
+        from layby.checkpoints.stores.s3 import S3Store
 
         bucket, _, prefix = parent.removeprefix("s3://").partition("/")
         store = S3Store(bucket, prefix)

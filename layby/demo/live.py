@@ -11,9 +11,9 @@ from typing import NoReturn
 from layby.broker_config.settings import Settings
 from layby.cli.dashboard import LOOPBACK
 from layby.cli.output import complain, safe, say
-from layby.control import status
 from layby.control.dashboard.server import Dashboard
 from layby.control.deployment import Deployment
+from layby.control.status import fleet
 from layby.demo import live_agents as agents
 from layby.demo.sources import Selection
 from layby.demo.stage import Stage
@@ -28,7 +28,7 @@ _KEPT_SECONDS = 900
 def keep_running(stage: Stage, selection: Selection) -> NoReturn:
     deployment = Deployment(Settings.load())
     # A server that cannot be reached is named here, before any worker starts.
-    status.status(deployment)
+    fleet.status(deployment)
     for name in ("worker-1", "worker-2"):
         stage.start_worker(name, agents.__name__)
     dashboard = Dashboard(deployment, LOOPBACK, 0)
@@ -51,7 +51,7 @@ def _feed(stage: Stage, selection: Selection, deployment: Deployment) -> NoRetur
     while True:
         stage.require_workers_alive()
         try:
-            runs = {lane.name: lane.runs for lane in status.status(deployment).lanes}
+            runs = {lane.name: lane.runs for lane in fleet.status(deployment).lanes}
             if sum(counts["queued"] for counts in runs.values()) < _LONGEST_BACKLOG:
                 agents.ingest.start(*next(files))
             if sum(runs["publish"][state] for state in ("queued", "running", "paused", "waiting")) < _APPROVALS:

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 from layby.broker_config.settings import Settings
 from layby.cli.output import progress, safe, say
-from layby.control import status
 from layby.control.deployment import Deployment
+from layby.control.status import fleet
 from layby.demo import agents
 from layby.demo.checks import CHECKS
 from layby.demo.ledger import StepName, judge
@@ -41,7 +41,7 @@ class Story:
     def tell(self) -> bool:
         """True if every guarantee held."""
         # A server that cannot be reached is named here, before any worker starts.
-        status.status(self._deployment)
+        fleet.status(self._deployment)
         first = [file for file in self._files if file.linger_in]
         rest = self._files[len(first) :]
         problem = ""
@@ -112,7 +112,7 @@ class Story:
 
     def _start_workers(self, *names: str) -> None:
         def are_up() -> bool:
-            return set(names) <= {each.name.partition("@")[0] for each in status.status(self._deployment).workers}
+            return set(names) <= {each.name.partition("@")[0] for each in fleet.status(self._deployment).workers}
 
         for name in names:
             self._stage.start_worker(name)

@@ -9,7 +9,7 @@ from typing import Any
 from layby.checkpoints.names import quoted, unknown
 from layby.errors import BadInput
 from layby.workers.context import AsyncContext, Context, running_context
-from layby.workers.steps import Step
+from layby.workers.definitions.step import Step
 
 MODEL = "model"
 

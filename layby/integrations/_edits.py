@@ -14,8 +14,8 @@ import types
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from layby.checkpoints import containers, sets, tagged
 from layby.checkpoints.names import quoted
+from layby.checkpoints.values import containers, sets, tagged
 from layby.errors import Unstorable
 from layby.integrations._snapshots import Path, Snapshot, Snapshots, has_fields, parts_of
 

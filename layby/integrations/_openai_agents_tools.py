@@ -19,13 +19,13 @@ from agents.tool import ValidToolOutputPydanticModels, default_tool_timeout_erro
 from agents.tool_context import ToolContext
 from pydantic_core import to_jsonable_python
 
-from layby.checkpoints.codec import codec_for
 from layby.checkpoints.names import quoted
+from layby.checkpoints.values.codec import codec_for
 from layby.errors import StepFailed, Unstorable
 from layby.integrations._boundary import StepOptions, async_context, refusal
 from layby.integrations._openai_agents_models import first_model_call
 from layby.integrations._watching import WatchedStep
-from layby.workers import annotations as declared
+from layby.workers.definitions import annotations as declared
 
 Invoke = Callable[[ToolContext[Any], str], Awaitable[Any]]
 

@@ -17,7 +17,7 @@ from pydantic_ai.messages import ModelMessage
 from layby.errors import StepFailed
 from layby.integrations._boundary import MODEL, StepOptions, ambient, async_context
 from layby.integrations._watching import WatchedStep
-from layby.workers.steps import Step, current_step, running_step
+from layby.workers.definitions.step import Step, current_step, running_step
 
 _NAMER = seam.JournalOperationNamer("agent")
 # What the model reads.

@@ -24,7 +24,7 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
-from layby.checkpoints import sets, tagged
+from layby.checkpoints.values import sets, tagged
 
 Path = tuple[Any, ...]
 

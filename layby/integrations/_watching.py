@@ -19,17 +19,18 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from layby.checkpoints.format.records import Attempt, Checkpoint
 from layby.checkpoints.names import quoted
-from layby.checkpoints.records import Attempt, Checkpoint
 from layby.errors import Damaged, StepFailed, Unstorable
 from layby.integrations._edits import Edits
 from layby.integrations._snapshots import Snapshot, Snapshots
-from layby.workers import halts, identity
-from layby.workers.canonical import canonical
+from layby.workers import halts
+from layby.workers.concurrency.event_loop import drive, in_thread
 from layby.workers.context import AsyncContext, Context
-from layby.workers.event_loop import drive, in_thread
-from layby.workers.execution import Execution
-from layby.workers.steps import Step
+from layby.workers.definitions.step import Step
+from layby.workers.engine import step_ids
+from layby.workers.engine.execution import Execution
+from layby.workers.identity.canonical import canonical
 
 log = logging.getLogger("layby")
 
@@ -221,7 +222,7 @@ def outlives_run(ctx: Context | AsyncContext, value: Any) -> bool:
 
 def note_key(ctx: AsyncContext, *data: Any) -> str:
     """A key for the next note that is about this data."""
-    digest = hashlib.sha256(canonical([identity.scope.get(), data]).encode()).hexdigest()[:16]
+    digest = hashlib.sha256(canonical([step_ids.scope.get(), data]).encode()).hexdigest()[:16]
     counts = _pass_of(ctx._do.execution).note_counts
     counts[digest] += 1
     return f"{digest}.{counts[digest]}"

@@ -17,7 +17,7 @@ from layby.integrations._boundary import StepOptions, ambient, async_context, re
 from layby.integrations._openai_agents_mcp import record_tool_lists, tolerate_absent_servers
 from layby.integrations._openai_agents_models import AgentRun, StepModel, StepProvider, active_options, in_force
 from layby.integrations._openai_agents_tools import as_step
-from layby.workers.steps import Step
+from layby.workers.definitions.step import Step
 
 __all__ = ["durable"]
 

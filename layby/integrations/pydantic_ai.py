@@ -22,8 +22,8 @@ from pydantic_ai.models import Model
 from layby.integrations._boundary import StepOptions, ambient, async_context
 from layby.integrations._pydantic_ai_steps import AgentRun, StepBackend, agent_run
 from layby.integrations._watching import note, note_key, recorded_note
+from layby.workers.definitions.step import Step
 from layby.workers.halts import Unwind
-from layby.workers.steps import Step
 
 __all__ = ["LaybyDurability"]
 

@@ -7,8 +7,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
+from layby.checkpoints.format.records import Attempt, Checkpoint, Record, WaitOpened
 from layby.checkpoints.names import quoted
-from layby.checkpoints.records import Attempt, Checkpoint, Record, WaitOpened
 
 END = "the last line"
 

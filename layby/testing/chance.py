@@ -8,11 +8,11 @@ import secrets
 import time
 import uuid
 
-from layby.broker_config.coordinator import Change, Entry
-from layby.checkpoints.records import Attempt, RunRef
-from layby.checkpoints.run_objects import read_start, start_key, write_start
-from layby.control import entries
+from layby.broker_config.coordinator.data import Change, Entry
+from layby.checkpoints.format.records import Attempt, RunRef
+from layby.checkpoints.format.run_objects import read_start, start_key, write_start
 from layby.control.deployment import Deployment
+from layby.control.state import transitions
 
 
 class Chance:
@@ -37,7 +37,7 @@ class Chance:
         start = read_start(deployment.store, entry.id).model_copy(update={"run": run, "salt": salt})
         deployment.store.delete([start_key(entry.id)])
         write_start(deployment.store, start)
-        deployment.coordinator.swap([Change(entry.id, entry.revision, entries.new_entry(start))])
+        deployment.coordinator.swap([Change(entry.id, entry.revision, transitions.new_entry(start))])
 
     def _digest(self, *parts: str) -> str:
         return hashlib.sha256(json.dumps([self.run_id, *parts]).encode()).hexdigest()

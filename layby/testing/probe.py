@@ -7,17 +7,18 @@ import uuid
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from layby.broker_config.coordinator import Entry
-from layby.checkpoints.records import Attempt, Checkpoint, Record, StepKind, WaitOpened
-from layby.control.tenure import Fenced
+from layby.broker_config.coordinator.data import Entry
+from layby.checkpoints.format.records import Attempt, Checkpoint, Record, StepKind, WaitOpened
+from layby.control.ownership.owned_run import Fenced
 from layby.testing.boundaries import END, described
-from layby.workers import halts, waits
-from layby.workers.arguments import Arguments
-from layby.workers.claim import Claim
-from layby.workers.definition import Definition
-from layby.workers.host import Host
-from layby.workers.identity import Call
-from layby.workers.operations import Operations, Pending
+from layby.workers import halts
+from layby.workers.definitions.agent import Definition
+from layby.workers.engine.environment import Host
+from layby.workers.engine.worker_run import Claim
+from layby.workers.identity.arguments import Arguments
+from layby.workers.identity.call import Call
+from layby.workers.operations import waits
+from layby.workers.operations.operations import Operations, Pending
 from layby.workers.runner import Runner
 
 if TYPE_CHECKING:

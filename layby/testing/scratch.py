@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from layby.broker_config.coordinator import Pulse
-from layby.broker_config.hints import Hints
+from layby.broker_config.broker.wakeups import Hints
+from layby.broker_config.coordinator.data import Pulse
+from layby.broker_config.coordinator.sqlite.coordinator import SqliteCoordinator
 from layby.broker_config.settings import Settings
-from layby.broker_config.sqlite_coordinator import SqliteCoordinator
 from layby.control.deployment import Deployment
 
 

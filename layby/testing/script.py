@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from layby.checkpoints.names import check_label
-from layby.control.durations import Duration, seconds
+from layby.control.times import Duration, seconds
 from layby.errors import BadInput
 
 

@@ -13,14 +13,17 @@ from typing import Any, TypeVar
 from unittest import mock
 
 from layby.agent import Agent
-from layby.broker_config.coordinator import ALL_LANES, Change, Entry
+from layby.broker_config.coordinator.data import ALL_LANES, Change, Entry
+from layby.checkpoints.format.records import ENDED, Checkpoint
+from layby.checkpoints.format.run_objects import stored_run_ids
 from layby.checkpoints.names import quoted
-from layby.checkpoints.records import ENDED, Checkpoint
-from layby.checkpoints.run_objects import stored_run_ids
-from layby.control import entries, holds, recovery, run_actions, run_reports, runs
-from layby.control.actors import Actor
-from layby.control.control_log import CONTROL_LOG
-from layby.control.starting import NewRun, start_runs
+from layby.control.log.actors import Actor
+from layby.control.log.control_log import CONTROL_LOG
+from layby.control.ownership import takeover
+from layby.control.rules import holds
+from layby.control.runs import actions, lookup, report
+from layby.control.runs.start import NewRun, start_runs
+from layby.control.state import transitions
 from layby.errors import BadInput, LaybyError, RunBlocked, RunFailed
 from layby.run import Run
 from layby.testing.boundaries import Boundaries, Upset
@@ -28,10 +31,10 @@ from layby.testing.chance import Chance
 from layby.testing.probe import ProbedRunner, probed
 from layby.testing.scratch import Scratch
 from layby.testing.script import Script, Signal, Signals, as_list
-from layby.workers.claim import Claim
-from layby.workers.definition import Definition
-from layby.workers.event_loop import on_loop_thread, threads
-from layby.workers.host import Host
+from layby.workers.concurrency.event_loop import on_loop_thread, threads
+from layby.workers.definitions.agent import Definition
+from layby.workers.engine.environment import Host
+from layby.workers.engine.worker_run import Claim
 
 R = TypeVar("R")
 
@@ -135,8 +138,8 @@ class Simulation:
             runner.run()
             self._claims[entry.id] = runner.claim
             if runner.claim.crashed:
-                recovery.orphan(deployment, coordinator.find("owner", _ME))
-                recovery.recover_orphans(deployment)
+                takeover.orphan(deployment, coordinator.find("owner", _ME))
+                takeover.recover_orphans(deployment)
             return True
         return False
 
@@ -148,17 +151,17 @@ class Simulation:
 
     def _resolve(self) -> bool:
         """Settle a `once` step as an operator would who had found out what happened."""
-        for entry in (entry for entry in self._entries() if entry.awaits == entries.RESOLUTION):
+        for entry in (entry for entry in self._entries() if entry.awaits == transitions.RESOLUTION):
             step = next(iter(self._claims[entry.id].history.intents))
             lost = self.lost.get((entry.id, step))
             result = self.deployment.keyring.unpack(lost.value) if lost and lost.value else None
-            run_actions.resolve(self.deployment, entry, step, result, Actor(_ME))
+            actions.resolve(self.deployment, entry, step, result, Actor(_ME))
             return True
         return False
 
     def _send_signals(self) -> bool:
         awaits = {entry.id: json.loads(entry.awaits or "[]") for entry in self._entries()}
-        open_waits = [wait for wait in self.script.waits() if entries.awaited("signal", wait[1]) in awaits[wait[0]]]
+        open_waits = [wait for wait in self.script.waits() if transitions.awaited("signal", wait[1]) in awaits[wait[0]]]
         for run_id, step in open_waits:
             self.script.reserve(run_id, step, self.deployment.time)
             if self.answer(run_id, step):
@@ -169,7 +172,9 @@ class Simulation:
         deployment = self.deployment
         timers = [entry for entry in self._entries() if entry.wake_at]
         if due := [entry for entry in timers if entry.wake_at <= deployment.time]:
-            deployment.coordinator.swap([Change(entry.id, entry.revision, entries.runnable(entry)) for entry in due])
+            deployment.coordinator.swap(
+                [Change(entry.id, entry.revision, transitions.runnable(entry)) for entry in due]
+            )
             return True
         coming = [entry.wake_at for entry in timers] + self.script.times_after(deployment.time)
         if not coming or self._jumps >= MOST_JUMPS:
@@ -194,13 +199,13 @@ class Simulation:
         return [entry for entry in found if entry]
 
     def _outcome(self) -> bytes:
-        main = runs.require(self.deployment, self.chance.run_id)
+        main = lookup.require(self.deployment, self.chance.run_id)
         if main.state not in (*ENDED, "blocked"):
             raise self._why_unfinished()
         try:
-            return runs.result(self.deployment, main)
+            return lookup.result(self.deployment, main)
         except RunFailed as failed:
-            failed.add_note(run_reports.report(self.deployment, main).traceback or "")
+            failed.add_note(report.report(self.deployment, main).traceback or "")
             raise
 
     def _why_unfinished(self) -> LaybyError:

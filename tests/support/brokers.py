@@ -1,4 +1,4 @@
-"""The brokers that a networked fleet can have. TEST_BROKER chooses one; tests/brokers tries each."""
+"""The brokers that a networked fleet can have. TEST_BROKER chooses one; tests/system/servers tries each."""
 
 import base64
 import json

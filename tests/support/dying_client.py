@@ -4,11 +4,11 @@ import itertools
 import multiprocessing
 import os
 
-from layby.broker_config.hints import Hints
-from layby.broker_config.redis_coordinator import RedisCoordinator
-from layby.broker_config.sqlite_coordinator import SqliteCoordinator
-from layby.checkpoints.directory_store import DirectoryStore
-from layby.checkpoints.s3_store import S3Store
+from layby.broker_config.broker.wakeups import Hints
+from layby.broker_config.coordinator.redis.coordinator import RedisCoordinator
+from layby.broker_config.coordinator.sqlite.coordinator import SqliteCoordinator
+from layby.checkpoints.stores.directory import DirectoryStore
+from layby.checkpoints.stores.s3 import S3Store
 
 _DIED = 137
 _WRITES = [

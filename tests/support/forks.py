@@ -18,7 +18,8 @@ from contextlib import suppress
 
 _MODULES = ("layby", "celery")
 _IMPORTS = """
-    layby.app layby.cli.main layby.workers.bootsteps layby.checkpoints.s3_store layby.broker_config.redis_coordinator
+    layby.app layby.cli.main layby.workers.celery_plugin.bootsteps
+    layby.checkpoints.stores.s3 layby.broker_config.coordinator.redis.coordinator
     celery.apps.worker celery.bin.celery celery.concurrency.prefork celery.worker.consumer kombu.transport.redis
     jsonschema rich.table
 """

@@ -1,9 +1,9 @@
 """Deployments that an earlier release created."""
 
-from layby.control import rebuild
+from layby.control.deployment import identify
 
 
 def stay_at_format_1(deployment):
     """Call it before anything else has used the deployment."""
-    rebuild.identify(deployment.store, 1)
+    identify(deployment.store, 1)
     assert deployment.format == 1

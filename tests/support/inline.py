@@ -2,9 +2,9 @@
 
 import secrets
 
-from layby.broker_config.coordinator import Change
-from layby.control import entries, rebuild
-from layby.workers.host import Host
+from layby.broker_config.coordinator.data import Change
+from layby.control.state import rebuild, transitions
+from layby.workers.engine.environment import Host
 from layby.workers.runner import Runner
 from tests.support.waiting import until
 
@@ -14,8 +14,8 @@ def claim(app, owner="inline"):
     deployment = app._deployment()
     rebuild.ready(deployment)
     coordinator = deployment.coordinator
-    coordinator.swap([Change(due.id, due.revision, entries.runnable(due)) for due in coordinator.find("timer")])
-    queues = [(agent.lane, agent.key + mark) for agent in app._agents.values() for mark in ("", entries.SUSPECT)]
+    coordinator.swap([Change(due.id, due.revision, transitions.runnable(due)) for due in coordinator.find("timer")])
+    queues = [(agent.lane, agent.key + mark) for agent in app._agents.values() for mark in ("", transitions.SUSPECT)]
     return next(iter(coordinator.claim(owner, owner, f"{owner}.{secrets.token_hex(4)}", queues, 1)), None)
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 from layby import Conflict
-from layby.control.decisions import Inbox
+from layby.control.runs.decisions import Inbox
 
 
 def at_once(*actions):

@@ -17,9 +17,9 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, PrivateAttr, create_model
 from typing_extensions import TypedDict
 
-from layby.checkpoints.codec import Codec
-from layby.checkpoints.payloads import Keyring, Payload
-from layby.checkpoints.sets import plain_type
+from layby.checkpoints.values.codec import Codec
+from layby.checkpoints.values.payloads import Keyring, Payload
+from layby.checkpoints.values.sets import plain_type
 
 ZONES = [None, UTC, timezone(timedelta(hours=-3), "BRT"), ZoneInfo("Europe/Berlin"), ZoneInfo("Australia/Lord_Howe")]
 # The clocks go back, the clocks go forward, and an offset with seconds.

@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from layby import BadInput, LaybyError, RunCancelled, RunFailed, Step, StepFailed, current_step
-from layby.workers import execution
+from layby.workers.engine import execution
 from tests.support.inline import pause, through_every_pause, work
 
 

@@ -7,10 +7,10 @@ import time
 import pytest
 
 from layby import Layby
-from layby.workers import standstill
-from layby.workers.host import Host
+from layby.workers.engine import standstill
+from layby.workers.engine.environment import Host
+from layby.workers.process.monitor import Watch
 from layby.workers.runner import Runner
-from layby.workers.watch import Watch
 from tests.support.inline import claim, pause, work
 from tests.support.waiting import until
 

@@ -21,7 +21,7 @@ from layby.integrations.langgraph.message_ids import copied, with_ids
 from layby.integrations.langgraph.values import Values
 from layby.workers import halts
 from layby.workers.context import AsyncContext, Context, running_context
-from layby.workers.steps import Step, running_step
+from layby.workers.definitions.step import Step, running_step
 
 C = TypeVar("C", Context, AsyncContext)
 Outcome = dict[str, Any]

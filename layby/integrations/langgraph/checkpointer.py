@@ -19,10 +19,10 @@ from langgraph.checkpoint import base
 from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata, CheckpointTuple
 from pydantic import BaseModel
 
-from layby.checkpoints import envelope
-from layby.checkpoints.payloads import Payload
-from layby.checkpoints.sequence import NumberedObjects
-from layby.checkpoints.store import in_parallel
+from layby.checkpoints.format import envelope
+from layby.checkpoints.format.numbered import NumberedObjects
+from layby.checkpoints.stores.protocol import in_parallel
+from layby.checkpoints.values.payloads import Payload
 from layby.errors import BadInput, Unstorable
 from layby.integrations.langgraph.values import Values
 from layby.workers.context import running_context

@@ -24,7 +24,7 @@ from layby.integrations.langgraph.boundary import Boundary
 from layby.integrations.langgraph.message_ids import message_keys
 from layby.integrations.langgraph.runnables import Entrance, Part, with_steps
 from layby.integrations.langgraph.values import Values
-from layby.workers.steps import Retry, Step
+from layby.workers.definitions.step import Retry, Step
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
 G = TypeVar("G", bound=Graph)

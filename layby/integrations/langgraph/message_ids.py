@@ -13,7 +13,7 @@ from langgraph.graph import add_messages
 from langgraph.types import Command, Overwrite
 from pydantic import BaseModel
 
-from layby.checkpoints import objects
+from layby.checkpoints.values import objects
 
 _ROOT = "__root__"
 _ATOMS = (type(None), bool, int, float, str)

@@ -15,7 +15,7 @@ from layby.checkpoints.names import quoted
 from layby.integrations.langgraph.boundary import RUNTIME, Boundary, ambient, block
 from layby.integrations.langgraph.message_ids import copied, own_or_new, with_ids
 from layby.workers.context import AsyncContext, Context, running_context
-from layby.workers.steps import Step
+from layby.workers.definitions.step import Step
 
 
 class Part(Runnable[Any, Any]):

@@ -25,9 +25,9 @@ from langchain_core.documents import Document
 from langgraph.types import Command, Interrupt, Overwrite, Send, TimeoutPolicy
 from pydantic import BaseModel
 
-from layby.checkpoints import containers, fidelity, objects, sets, tagged, zones
-from layby.checkpoints.codec import codec_for, details_of, with_details
 from layby.checkpoints.names import quoted
+from layby.checkpoints.values import containers, fidelity, objects, sets, tagged, zones
+from layby.checkpoints.values.codec import codec_for, details_of, with_details
 from layby.errors import Unstorable
 
 _TAG = "$type"

@@ -1,0 +1,1 @@
+"""Celery's configuration, and the messages that go through its broker."""

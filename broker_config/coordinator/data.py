@@ -1,0 +1,138 @@
+"""The values that go to and from the coordinator."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel
+
+from layby.checkpoints.format.records import RunRef, RunState
+
+ALL_LANES = "*"
+
+Verdict = Literal["open", "held", "crowded", "paced", "mail", "not_owner", "rebuilding"]
+Exemption = Literal["", "rate", "all"]
+"""What the gate leaves unchecked: nothing, the lane's rate, or its holds and limits."""
+View = Literal["owner", "timer", "lease", "lost", "signal"]
+
+
+class Rules(NamedTuple):
+    """What operators have asked of the lanes."""
+
+    held: Sequence[str] = ()
+    """Lanes, and perhaps ALL_LANES. A lane behind a minus is an exception to that."""
+    most_running: Mapping[str, int] = {}
+    intervals: Mapping[str, float] = {}
+    """The least time from one step of a lane to the next."""
+
+
+class Commit(NamedTuple):
+    """A text for a run's buffer. The buffer goes when the run has no owner, unless it is blocked."""
+
+    number: int
+    text: str
+    stored: int
+    """The texts up to this number are no longer needed."""
+
+
+def is_held(held: Sequence[str], lane: str) -> bool:
+    return lane in held or (ALL_LANES in held and f"-{lane}" not in held)
+
+
+class Entry(BaseModel, frozen=True):
+    """What the coordinator knows of one run. Flat, with "" and 0 for "none", to fit a hash or a row."""
+
+    id: str
+    incarnation: str
+    lane: str
+    agent: str
+    """With its version, as `name@version`, if it has one."""
+    created: float
+    state: RunState = "queued"
+    reason: str = ""
+    revision: str = ""
+    """Random, and new with each change. `swap` compares it."""
+    queue: str = ""
+    rank: float = 0
+    """Not 0: the run can be claimed from `queue`, lowest first. Below 0: even on a held lane."""
+    owner: str = ""
+    token: str = ""
+    """Unique to one claim. The gate admits only its bearer."""
+    worker: str = ""
+    wake_at: float = 0
+    awaits: str = ""
+    mail: int = 0
+    """The highest inbox number known to exist."""
+    pages: int = 0
+    """The journal has at least this many objects."""
+    lease_name: str = ""
+    lease_at: float = 0
+    lost: str = ""
+    """JSON: the steps that were in flight when the last owner was lost. Cleared by the next claim."""
+    flights: str = ""
+    """JSON: the steps in flight. `gate` writes it without a new revision; `swap` keeps it while owned."""
+
+    @property
+    def run(self) -> RunRef:
+        return RunRef(id=self.id, incarnation=self.incarnation)
+
+
+@dataclass(frozen=True)
+class Change:
+    id: str
+    expected: str
+    """The revision to replace; "" if the run must be absent."""
+    entry: Entry | None
+
+
+@dataclass(frozen=True)
+class Pulse:
+    now: float
+    generation: str
+    """Changes whenever the state may have been lost. A new generation starts empty and not ready."""
+    facts: dict[str, str]
+
+    @property
+    def ready(self) -> bool:
+        return "ready" in self.facts
+
+    def record(self, log: str) -> bytes:
+        """The newest record of that log as it is stored, or nothing if none has been published."""
+        return self.facts.get(log, "").partition(" ")[2].encode()
+
+
+@dataclass(frozen=True)
+class Member:
+    """A worker, or anything else that owns runs."""
+
+    id: str
+    seen: float
+    info: str
+
+
+@dataclass(frozen=True)
+class TaskReport:
+    """What a worker last said of the plain Celery tasks that it runs on one lane."""
+
+    member: str
+    text: str
+    lost: bool
+    """The worker is no longer a member."""
+
+
+@dataclass
+class Tally:
+    counts: dict[str, dict[str, int]] = field(default_factory=dict)
+    """Runs by lane and state."""
+    runnable: dict[str, dict[str, int]] = field(default_factory=dict)
+    """Claimable runs by lane and queue."""
+    urgent: dict[str, int] = field(default_factory=dict)
+    """By lane, those of them that rank below 0."""
+
+    def add(self, kind: str, lane: str, part: str, size: int) -> None:
+        if kind == "urgent":
+            self.urgent[lane] = self.urgent.get(lane, 0) + size
+        else:
+            (self.counts if kind == "state" else self.runnable).setdefault(lane, {})[part] = size

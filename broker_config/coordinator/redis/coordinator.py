@@ -1,0 +1,240 @@
+"""The fleet's coordinator. Each method is one Lua script, and so one atomic round trip."""
+
+from __future__ import annotations
+
+import functools
+import json
+import math
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from importlib import resources
+from itertools import chain
+from typing import Any
+
+import redis
+from pydantic import TypeAdapter
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from layby.broker_config.coordinator.data import (
+    Change,
+    Commit,
+    Entry,
+    Exemption,
+    Member,
+    Pulse,
+    Rules,
+    Tally,
+    TaskReport,
+    Verdict,
+    View,
+)
+from layby.broker_config.coordinator.redis.script import Script
+from layby.broker_config.coordinator.redis.sentinel import TRUST, Master, SentinelLink
+from layby.broker_config.sentinel_url import EXAMPLE, SentinelUrl
+from layby.broker_config.settings import NO_CLUSTER, without_secrets
+from layby.errors import BadInput, Unavailable
+
+_TIMEOUT = 2.5
+_BATCH = 500
+_ENTRIES = TypeAdapter(list[Entry])
+_MAYBE_ENTRIES = TypeAdapter(list[Entry | None])
+
+
+class RedisCoordinator:
+    def __init__(self, url: str, namespace: str = "") -> None:
+        self.location = without_secrets(url)
+        self.failures = 0
+        self._root = f"{namespace}:layby" if namespace else "layby"
+        self._server_id = ""
+        folder = resources.files(__package__) / "lua"
+        sources = {
+            file.name.removesuffix(".lua"): file.read_text() for file in folder.iterdir() if file.name.endswith(".lua")
+        }
+        self._stamp, self._reign = sources.pop("stamp"), sources.pop("reign")
+        prelude = sources.pop("prelude")
+        self._scripts = {name: Script(prelude + source, self._root) for name, source in sources.items()}
+        self._call: Callable[[Callable[[redis.Redis], Any]], Any]
+        if url.startswith("sentinel://"):
+            sentinels = SentinelUrl.parse(url)
+            self._call = SentinelLink(sentinels, functools.partial(self._open_master, sentinels)).call
+        else:
+            client = self._open(url)
+            self._call = lambda request: request(client)
+
+    def pulse(self) -> Pulse:
+        now, generation, facts = self._run("pulse", self._server_id)
+        return Pulse(float(now), generation, dict(zip(facts[::2], facts[1::2], strict=True)))
+
+    def publish(self, generation: str, name: str, number: int, fact: str, rules: Rules | None = None) -> bool:
+        return bool(self._run("publish", generation, name, number, fact, json.dumps(rules)))
+
+    def lock(self, name: str, holder: str, seconds: float) -> bool:
+        return bool(self._run("lock", name, holder, max(1, round(seconds * 1000))))
+
+    def get(self, ids: Sequence[str]) -> list[Entry | None]:
+        batches = (ids[first : first + _BATCH] for first in range(0, len(ids), _BATCH))
+        return [entry for batch in batches for entry in _MAYBE_ENTRIES.validate_json(self._run("get", *batch))]
+
+    def swap(self, changes: Sequence[Change], generation: str = "") -> list[bool]:
+        rows = [(change.id, change.expected, _fields(change.entry)) for change in changes]
+        batches = (json.dumps(rows[first : first + _BATCH]) for first in range(0, len(rows), _BATCH))
+        return [bool(swapped) for batch in batches for swapped in self._run("swap", generation, batch)]
+
+    def find(self, view: View, key: str = "", limit: int = 100_000) -> list[Entry]:
+        return _ENTRIES.validate_json(self._run("find", view, key, limit))
+
+    def page(self, lanes: Sequence[str], states: Sequence[str], before: float, limit: int) -> list[Entry]:
+        sets = {f"{lane}/{state}" for lane in lanes for state in states}
+        return _ENTRIES.validate_json(self._run("page", before, limit, *sets))
+
+    def tally(self) -> Tally:
+        tally = Tally()
+        for name, size in self._run("tally"):
+            kind, _, rest = name.partition(":")
+            lane, _, part = rest.partition("/")
+            tally.add(kind, lane, part, size)
+        return tally
+
+    def claim(
+        self,
+        owner: str,
+        worker: str,
+        token: str,
+        queues: Sequence[tuple[str, str]],
+        limit: int,
+        urgent_only: bool = False,
+        generation: str = "",
+    ) -> list[Entry]:
+        claimed = _ENTRIES.validate_json(
+            self._run("claim", owner, worker, token, limit, json.dumps(queues), int(urgent_only), generation)
+        )
+        return sorted(claimed, key=lambda entry: (entry.created, entry.id))
+
+    def gate(
+        self,
+        run_id: str,
+        token: str,
+        mail: int,
+        flights: str,
+        if_open: str,
+        exempt: Exemption = "",
+        commit: Commit | None = None,
+    ) -> tuple[Verdict, int]:
+        verdict, posted = self._run("gate", run_id, token, mail, flights, if_open, exempt, *commit or ())
+        return verdict, posted
+
+    def buffer(self, run_id: str) -> list[str]:
+        return list(self._run("buffer", run_id))
+
+    def take_turn(self, lane: str, longest_wait: float) -> float:
+        return float(self._run("take_turn", lane, longest_wait))
+
+    def beat(self, member: str, info: str) -> dict[str, str]:
+        return dict(json.loads(self._run("beat", member, info)))
+
+    def members(self, seen_by: float = math.inf) -> list[Member]:
+        return [Member(member, float(seen), info) for member, seen, info in self._run("members", seen_by)]
+
+    def retire(self, member: str) -> None:
+        self._run("retire", member)
+
+    def report_tasks(
+        self, member: str, number: int, running: Mapping[str, str], if_open: Mapping[str, str]
+    ) -> list[str] | None:
+        opened = self._run("report_tasks", member, number, json.dumps(running), json.dumps(if_open))
+        return None if opened is None else sorted(opened)
+
+    def task_reports(self, lane: str, keep_lost: float) -> list[TaskReport] | None:
+        rows = self._run("task_reports", lane, keep_lost)
+        return None if rows is None else [TaskReport(member, text, bool(lost)) for member, text, lost in sorted(rows)]
+
+    def remind(self, add: Sequence[str] = (), remove: Sequence[str] = (), delay: float = 0) -> None:
+        self._run("remind", json.dumps(add), json.dumps(remove), delay)
+
+    def reminders(self, limit: int) -> list[str]:
+        return list(self._run("reminders", limit))
+
+    def count(self, amounts: Mapping[str, float]) -> None:
+        self._run("count", *(str(part) for pair in amounts.items() for part in pair))
+
+    def counters(self) -> dict[str, float]:
+        flat = self._run("counters")
+        return dict(zip(flat[::2], map(float, flat[1::2]), strict=True))
+
+    def keep(self, texts: Mapping[str, str], seconds: float) -> None:
+        self._run("keep", max(1, round(seconds * 1000)), *chain.from_iterable(texts.items()))
+
+    def recall(self, keys: Sequence[str]) -> list[str | None]:
+        return list(self._run("recall", *keys))
+
+    def eviction_policy(self) -> str:
+        try:
+            memory: Any = self._call(lambda client: client.info("memory"))
+        except redis.RedisError:
+            return "unknown"
+        return str(memory.get("maxmemory_policy", "unknown"))
+
+    def _run(self, script: str, *arguments: str | float) -> Any:
+        try:
+            return self._call(lambda client: self._scripts[script].run(client.connection_pool, arguments))
+        except redis.RedisError as error:
+            self.failures += 1
+            answered = isinstance(error, redis.ResponseError | redis.AuthenticationError)
+            problem = "Redis at {} refused a request" if answered else "Cannot reach Redis at {}"
+            raise Unavailable(f"{problem.format(self.location)}: {str(error).rstrip('.')}.") from None
+
+    def _open(self, url: str, master: Master | None = None, **options: Any) -> redis.Redis:
+        try:
+            client = redis.Redis.from_url(
+                # Celery spells this option CERT_REQUIRED, and redis-py spells it required.
+                re.sub(r"ssl_cert_reqs=CERT_(\w+)", lambda found: f"ssl_cert_reqs={found[1].lower()}", url),
+                decode_responses=True,
+                protocol=2,
+                socket_timeout=_TIMEOUT,
+                socket_connect_timeout=_TIMEOUT,
+                max_connections=100_000,
+                # A silent retry would hide an outage, and could apply a claim twice.
+                retry=Retry(NoBackoff(), 0),
+                redis_connect_func=functools.partial(self._on_connect, master),
+                **options,
+            )
+            client.connection_pool.connection_class(**client.connection_pool.connection_kwargs)
+        except (TypeError, ValueError, redis.RedisError) as error:
+            raise BadInput(f"The Redis URL {self.location} has an option that is not valid: {error}") from None
+        return client
+
+    def _open_master(self, url: SentinelUrl, master: Master) -> redis.Redis:
+        return self._open("redis://", master, host=master.host, port=master.port, db=url.db, **url.master_login)
+
+    def _on_connect(self, master: Master | None, connection: Any) -> None:
+        info = self._greet(connection)
+        mode = info.get("redis_mode") or info.get("server_mode")
+        if mode in ("cluster", "sentinel"):
+            connection.disconnect()
+            way_out = NO_CLUSTER if mode == "cluster" else f"Write its URL like {EXAMPLE}."
+            raise BadInput(f"The server at {self.location} is in {mode} mode. {way_out}")
+        if master:
+            connection.send_command("EVAL", self._reign, 1, self._root, f"{master.epoch} {info['run_id']}")
+            # Until then, some process may still believe the master before it.
+            time.sleep(min(TRUST, max(0, TRUST - float(connection.read_response()))))
+        connection.send_command("EVAL", self._stamp, 1, self._root, info["run_id"])
+        connection.read_response()
+        self._server_id = info["run_id"]
+
+    def _greet(self, connection: Any) -> dict[str, str]:
+        try:
+            connection.on_connect()
+        except redis.ResponseError as error:
+            # A cluster has only database 0.
+            if "cluster mode" in str(error):
+                return {"redis_mode": "cluster"}
+            raise
+        connection.send_command("INFO", "server")
+        return dict(line.split(":", 1) for line in connection.read_response().splitlines() if ":" in line)
+
+
+def _fields(entry: Entry | None) -> dict[str, str] | None:
+    # As text, because Lua would round numbers to 14 digits.
+    return {name: str(value) for name, value in entry if value or name == "created"} if entry else None

@@ -1,0 +1,1 @@
+"""The coordinator on SQLite, for an embedded deployment."""

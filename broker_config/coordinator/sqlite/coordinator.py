@@ -1,0 +1,213 @@
+"""The embedded coordinator, for several processes on one machine."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import sqlite3
+import time
+from collections.abc import Mapping, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from layby.broker_config.coordinator.data import (
+    Change,
+    Commit,
+    Entry,
+    Exemption,
+    Member,
+    Pulse,
+    Rules,
+    Tally,
+    TaskReport,
+    Verdict,
+    View,
+)
+from layby.broker_config.sqlite_file import SqliteFile
+
+_FIELDS = list(Entry.model_fields)
+
+
+class SqliteCoordinator:
+    def __init__(self, path: Path) -> None:
+        self.location = str(path)
+        self._sql = _statements()
+        self._file = SqliteFile(path, (resources.files(__package__) / "schema.sql").read_text(), self._stamp)
+
+    @property
+    def failures(self) -> int:
+        return self._file.failures
+
+    def pulse(self) -> Pulse:
+        [(now, generation, facts)] = self._read("pulse")
+        return Pulse(now, generation, json.loads(facts))
+
+    def publish(self, generation: str, name: str, number: int, fact: str, rules: Rules | None = None) -> bool:
+        text = None if rules is None else json.dumps(rules)
+        self._write("publish", generation=generation, name=name, number=number, fact=fact, rules=text)
+        return self.pulse().generation == generation
+
+    def lock(self, name: str, holder: str, seconds: float) -> bool:
+        return self._write("lock", name=name, holder=holder, seconds=seconds)
+
+    def get(self, ids: Sequence[str]) -> list[Entry | None]:
+        found = {entry.id: entry for entry in self._entries("get", ids=json.dumps(ids))}
+        return [found.get(run_id) for run_id in ids]
+
+    def swap(self, changes: Sequence[Change], generation: str = "") -> list[bool]:
+        return [self._swap(change, generation) for change in changes]
+
+    def find(self, view: View, key: str = "", limit: int = 100_000) -> list[Entry]:
+        return self._entries(f"find_{view}", key=key, limit=limit)
+
+    def page(self, lanes: Sequence[str], states: Sequence[str], before: float, limit: int) -> list[Entry]:
+        return self._entries("page", lanes=_distinct(lanes), states=_distinct(states), before=before, limit=limit)
+
+    def tally(self) -> Tally:
+        tally = Tally()
+        for kind, lane, part, size in self._read("tally"):
+            tally.add(kind, lane, part, size)
+        return tally
+
+    def claim(
+        self,
+        owner: str,
+        worker: str,
+        token: str,
+        queues: Sequence[tuple[str, str]],
+        limit: int,
+        urgent_only: bool = False,
+        generation: str = "",
+    ) -> list[Entry]:
+        wanted = {"queues": _distinct(queues), "limit": limit, "urgent_only": urgent_only, "generation": generation}
+        if self._write("claim", owner=owner, worker=worker, token=token, **wanted):
+            return self._entries("claimed", owner=owner, token=token)
+        return []
+
+    def gate(
+        self,
+        run_id: str,
+        token: str,
+        mail: int,
+        flights: str,
+        if_open: str,
+        exempt: Exemption = "",
+        commit: Commit | None = None,
+    ) -> tuple[Verdict, int]:
+        if commit and not self._write("commit", id=run_id, token=token, **commit._asdict()):
+            return "not_owner" if self.pulse().ready else "rebuilding", 0
+        while not self._write("admit", id=run_id, token=token, mail=mail, exempt=exempt, if_open=if_open):
+            [(verdict, posted)] = self._read("verdict", id=run_id, token=token, mail=mail, exempt=exempt)
+            if verdict in ("rebuilding", "not_owner"):
+                return verdict, 0
+            # Only the write admits. If the gate has opened since, go round again.
+            if verdict != "open":
+                self._write("report", id=run_id, token=token, flights=flights)
+                return verdict, posted
+        return "open", mail
+
+    def buffer(self, run_id: str) -> list[str]:
+        return [text for (text,) in self._read("buffer", id=run_id)]
+
+    def take_turn(self, lane: str, longest_wait: float) -> float:
+        while found := self._read("next_turn", lane=lane):
+            [(now, last, turn)] = found
+            if turn - now > longest_wait or self._write("take_turn", lane=lane, last=last, turn=turn):
+                return float(turn - now)
+        return 0
+
+    def beat(self, member: str, info: str) -> dict[str, str]:
+        self._write("beat", member=member, info=info)
+        return dict(json.loads(self._read("owned", member=member)[0][0]))
+
+    def members(self, seen_by: float = math.inf) -> list[Member]:
+        return [Member(*row) for row in self._read("members", seen_by=seen_by)]
+
+    def retire(self, member: str) -> None:
+        self._write("retire", member=member)
+
+    def report_tasks(
+        self, member: str, number: int, running: Mapping[str, str], if_open: Mapping[str, str]
+    ) -> list[str] | None:
+        texts = {"running": json.dumps(running), "if_open": json.dumps(if_open)}
+        self._write("report_tasks", member=member, number=number, **texts)
+        [(ready, opened)] = self._read("opened_for_tasks", member=member, number=number)
+        return sorted(json.loads(opened)) if ready or opened != "[]" else None
+
+    def task_reports(self, lane: str, keep_lost: float) -> list[TaskReport] | None:
+        [(ready, text)] = self._read("task_reports", lane=lane, keep_lost=keep_lost)
+        rows = sorted(json.loads(text))
+        if any(over for *_, over in rows):
+            self._write("forget_task_reports", lane=lane, keep_lost=keep_lost)
+        reports = [TaskReport(member, text, bool(lost)) for member, text, lost, over in rows if text and not over]
+        return reports if ready else None
+
+    def remind(self, add: Sequence[str] = (), remove: Sequence[str] = (), delay: float = 0) -> None:
+        if add:
+            self._write("remind", texts=json.dumps(add), delay=delay)
+        if remove:
+            self._write("forget", texts=json.dumps(remove))
+
+    def reminders(self, limit: int) -> list[str]:
+        return [text for (text,) in self._read("reminders", limit=limit)]
+
+    def count(self, amounts: Mapping[str, float]) -> None:
+        self._write("count", amounts=json.dumps(amounts))
+
+    def counters(self) -> dict[str, float]:
+        return dict(self._read("counters"))
+
+    def keep(self, texts: Mapping[str, str], seconds: float) -> None:
+        self._write("keep", texts=json.dumps(texts), seconds=seconds)
+
+    def recall(self, keys: Sequence[str]) -> list[str | None]:
+        found = dict(self._read("recall", keys=json.dumps(keys)))
+        return [found.get(key) for key in keys]
+
+    def _swap(self, change: Change, generation: str) -> bool:
+        condition = {"expected": change.expected, "generation": generation}
+        if change.entry is None and not change.expected:
+            return bool(self._read("absent", id=change.id, generation=generation))
+        if change.entry is None:
+            return self._write("delete", id=change.id, **condition)
+        return self._write("update" if change.expected else "insert", **dict(change.entry), **condition)
+
+    def _stamp(self, connection: sqlite3.Connection) -> None:
+        connection.execute(self._sql["stamp"], {"boot": _boot_id()})
+
+    def _write(self, statement: str, /, **parameters: Any) -> bool:
+        return self._file.write(self._sql[statement], parameters) > 0
+
+    def _read(self, statement: str, /, **parameters: Any) -> list[Any]:
+        return self._file.read(self._sql[statement], parameters)
+
+    def _entries(self, statement: str, /, **parameters: Any) -> list[Entry]:
+        return [Entry(**dict(zip(_FIELDS, row, strict=True))) for row in self._read(statement, **parameters)]
+
+
+def _distinct(items: Sequence[object]) -> str:
+    return json.dumps(list(dict.fromkeys(items)))
+
+
+def _statements() -> dict[str, str]:
+    source = (resources.files(__package__) / "statements.sql").read_text()
+    _, *parts = re.split(r"^-- name: (\w+)\n", source, flags=re.MULTILINE)
+    named = dict(zip(parts[::2], parts[1::2], strict=True))
+    # The last field, flights, belongs to the gate.
+    expansions = {
+        "columns": ", ".join(_FIELDS[:-1]),
+        "values": ", ".join(f":{name}" for name in _FIELDS[:-1]),
+        "claimable": named["claimable"],
+        "judgement": named["judgement"],
+    }
+    return {name: text.format(**expansions) for name, text in named.items()}
+
+
+def _boot_id() -> str:
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text()
+    except OSError:
+        # Elsewhere, the minute of the boot. A false change only costs a rebuild.
+        return str(round((time.time() - time.clock_gettime(time.CLOCK_MONOTONIC)) / 60))

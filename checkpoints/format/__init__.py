@@ -1,0 +1,1 @@
+"""The storage format: what is stored, and under which keys."""

@@ -1,0 +1,197 @@
+"""What a journal adds up to. Pure: records go in, and no I/O happens."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from layby.checkpoints.format.branch_history import BranchHistory
+from layby.checkpoints.format.records import (
+    Attempt,
+    CallCancelled,
+    Called,
+    Checkpoint,
+    Claimed,
+    Intent,
+    LeaseState,
+    Mail,
+    Origin,
+    Page,
+    Record,
+    Renamed,
+    Rested,
+    Retried,
+    TimerFired,
+    TimerSet,
+    WaitOpened,
+)
+from layby.checkpoints.values.payloads import Payload
+
+
+@dataclass
+class History:
+    checkpoints: dict[str, Checkpoint] = field(default_factory=dict)
+    """By step id, in journal order."""
+    optional: set[str] = field(default_factory=set)
+    """Checkpoints made after a failure that was since retried. The new path need not ask for them."""
+    attempts: dict[str, Attempt] = field(default_factory=dict)
+    intents: dict[str, Intent] = field(default_factory=dict)
+    """`once` steps that were called and have no outcome."""
+    in_doubt: dict[str, int] = field(default_factory=dict)
+    """The intents that block the run, each with the number of the inbox entry after which a resolution counts."""
+    calls: dict[str, set[str]] = field(default_factory=dict)
+    """By name, the ids of the steps that have a checkpoint or an intent."""
+    asked: set[str] = field(default_factory=set)
+    """Names of the `once` steps that another run of the family has called."""
+    waits: dict[str, WaitOpened] = field(default_factory=dict)
+    wait_names: dict[str, str] = field(default_factory=dict)
+    """By id, the name of every wait for a signal that was ever opened."""
+    strict: set[str] = field(default_factory=set)
+    """Names of the waits that were opened with `early=False`."""
+    passed_over: dict[int, dict[str, Payload]] = field(default_factory=dict)
+    """By inbox entry and wait, why a signal was refused."""
+    leases: dict[str, LeaseState] = field(default_factory=dict)
+    consumed: set[int] = field(default_factory=set)
+    """Numbers of the inbox entries that have had their effect."""
+    rest: Rested | None = None
+    """The last time that the run parked or ended, unless it was retried since."""
+    retry: Retried | None = None
+    """A retry whose permissions still stand: they end with the next checkpoint."""
+    rerun: set[str] = field(default_factory=set)
+    """Steps that an operator has asked to run again."""
+    trace: str = ""
+    branches: BranchHistory = field(default_factory=BranchHistory)
+
+    @classmethod
+    def of(cls, pages: Iterable[Page], origin: Origin | None = None) -> History:
+        history = cls()
+        history.inherit(origin)
+        for page in pages:
+            for record in page.records:
+                history.add(record)
+        return history
+
+    def inherit(self, origin: Origin | None) -> None:
+        if origin is None:
+            return
+        self.optional.update(origin.optional)
+        self.asked.update(origin.once)
+        for note in origin.notes:
+            self.add(note)
+        for checkpoint in origin.checkpoints:
+            self.add(checkpoint)
+            if checkpoint.kind == "lease" and not checkpoint.failure:
+                # As good as released, so that the fork acquires its own before its first step.
+                self.add(LeaseState(type="lease", at=checkpoint.at, name=checkpoint.name, expires_at=0, released=True))
+
+    def add(self, record: Record) -> None:
+        match record:
+            case Claimed():
+                self.consumed.add(record.permit)
+                self.trace = self.trace or record.trace
+            case Checkpoint():
+                self.checkpoints[record.step] = record
+                self.consumed.add(record.mail)
+                if record.kind == "call":
+                    self.calls.setdefault(record.name, set()).add(record.step)
+                self._close(record.step)
+                self.retry = None
+            case Attempt():
+                self._close(record.step)
+                self.attempts[record.step] = record
+            case Intent():
+                self.intents[record.step] = record
+                self.calls.setdefault(record.name, set()).add(record.step)
+                if record.asking:
+                    self.asked.add(record.name)
+            case WaitOpened():
+                self._open(record)
+            case LeaseState():
+                self.leases[record.name] = record
+            case Renamed():
+                self._rename(record.step, record.to)
+            case Called() | CallCancelled() | TimerFired() | TimerSet():
+                self.branches.add(record)
+            case Retried():
+                self._forget_cancellations(record.forget)
+                self._forget(record.forget)
+                self.rerun.update(record.forget)
+                self.consumed.add(record.mail)
+                self.rest, self.retry = None, record
+            case Rested():
+                self.rest = record
+                if record.state == "blocked":
+                    self.in_doubt = dict.fromkeys(self.intents, record.mail)
+        if (
+            isinstance(record, Checkpoint | Attempt | WaitOpened | CallCancelled)
+            and record.step in self.branches.cancelled
+        ):
+            self._give_up(record.step)
+
+    def required(self) -> list[str]:
+        """The steps whose results a replay must hand to the agent, in order."""
+        return [step for step in self.checkpoints if step not in self.optional and step not in self.branches.cancelled]
+
+    def held_leases(self) -> list[LeaseState]:
+        """The leases that outlive a park, soonest to expire first."""
+        held = (lease for lease in self.leases.values() if not lease.released and not lease.secret)
+        return sorted(held, key=lambda lease: lease.expires_at)
+
+    def resolves(self, number: int, mail: Mail) -> bool:
+        """Whether that inbox entry settles a step which is still in doubt."""
+        return mail.type == "resolve" and number > self.in_doubt.get(mail.name, number) and number not in self.consumed
+
+    def _open(self, wait: WaitOpened) -> None:
+        self.waits[wait.step] = wait
+        if wait.kind == "signal":
+            self.wait_names[wait.step] = wait.name
+        if not wait.early:
+            self.strict.add(wait.name)
+        for refused in wait.passed_over:
+            self.passed_over.setdefault(refused.mail, {})[wait.step] = refused.cause
+            if refused.final:
+                self.consumed.add(refused.mail)
+
+    def _close(self, step: str) -> None:
+        for open_steps in (self.attempts, self.intents, self.in_doubt, self.waits):
+            open_steps.pop(step, None)
+
+    def _give_up(self, step: str) -> None:
+        self.attempts.pop(step, None)
+        # The record of a spawn is how a cancel of the run finds the child.
+        if step in self.waits and self.waits[step].kind != "spawn":
+            del self.waits[step]
+        taken = self.checkpoints.get(step)
+        if taken and taken.kind == "signal" and not taken.failure:
+            # The agent never saw the signal, so it is left for another wait.
+            del self.checkpoints[step]
+            self.consumed.discard(taken.mail)
+
+    def _forget_cancellations(self, steps: list[str]) -> None:
+        """A retry undoes the timeouts and cancellations that the failure caused, or that caused it."""
+        required = self.required()
+        first = next((place for place, step in enumerate(required) if step in steps), None)
+        failed = self.rest is not None and self.rest.state == "failed"
+        if failed:
+            self.branches.timers.clear()
+        if first is not None or failed:
+            undone = set(required[first:] if first is not None else required[-1:] or [""])
+            self.optional |= self.branches.forget_after(undone) & self.checkpoints.keys()
+
+    def _forget(self, steps: list[str]) -> None:
+        after_failure = False
+        for step in list(self.checkpoints):
+            if step in steps:
+                after_failure = True
+                del self.checkpoints[step]
+            elif after_failure:
+                self.optional.add(step)
+        for step in steps:
+            self.optional.discard(step)
+            self._close(step)
+
+    def _rename(self, old: str, new: str) -> None:
+        self.branches.rename(old, new)
+        self.checkpoints = {new if step == old else step: kept for step, kept in self.checkpoints.items()}
+        if old in self.optional:
+            self.optional = self.optional - {old} | {new}

@@ -1,0 +1,43 @@
+"""A folder of objects numbered from 1 without gaps. Journals, inboxes and the control log are all this."""
+
+from __future__ import annotations
+
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel
+
+from layby.checkpoints.format import envelope
+from layby.checkpoints.stores.protocol import Store, in_parallel
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def numbered_key(folder: str, number: int) -> str:
+    return f"{folder}{number:010d}.json"
+
+
+class NumberedObjects(Generic[M]):
+    def __init__(self, store: Store, folder: str, model: type[M]) -> None:
+        self._store = store
+        self._model = model
+        self.folder = folder
+
+    def key(self, number: int) -> str:
+        return numbered_key(self.folder, number)
+
+    def last_number(self) -> int:
+        stems = (key.removeprefix(self.folder).removesuffix(".json") for key in self._store.keys(self.folder))
+        return max((int(stem) for stem in stems if stem.isdecimal()), default=0)
+
+    def find(self, number: int) -> M | None:
+        return envelope.load(self._store, self.key(number), self._model)
+
+    def read(self, number: int) -> M:
+        return envelope.require(self._store, self.key(number), self._model)
+
+    def read_range(self, first: int, last: int) -> list[M]:
+        return in_parallel(self.read, range(first, last + 1))
+
+    def write(self, number: int, body: M) -> bool:
+        """False if another writer has that number. `body` must hold something unique to this write."""
+        return envelope.create(self._store, self.key(number), body)

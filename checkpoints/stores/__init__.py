@@ -1,0 +1,1 @@
+"""Create-only objects, in a directory or in S3."""

@@ -1,0 +1,23 @@
+"""Fencing rests on create-only writes, and some S3 servers ignore the condition without a word."""
+
+from __future__ import annotations
+
+import secrets
+from contextlib import suppress
+
+from layby.checkpoints.stores.protocol import Store, create_once
+from layby.errors import BadInput, Unavailable
+
+
+def require_create_only(store: Store) -> None:
+    key = f"probes/{secrets.token_hex(8)}.json"
+    create_once(store, key, b'"first"')
+    overwritten = store.create(key, b'"second"') or store.read(key) != b'"first"'
+    # Workers need no right to delete. A probe that stays is a few bytes.
+    with suppress(Unavailable):
+        store.delete([key])
+    if overwritten:
+        raise BadInput(
+            f"The store at {store.location} accepted a second create-only write (If-None-Match: *), so two workers "
+            "could both own a run. Use S3, or a server that honours conditional writes, such as MinIO from 2025 on."
+        )

@@ -1,0 +1,108 @@
+"""The runs that need a person: those that wait for a signal, and blocked ones."""
+
+from __future__ import annotations
+
+import functools
+import json
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from layby.broker_config.coordinator.data import Entry
+from layby.checkpoints.stores.protocol import in_parallel
+from layby.control.deployment import Deployment
+from layby.control.runs import lookup, timeline
+from layby.control.runs.lookup import RunStatus
+from layby.control.state import rebuild, transitions
+from layby.control.times import as_time
+from layby.errors import Damaged
+
+# Whoever approves something should see all of it.
+_LONGEST_SHOWN = 100_000
+
+
+class Question(BaseModel):
+    """What one run asks for."""
+
+    action: Literal["signal", "resolve", "retry"]
+    step: str = ""
+    name: str = ""
+    since: datetime | None = None
+    show: str | None = None
+    answer_schema: dict[str, Any] = {}
+    problem: str = ""
+    """Why the journal could not be read."""
+
+
+class Item(BaseModel):
+    run: RunStatus
+    questions: list[Question]
+
+
+class Listing(BaseModel):
+    approvals: list[Item]
+    """Oldest first."""
+    blocked: list[Item]
+    """Newest first."""
+    more_approvals: bool
+    more_blocked: bool
+
+
+class Inbox:
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment = deployment
+        # A parked run's journal stays as it is until its entry changes, so polling need not read the store.
+        self._read_once = functools.lru_cache(maxsize=512)(self._read)
+
+    def waiting(self, most: int) -> list[Entry]:
+        coordinator = self._deployment.coordinator
+        lanes = [lane for lane, counts in coordinator.tally().counts.items() if counts.get("waiting")]
+        found = [entry for lane in lanes for entry in coordinator.find("signal", lane, most)]
+        return sorted(found, key=lambda entry: entry.created)[:most]
+
+    def listing(self, most: int) -> Listing:
+        rebuild.ready(self._deployment)
+        coordinator = self._deployment.coordinator
+        waiting = self.waiting(most + 1)
+        blocked = coordinator.page(list(coordinator.tally().counts), ["blocked"], float("inf"), most + 1)
+
+        def item(entry: Entry) -> Item:
+            return Item(run=lookup.brief(entry), questions=self.questions(entry))
+
+        return Listing(
+            approvals=in_parallel(item, waiting[:most]),
+            blocked=in_parallel(item, blocked[:most]),
+            more_approvals=len(waiting) > most,
+            more_blocked=len(blocked) > most,
+        )
+
+    def questions(self, entry: Entry) -> list[Question]:
+        if entry.state == "blocked" and entry.awaits != transitions.RESOLUTION:
+            return [] if entry.awaits == transitions.REMOVAL else [Question(action="retry")]
+        if entry.state not in ("blocked", "waiting"):
+            return []
+        try:
+            return self._read_once(entry)
+        except Damaged as problem:
+            return [Question(action="resolve" if entry.state == "blocked" else "signal", problem=str(problem))]
+
+    def _read(self, entry: Entry) -> list[Question]:
+        history = lookup.history_of(self._deployment, entry)
+        if entry.state == "blocked":
+            return [
+                Question(action="resolve", step=intent.step, name=intent.name, since=as_time(intent.at))
+                for intent in history.intents.values()
+            ]
+        return [
+            Question(
+                action="signal",
+                step=wait.step,
+                name=wait.name,
+                since=as_time(wait.at),
+                show=timeline.shown(wait.show, self._deployment.keyring, _LONGEST_SHOWN),
+                answer_schema=json.loads(wait.answer_schema or "{}"),
+            )
+            for wait in history.waits.values()
+            if wait.kind == "signal"
+        ]

@@ -1,0 +1,96 @@
+"""One change to the control log: a record in the store, then the gate, then the broadcast."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Callable, Collection, Sequence
+
+from layby.broker_config.coordinator.data import ALL_LANES, Pulse
+from layby.checkpoints.names import check_name, unknown
+from layby.control.deployment import Deployment, identify
+from layby.control.log.catalog import CATALOG
+from layby.control.log.control_log import CONTROL_LOG, NO_CHANGE, Control, Event
+from layby.control.log.state_log import Head
+from layby.errors import PauseUnconfirmed, Unavailable
+
+_TICKETS_KEPT = 50
+
+
+class ControlChange:
+    """It needs only the store, so that it works while the coordinator is away."""
+
+    def __init__(self, deployment: Deployment, lanes: Sequence[str] = (), ticket: str = "") -> None:
+        self._lanes = [check_name("lane name", lane) for lane in lanes if lane != ALL_LANES]
+        self._deployment = deployment
+        self._ticket = ticket
+        self._pulse: Pulse | None = None
+        self._outage: Unavailable | None = None
+        try:
+            self._pulse = deployment.pulse()
+        except Unavailable as outage:
+            self._outage = outage
+        else:
+            deployment.check_store(self._pulse)
+        self._head = CONTROL_LOG.latest(deployment, self._pulse)
+
+    def require_known_lanes(self, way_out: str = "", also_known: Collection[str] = ()) -> None:
+        control = self._head.state
+        known = {*also_known, *control.clocks, *control.limits, *CATALOG.cached(self._pulse).state.lanes} - {ALL_LANES}
+        if not known.issuperset(self._lanes):
+            known.update(CATALOG.latest(self._deployment, self._pulse).state.lanes)
+        if self._outage and not known:
+            raise self._outage
+        for lane in self._lanes:
+            if lane not in known:
+                raise unknown("lane", lane, known, way_out)
+
+    def commit(
+        self, event: Event, edit: Callable[[Control], Control | None], unconfirmed: str, upgrade_to: int = 0
+    ) -> bool:
+        """Record the event with what `edit` makes of the state. False if that is None, and so nothing was recorded."""
+        write = secrets.token_hex(8)
+
+        def decide(head: Head[Control]) -> Control | None:
+            tickets = head.state.tickets
+            if self._ticket in tickets or (edited := edit(head.state.model_copy(update={"event": event}))) is None:
+                return None
+            tickets = [*tickets, self._ticket][-_TICKETS_KEPT:] if self._ticket else tickets
+            signed = {"write": write, "previous": head.digest, "tickets": tickets}
+            return edited.model_copy(update=signed)
+
+        if not self._head.number:
+            # The identity of a new store fixes its format, so it must be the first object.
+            identify(self._deployment.store)
+        # The store comes first: if we die here, upkeep still finds the record and sets the gate.
+        head = CONTROL_LOG.append(self._deployment, self._head, decide, upgrade_to)
+        try:
+            CONTROL_LOG.publish(self._deployment, self._pulse or self._deployment.pulse(), head)
+        except Unavailable as outage:
+            if unconfirmed:
+                raise PauseUnconfirmed(f"{unconfirmed} {outage}") from None
+        finally:
+            if unconfirmed:
+                self._deployment.hints.wake_all(head.number, head.state.rules().held)
+        return head.state.write == write
+
+    def change_rules(
+        self, event: Event, edit: Callable[[Control], Control | None], unconfirmed: str, why_no_change: str
+    ) -> str:
+        """Like `commit`. If holds and limits stay as they were, the event says so, and a note is returned."""
+        changed = False
+
+        def edit_and_compare(control: Control) -> Control | None:
+            nonlocal changed
+            edited = edit(control)
+            changed = edited is not None and not edited.same_rules_as(control)
+            if changed or edited is None:
+                return edited
+            return edited.model_copy(update={"event": event.model_copy(update={"detail": detail})})
+
+        detail = f"{NO_CHANGE}: {why_no_change}"
+        recorded = self.commit(event, edit_and_compare, unconfirmed)
+        return f"{why_no_change} Nothing was changed." if recorded and not changed else ""
+
+    def note(self, event: Event) -> None:
+        """Record an event that changes no hold or limit."""
+        self.commit(event, lambda control: control, "")

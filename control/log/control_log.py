@@ -1,0 +1,131 @@
+"""The control log's records: who did what, and the holds and limits that stand afterwards. Pure."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from layby.broker_config.coordinator.data import ALL_LANES, Rules
+from layby.checkpoints.format.records import Model
+from layby.control.log.state_log import StateLog
+
+NO_CHANGE = "changed nothing"
+"""Begins the detail of an event that had no effect."""
+
+
+class Hold(Model):
+    lane: str
+    name: str
+    by: str
+    reason: str = ""
+    at: float
+    until: float | None = None
+    again_at: float = 0
+    """When it was last placed again."""
+    spared: list[str] = []
+    """Of a hold on all lanes: those that have been resumed one by one."""
+
+    def covers(self, lane: str) -> bool:
+        return self.lane in (lane, ALL_LANES) and lane not in self.spared
+
+
+class Limit(Model):
+    concurrency: int | None = None
+    """Runs at once, in the whole fleet."""
+    rate: float | None = None
+    """Steps a second."""
+
+
+class Event(Model):
+    at: float
+    by: str
+    action: str
+    lanes: list[str] = []
+    run: str = ""
+    hold: str = ""
+    reason: str = ""
+    detail: str = ""
+    """Holds names, never users' data."""
+
+
+class PauseClock(Model):
+    """How long a lane has been paused in all. Waits subtract it from their timeouts."""
+
+    total: float = 0
+    since: float | None = None
+
+    def read(self, now: float) -> float:
+        return self.total + (0 if self.since is None else max(0, now - self.since))
+
+
+class Control(Model):
+    event: Event | None = None
+    write: str = ""
+    previous: str = ""
+    """The SHA-256 of the object before this one."""
+    holds: list[Hold] = []
+    limits: dict[str, Limit] = {}
+    clocks: dict[str, PauseClock] = {}
+    tickets: list[str] = []
+    """Recent Celery broadcasts. Every worker gets each, and only the first records it."""
+
+    def same_rules_as(self, other: Control) -> bool:
+        mine, theirs = ([hold.model_copy(update={"again_at": 0}) for hold in each.holds] for each in (self, other))
+        return mine == theirs and self.limits == other.limits
+
+    def held_lanes(self) -> list[str]:
+        return sorted({hold.lane for hold in self.holds})
+
+    def rules(self) -> Rules:
+        spared = {lane for hold in self.holds for lane in hold.spared if not self.holds_on(lane)}
+        return Rules(
+            held=[*self.held_lanes(), *(f"-{lane}" for lane in sorted(spared))],
+            most_running={lane: limit.concurrency for lane, limit in self.limits.items() if limit.concurrency},
+            intervals={lane: 1 / limit.rate for lane, limit in self.limits.items() if limit.rate},
+        )
+
+    def holds_on(self, lane: str) -> list[Hold]:
+        return [hold for hold in self.holds if hold.covers(lane)]
+
+    def paused_seconds(self, lane: str, now: float) -> float:
+        return self._clock(lane).read(now)
+
+    def paused_since(self, lane: str) -> float | None:
+        return self._clock(lane).since
+
+    def with_holds(self, holds: list[Hold], now: float) -> Control:
+        named = {lane for hold in holds for lane in (hold.lane, *hold.spared)}
+        clocks = {}
+        for lane in sorted({*self.clocks, *named}):
+            clock, paused = self._clock(lane), any(hold.covers(lane) for hold in holds)
+            changed = paused != (clock.since is not None)
+            clocks[lane] = PauseClock(total=clock.read(now), since=now if paused else None) if changed else clock
+        return self.model_copy(update={"holds": holds, "clocks": clocks})
+
+    def _clock(self, lane: str) -> PauseClock:
+        return self.clocks.get(lane) or self.clocks.get(ALL_LANES) or PauseClock()
+
+
+def with_hold(holds: list[Hold], new: Hold) -> list[Hold]:
+    """Pausing an existing hold again never shortens it."""
+    for old in holds:
+        if (old.lane, old.name) == (new.lane, new.name):
+            until = None if old.until is None or new.until is None else max(old.until, new.until)
+            said = {"reason": new.reason, "by": new.by} if new.reason else {}
+            again = old.model_copy(update={"until": until, "again_at": new.at, "spared": [], **said})
+            return [again if hold is old else hold for hold in holds]
+    return [*holds, new]
+
+
+def without_holds(holds: list[Hold], lanes: Sequence[str], name: str | None) -> list[Hold]:
+    """Release these lanes from the hold of that name, or from every hold."""
+    kept = []
+    for hold in holds:
+        if name not in (None, hold.name):
+            kept.append(hold)
+        elif ALL_LANES not in lanes and hold.lane not in lanes:
+            spared = sorted({*hold.spared, *lanes}) if hold.lane == ALL_LANES else []
+            kept.append(hold.model_copy(update={"spared": spared}))
+    return kept
+
+
+CONTROL_LOG = StateLog("control", Control, Control.rules)

@@ -1,0 +1,96 @@
+"""A numbered log in which each record holds the whole state, so the latest is all that a reader needs."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel
+
+from layby.broker_config.coordinator.data import Pulse, Rules
+from layby.checkpoints.format import envelope
+from layby.checkpoints.format.numbered import NumberedObjects, numbered_key
+from layby.checkpoints.stores.protocol import create_once
+from layby.control.deployment import Deployment
+
+M = TypeVar("M", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Head(Generic[M]):
+    number: int
+    data: bytes
+    state: M
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.data).hexdigest() if self.data else ""
+
+
+class StateLog(Generic[M]):
+    """The store has the log. The coordinator has a copy of its head, as a fact of the same name."""
+
+    def __init__(self, name: str, model: type[M], rules: Callable[[M], Rules] | None = None) -> None:
+        self._name = name
+        self._model = model
+        self._rules = rules
+
+    def cached(self, pulse: Pulse | None) -> Head[M]:
+        number, _, text = (pulse.facts.get(self._name, "0") if pulse else "0").partition(" ")
+        return self._head(int(number), text.encode())
+
+    def latest(self, deployment: Deployment, pulse: Pulse | None) -> Head[M]:
+        head = self.cached(pulse)
+        if pulse is None or self._name not in pulse.facts:
+            last = self.objects(deployment).last_number()
+            head = self._read(deployment, last) or head
+        return self._read_on(deployment, head)
+
+    def append(
+        self, deployment: Deployment, head: Head[M], decide: Callable[[Head[M]], M | None], upgrade_to: int = 0
+    ) -> Head[M]:
+        """Write what `decide` makes of the head, unless that is None. After a collision it decides again."""
+        store = deployment.store
+        while (state := decide(head)) is not None:
+            key = self._key(head.number + 1)
+            data = envelope.wrap(key, state, max(store.format, envelope.format_of(head.data), upgrade_to))
+            if create_once(store, key, data):
+                envelope.learn_format(store, data)
+                return Head(head.number + 1, data, state)
+            head = self._read_on(deployment, head)
+        return head
+
+    def publish(self, deployment: Deployment, pulse: Pulse, head: Head[M]) -> None:
+        fact = f"{head.number} {head.data.decode()}"
+        rules = self._rules(head.state) if self._rules else None
+        while pulse.facts.get(self._name) != fact:
+            if deployment.coordinator.publish(pulse.generation, self._name, head.number, fact, rules):
+                return
+            pulse = deployment.pulse()
+
+    def sync(self, deployment: Deployment, pulse: Pulse) -> Head[M]:
+        """Bring the coordinator's copy up to date, in case a writer died or could not reach it."""
+        head = self.latest(deployment, pulse)
+        self.publish(deployment, pulse, head)
+        return head
+
+    def objects(self, deployment: Deployment) -> NumberedObjects[M]:
+        return NumberedObjects(deployment.store, f"{self._name}/", self._model)
+
+    def _key(self, number: int) -> str:
+        return numbered_key(f"{self._name}/", number)
+
+    def _head(self, number: int, data: bytes) -> Head[M]:
+        return Head(number, data, envelope.unwrap(self._key(number), data, self._model) if number else self._model())
+
+    def _read(self, deployment: Deployment, number: int) -> Head[M] | None:
+        data = deployment.store.read(self._key(number)) if number else None
+        return None if data is None else self._head(number, data)
+
+    def _read_on(self, deployment: Deployment, head: Head[M]) -> Head[M]:
+        while following := self._read(deployment, head.number + 1):
+            head = following
+        envelope.learn_format(deployment.store, head.data)
+        return head

@@ -1,0 +1,181 @@
+"""Taking runs back from workers that have gone silent or died."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from layby.broker_config.coordinator.data import Change, Entry
+from layby.checkpoints.format.numbered import NumberedObjects
+from layby.checkpoints.format.records import ENDED, Attempt, Checkpoint, Lost, Page, Record, Rested, Retried
+from layby.checkpoints.format.run_objects import inbox_of, journal_of, read_start
+from layby.checkpoints.stores.protocol import in_parallel
+from layby.control.deployment import Deployment
+from layby.control.state import rows, transitions
+from layby.control.state.inbox import tell_parent
+from layby.control.state.members import overdue_members
+from layby.errors import Damaged
+
+# Long enough for live workers to be heard again, if the coordinator came back just before we first looked.
+PROBATION = 1.5
+_BLINK = 2.0
+
+
+class Lookout:
+    """Declares a worker lost only after watching it be silent: a gap in our own sight proves nothing."""
+
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment = deployment
+        self._failures = deployment.coordinator.failures
+        self._last_seen = time.monotonic()
+        self._trusted_from = self._last_seen + PROBATION
+
+    def saw_coordinator(self) -> None:
+        now, failures = time.monotonic(), self._deployment.coordinator.failures
+        if failures != self._failures:
+            self._trusted_from = now + self._deployment.settings.worker_timeout
+        elif now - self._last_seen > _BLINK:
+            self._trusted_from = max(self._trusted_from, now + PROBATION)
+        self._failures, self._last_seen = failures, now
+
+    def sweep(self) -> bool:
+        """Recover the runs of lost workers. True if some worker is overdue, but it is too soon to say."""
+        coordinator = self._deployment.coordinator
+        overdue = overdue_members(self._deployment)
+        self.saw_coordinator()
+        too_soon = time.monotonic() < self._trusted_from
+        for member in [] if too_soon else overdue:
+            orphan(self._deployment, coordinator.find("owner", member))
+            coordinator.retire(member)
+        recover_orphans(self._deployment)
+        return too_soon and bool(overdue)
+
+
+def sign_off(deployment: Deployment, member: str) -> None:
+    """Recover the runs of a worker that has certainly ended, and take it off the list of workers."""
+    # A run that changes meanwhile, as by a signal, is found again.
+    while runs := deployment.coordinator.find("owner", member):
+        orphan(deployment, runs)
+    deployment.coordinator.retire(member)
+    recover_orphans(deployment)
+
+
+def orphan_claims(deployment: Deployment, tokens: Mapping[str, str]) -> None:
+    """Orphan those of these runs, given as id to token, that still have that token."""
+    found = deployment.coordinator.get(list(tokens))
+    orphan(deployment, [entry for entry in found if entry and entry.token == tokens[entry.id]])
+
+
+def orphan(deployment: Deployment, runs: list[Entry]) -> None:
+    """From here on, the gate admits none of these runs' steps."""
+    deployment.coordinator.swap([Change(entry.id, entry.revision, transitions.orphaned(entry)) for entry in runs])
+
+
+def recover_orphans(deployment: Deployment) -> None:
+    if orphans := deployment.coordinator.find("owner", transitions.ORPHANAGE):
+        in_parallel(lambda entry: _recover(deployment, entry), orphans)
+        deployment.hints.wake_all()
+        deployment.meter.flush(deployment.coordinator)
+
+
+def _recover(deployment: Deployment, orphan: Entry) -> None:
+    def released(entry: Entry) -> Entry | None:
+        if entry.token != orphan.token:
+            return None
+        try:
+            return _fence(deployment, entry)
+        except Damaged as problem:
+            return transitions.damaged(entry, problem)
+
+    if rows.update(deployment, orphan.id, released, orphan):
+        deployment.meter.observe("takeover", orphan.lane)
+
+
+def _fence(deployment: Deployment, entry: Entry) -> Entry | None:
+    """End the journal with a record of our own, so that the lost owner's next write collides."""
+    journal, inbox = journal_of(deployment.store, entry.run), inbox_of(deployment.store, entry.run)
+    while True:
+        pages = max(entry.pages, journal.last_number())
+        last = journal.read(pages) if pages else None
+        # After the read: were the run given out meanwhile, we would be fencing its rightful owner.
+        current = deployment.coordinator.get([entry.id])[0]
+        if current is None or current.token != entry.token:
+            return None
+        if last is None:
+            return transitions.with_mail(_new_again(deployment, entry), 0, inbox.read_range(1, entry.mail))
+        if last.rest:
+            break
+        journal.write(pages + 1, _adopted(deployment, entry, last) or _lost_page(deployment, entry, journal, pages))
+
+    if last.rest.state in ENDED:
+        with suppress(Damaged):
+            tell_parent(deployment, read_start(deployment.store, entry.id))
+    resting = transitions.at_rest(entry, last.rest, pages, inbox.read_range(last.rest.mail + 1, entry.mail))
+    first = last.records[0]
+    return transitions.changed(resting, lost=json.dumps(first.steps) if isinstance(first, Lost) and first.steps else "")
+
+
+def _adopted(deployment: Deployment, entry: Entry, last: Page) -> Page | None:
+    """What a buffered run's owner committed and did not live to store. The gate takes no more of its commits."""
+    records: list[Record] = []
+    number = last.commit
+    for text in deployment.coordinator.buffer(entry.id):
+        try:
+            committed = Page.model_validate_json(text)
+        except ValidationError:
+            raise Damaged("The run's buffer holds a record that this Layby does not know. Upgrade Layby.") from None
+        # After a gap, which an emptied coordinator leaves, the rest would not replay.
+        if committed.writer == last.writer and committed.commit == number + 1:
+            records += committed.records
+            number += 1
+    return Page(writer=last.writer, records=records, commit=number) if records else None
+
+
+def _new_again(deployment: Deployment, entry: Entry) -> Entry:
+    return transitions.new_entry(read_start(deployment.store, entry.id))
+
+
+def _lost_page(deployment: Deployment, entry: Entry, journal: NumberedObjects[Page], pages: int) -> Page:
+    since_progress, finished = _since_progress(journal, pages)
+    crashes = 1 + sum(isinstance(record, Lost) for record in since_progress)
+    steps = [flight["name"] for flight in json.loads(entry.flights or "[]") if flight["step"] not in finished]
+    blocked = crashes >= transitions.CRASHES_TO_BLOCK
+    reason = (
+        f"Its worker died {crashes} times without a checkpoint between"
+        + (f', last in step "{steps[0]}"' if steps else "")
+        + f". Mend the cause, then run: layby retry {entry.id}"
+    )
+    now = deployment.now()
+    rest = Rested(
+        type="rested",
+        at=now,
+        state="blocked" if blocked else "queued",
+        reason=reason if blocked else "",
+        runnable=not blocked,
+        mail=_mail_dealt_with(deployment, entry) if blocked else 0,
+        crashes=crashes,
+        lease_name=entry.lease_name,
+        lease_at=entry.lease_at,
+    )
+    return Page(writer=entry.token, records=[Lost(type="lost", at=now, worker=entry.worker, steps=steps), rest])
+
+
+def _since_progress(journal: NumberedObjects[Page], pages: int) -> tuple[list[Record], set[str]]:
+    """The records after the last progress, and the steps that the page with that progress finished."""
+    records: list[Record] = []
+    for number in range(pages, 0, -1):
+        page = journal.read(number).records
+        if any(isinstance(record, Checkpoint | Attempt | Retried) for record in page):
+            return records, {record.step for record in page if isinstance(record, Checkpoint)}
+        records += page
+    return records, set()
+
+
+def _mail_dealt_with(deployment: Deployment, entry: Entry) -> int:
+    """Old retries must not free the run again, but a cancel that it never acted on must still reach it."""
+    inbox = inbox_of(deployment.store, entry.run).read_range(1, entry.mail)
+    return next((read for read, mail in enumerate(inbox) if mail.type == "cancel"), entry.mail)

@@ -1,0 +1,1 @@
+"""What operators ask of the gate: holds, limits and revocations."""

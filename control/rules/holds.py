@@ -1,0 +1,112 @@
+"""Pausing and resuming lanes, and ending the holds whose time is up."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+
+from layby.broker_config.coordinator.data import Pulse
+from layby.checkpoints.names import check_name, quoted
+from layby.control.deployment import Deployment
+from layby.control.log.actors import Actor
+from layby.control.log.change import ControlChange
+from layby.control.log.control_log import CONTROL_LOG, Control, Hold, with_hold, without_holds
+from layby.control.times import as_time, rfc3339, timestamp
+from layby.errors import BadInput
+
+DEFAULT_HOLD = "default"
+
+
+def pause(
+    deployment: Deployment,
+    lanes: Sequence[str],
+    *,
+    hold: str = DEFAULT_HOLD,
+    reason: str = "",
+    by: str = "",
+    duration: float | None = None,
+    until: datetime | None = None,
+    create: bool = False,
+    ticket: str = "",
+    by_step: bool = False,
+) -> str:
+    """Once this returns, no step is admitted on these lanes. Returns a note if that changed nothing."""
+    check_name("hold name", hold)
+    actor = Actor(by, reason)
+    if duration is not None and until is not None:
+        raise BadInput("Give either how long the hold lasts or when it ends, not both.")
+    change = ControlChange(deployment, lanes, ticket)
+    if not create:
+        change.require_known_lanes("To hold a lane before it exists, add --create.")
+    now = deployment.now()
+    end = now + duration if duration is not None else None if until is None else timestamp(until)
+    if end is not None and end <= now:
+        if by_step:
+            # The quota that the step meant to wait for has just been reset.
+            return ""
+        raise BadInput(f"The hold would end at {rfc3339(as_time(end))}, which is not in the future.")
+    detail = "" if end is None else f"until {rfc3339(as_time(end))}"
+    event = actor.event(now, "pause", lanes=list(lanes), hold=hold, detail=detail)
+
+    def add(control: Control) -> Control | None:
+        holds = control.holds
+        for lane in lanes:
+            holds = with_hold(holds, Hold(lane=lane, name=hold, by=actor.by, reason=actor.reason, at=now, until=end))
+        # Many steps meet the same quota at once, and one record is enough for them.
+        same = [each.until for each in holds] == [each.until for each in control.holds]
+        return None if by_step and same else control.with_holds(holds, now)
+
+    unconfirmed = "The pause is stored but unconfirmed: it binds each worker from its next read of the store."
+    return change.change_rules(event, add, unconfirmed, f"The hold {quoted(hold)} was already in place.")
+
+
+def resume(
+    deployment: Deployment,
+    lanes: Sequence[str],
+    *,
+    hold: str | None = DEFAULT_HOLD,
+    reason: str = "",
+    by: str = "",
+    also_known: Collection[str] = (),
+    ticket: str = "",
+) -> str:
+    """Release the hold of that name, or with None every hold. Returns a note if there was none."""
+    if hold is not None:
+        check_name("hold name", hold)
+    actor = Actor(by, reason)
+    change = ControlChange(deployment, lanes, ticket)
+    change.require_known_lanes(also_known=also_known)
+    now = deployment.now()
+    return change.change_rules(
+        actor.event(now, "resume", lanes=list(lanes), hold=hold or "", detail="" if hold else "all holds"),
+        lambda control: control.with_holds(without_holds(control.holds, lanes, hold), now),
+        "The resume is stored but unconfirmed: it takes effect when a worker reads the store.",
+        f"There was no hold {quoted(hold)} to release." if hold else "There was no hold to release.",
+    )
+
+
+def expire(deployment: Deployment, pulse: Pulse) -> None:
+    """Whoever first sees that a hold's time is up records its end."""
+    for due in CONTROL_LOG.cached(pulse).state.holds:
+        if due.until is not None and due.until <= pulse.now:
+            _end(deployment, due, pulse.now)
+
+
+def catch_up_after_outage(deployment: Deployment, *, force: bool = False) -> None:
+    """A pause may have been stored while the coordinator was away. Read the log before trusting the gate."""
+    failures = deployment.coordinator.failures
+    if force or failures != deployment.control_read_at:
+        pulse = deployment.pulse()
+        deployment.check_store(pulse)
+        CONTROL_LOG.sync(deployment, pulse)
+        deployment.control_read_at = failures
+
+
+def _end(deployment: Deployment, due: Hold, now: float) -> None:
+    def remove(control: Control) -> Control | None:
+        # It may have been ended by another worker, or made longer.
+        left = [hold for hold in control.holds if hold != due]
+        return None if left == control.holds else control.with_holds(left, now)
+
+    event = Actor("layby", "Its time was up.").event(now, "expire", lanes=[due.lane], hold=due.name)
+    ControlChange(deployment).commit(event, remove, "The end of a hold is stored but unconfirmed.")

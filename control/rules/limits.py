@@ -1,0 +1,77 @@
+"""A lane's limits: runs at once and steps a second, across the whole fleet."""
+
+from __future__ import annotations
+
+import re
+
+from layby.checkpoints.names import check_name, quoted
+from layby.control.deployment import Deployment
+from layby.control.log.actors import Actor
+from layby.control.log.change import ControlChange
+from layby.control.log.control_log import Control, Limit
+from layby.control.times import parse_duration
+from layby.errors import BadInput
+
+_MOST = 1_000_000
+_SLOWEST = 1 / 86400
+_RATE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:(?:/|per\s)\s*(.+))?")
+
+
+def set_limit(
+    deployment: Deployment,
+    lane: str,
+    actor: Actor,
+    *,
+    concurrency: int | None = None,
+    rate: float | None = None,
+    clear: bool = False,
+    create: bool = False,
+) -> str:
+    """A limit that is not given stays as it is, unless `clear`. Returns a note if nothing changed."""
+    if concurrency is not None and (type(concurrency) is not int or not 1 <= concurrency <= _MOST):
+        raise BadInput(
+            f"The concurrency must be a whole number from 1 to {_MOST:,}, not {quoted(concurrency)}. "
+            "To stop a lane, pause it."
+        )
+    if rate is not None and (type(rate) not in (int, float) or not _SLOWEST <= rate <= _MOST):
+        raise BadInput(
+            f"The rate must be from 1 step a day to {_MOST:,} a second, not {quoted(rate)}. To stop a lane, pause it."
+        )
+    change = ControlChange(deployment, [check_name("lane name", lane)])
+    if not create:
+        change.require_known_lanes()
+
+    def edit(control: Control) -> Control:
+        old = Limit() if clear else control.limits.get(lane, Limit())
+        limits = {**control.limits, lane: Limit(concurrency=concurrency or old.concurrency, rate=rate or old.rate)}
+        return control.model_copy(update={"limits": {name: kept for name, kept in limits.items() if kept != Limit()}})
+
+    detail = ", ".join(filter(None, ["cleared" * clear, described(Limit(concurrency=concurrency, rate=rate))]))
+    return change.change_rules(
+        actor.event(deployment.now(), "limit", lanes=[lane], detail=detail),
+        edit,
+        "The limit is stored but unconfirmed: it takes effect when a worker reads the store.",
+        "The lane already had these limits.",
+    )
+
+
+def parse_rate(text: str) -> float:
+    """Steps a second."""
+    problem = BadInput(f"{quoted(text)} is not a rate. Write it like 5, 5/s, 30/min or 1000/h.")
+    if not (found := _RATE.fullmatch(text.strip().lower())):
+        raise problem
+    period = found[2] or "s"
+    try:
+        return float(found[1]) / parse_duration(period if period[0] in ".0123456789" else f"1{period}")
+    except (BadInput, ZeroDivisionError):
+        raise problem from None
+
+
+def described(limit: Limit) -> str:
+    parts = [f"{limit.concurrency} run{'s' * (limit.concurrency != 1)} at once"] if limit.concurrency else []
+    if limit.rate:
+        units = (("a second", 1), ("a minute", 60), ("an hour", 3600), ("a day", 86400))
+        unit, length = next((each for each in units if limit.rate * each[1] >= 0.999), units[-1])
+        count = f"{limit.rate * length:.6g}"
+        parts.append(f"{count} step{'s' * (count != '1')} {unit}")
+    return " and ".join(parts)

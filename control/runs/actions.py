@@ -1,0 +1,263 @@
+"""What an operator does to one run: cancel, retry, resolve, pause, resume.
+
+Cancel, pause and resume return a note if they changed nothing, and "" otherwise.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import secrets
+import time
+from contextlib import suppress
+
+from layby.broker_config.coordinator.data import Entry
+from layby.checkpoints.format.history import History
+from layby.checkpoints.format.records import ENDED, Checkpoint, Intent, Mail, Page, WaitOpened
+from layby.checkpoints.names import quoted
+from layby.checkpoints.values.codec import plain
+from layby.control.deployment import Deployment
+from layby.control.log import audit
+from layby.control.log.actors import Actor, whoami
+from layby.control.log.change import ControlChange
+from layby.control.log.control_log import CONTROL_LOG, NO_CHANGE
+from layby.control.ownership.owned_run import Fenced, Tenure
+from layby.control.ownership.takeover import Lookout, recover_orphans
+from layby.control.runs import decisions, lookup
+from layby.control.runs.decisions import Inbox, NoChange, Send, sender
+from layby.control.schema.check import SchemaCheck
+from layby.control.state import rows, transitions
+from layby.control.state.in_flight import steps_in_flight
+from layby.control.state.rows import UNKNOWN, entry_from_store, entry_of
+from layby.control.times import spoken
+from layby.errors import BadInput, Conflict, Damaged, DrainTimeout
+
+_KEEPING = "keeping checkpoints"
+
+
+def cancel(deployment: Deployment, entry: Entry, actor: Actor) -> str:
+    """Steps in flight finish, no other starts, and leases are released. An ended run is left as it is."""
+    if entry.awaits == transitions.REPAIR:
+        raise Damaged(f"Run {quoted(entry.id)} cannot be cancelled until it is repaired. {entry.reason}")
+    if entry.state in ENDED:
+        return decisions.unchanged(deployment, entry, actor, "cancel", _already_ended(entry))
+
+    def check(inbox: Inbox) -> Send | NoChange:
+        try:
+            inbox.refuse_if_cancelled()
+        except Conflict as earlier:
+            return NoChange(str(earlier))
+        return Send()
+
+    note = decisions.submit(deployment, entry, actor, "cancel", check)
+    _end_without_worker(deployment, entry.id)
+    return note
+
+
+def cancel_children(tenure: Tenure) -> None:
+    deployment = tenure.deployment
+
+    def cancel_child(child_id: str) -> None:
+        if child := entry_of(deployment, child_id):
+            cancel(deployment, child, Actor(f"run {tenure.entry.id}", audited=False))
+
+    steps: list[Checkpoint | WaitOpened] = [*tenure.history.checkpoints.values(), *tenure.history.waits.values()]
+    for step in steps:
+        if step.kind == "spawn":
+            with suppress(Damaged):
+                tenure.attempt(functools.partial(cancel_child, tenure.entry.run.child_id(step.step)))
+
+
+def cancel_reason(tenure: Tenure) -> str:
+    posted = next(posted for posted in tenure.mail if posted.type == "cancel")
+    return f"Cancelled by {posted.by}" + (f": {posted.reason}" if posted.reason else ".")
+
+
+def retry(deployment: Deployment, entry: Entry, actor: Actor, *, keep_checkpoints: bool = False) -> None:
+    def check(inbox: Inbox) -> Send:
+        stuck = entry.state in ("failed", "blocked")
+        earlier = inbox.latest("retry", after=entry.mail if stuck else 0)
+        if not stuck:
+            refusal = f"Run {quoted(entry.id)} is {entry.state}. Only a failed or blocked run can be retried."
+            inbox.refuse_if_cancelled()
+            raise Conflict(f"{refusal} It was retried {sender(earlier)}.") if earlier else BadInput(refusal)
+        if earlier:
+            raise Conflict(f"Run {quoted(entry.id)} has already been retried {sender(earlier)}.")
+        inbox.refuse_if_cancelled()
+        return Send(_KEEPING * keep_checkpoints, {"keep_checkpoints": keep_checkpoints})
+
+    if entry.awaits == transitions.REPAIR:
+        audit.record(deployment, actor, "retry", entry)
+        _read_again(deployment, entry)
+    elif entry.awaits == transitions.REMOVAL:
+        raise decisions.being_removed(entry)
+    elif entry.awaits == transitions.RESOLUTION:
+        raise BadInput(f"A retry cannot free run {quoted(entry.id)}. {entry.reason}")
+    else:
+        decisions.submit(deployment, entry, actor, "retry", check)
+
+
+def retry_lane(
+    deployment: Deployment, lane: str, actor: Actor, *, keep_checkpoints: bool = False
+) -> tuple[list[str], list[str]]:
+    """Retry every failed or blocked run. Returns their ids, and why the others were left as they are."""
+    stuck = list(lookup.matching(deployment, lane, ["failed", "blocked"]))
+    detail = f"{len(stuck)} failed or blocked runs {_KEEPING * keep_checkpoints}".strip()
+    detail = detail if stuck else f"{NO_CHANGE}: {detail}"
+    ControlChange(deployment).note(actor.event(deployment.now(), "retry", lanes=[lane], detail=detail))
+    retried, refusals = [], []
+    for entry in stuck:
+        try:
+            retry(deployment, entry, Actor(actor.by, actor.reason, audited=False), keep_checkpoints=keep_checkpoints)
+        except BadInput as refusal:
+            refusals.append(str(refusal))
+        else:
+            retried.append(entry.id)
+    return retried, refusals
+
+
+def pause(deployment: Deployment, entry: Entry, actor: Actor) -> str:
+    """Once this returns, no further step of the run is admitted. Its children go on."""
+    if entry.state in ("completed", "cancelled"):
+        raise BadInput(f"Run {quoted(entry.id)} is {entry.state}, so there is nothing to pause.")
+    if entry.awaits == transitions.REPAIR:
+        raise Damaged(f"Run {quoted(entry.id)} cannot be paused until it is repaired. {entry.reason}")
+
+    def check(inbox: Inbox) -> Send | NoChange:
+        # After a `layby step`, a second pause does change something: it takes that permission back.
+        latest = inbox.latest("pause", "resume", "step")
+        if latest and latest.type == "pause" and actor.reason in ("", latest.reason):
+            return NoChange(f"Run {quoted(entry.id)} was already paused {sender(latest)}.")
+        return Send(fields={"lane_paused": _lane_paused(deployment, entry)})
+
+    return decisions.submit(deployment, entry, actor, "pause", check)
+
+
+def wait_until_parked(deployment: Deployment, run_id: str, timeout: float | None) -> None:
+    began, lookout = time.monotonic(), Lookout(deployment)
+    while (entry := lookup.require(deployment, run_id)).owner:
+        waited = time.monotonic() - began
+        if timeout is not None and waited >= timeout:
+            steps = [
+                f"step {quoted(each.step)} for {spoken(each.age)}" for each in steps_in_flight(entry, deployment.now())
+            ]
+            raise DrainTimeout(
+                f"Run {quoted(run_id)} has not parked yet. Its pause stays in place. "
+                f"Still in flight on {entry.worker}: {', '.join(steps) or 'no step'}."
+            )
+        # Its worker may be dead, with no other left to notice.
+        lookout.sweep()
+        time.sleep(min(0.25, 0.02 + waited / 10))
+
+
+def resume(deployment: Deployment, entry: Entry, actor: Actor) -> str:
+    """Undo `pause`. It lifts no hold of the lane, and answers no wait."""
+
+    def check(inbox: Inbox) -> Send | NoChange:
+        latest = inbox.latest("pause", "resume")
+        if latest and latest.type == "pause":
+            return Send(fields={"lane_paused": _lane_paused(deployment, entry)})
+        return NoChange(f"Run {quoted(entry.id)} had no pause of its own.")
+
+    if entry.state in ("completed", "cancelled"):
+        return decisions.unchanged(deployment, entry, actor, "resume", _already_ended(entry))
+    if entry.awaits == transitions.REPAIR:
+        damaged = NoChange(f"Run {quoted(entry.id)} must be repaired first.")
+        return decisions.unchanged(deployment, entry, actor, "resume", damaged)
+    return decisions.submit(deployment, entry, actor, "resume", check)
+
+
+def still_held(deployment: Deployment, entry: Entry) -> str:
+    """A note if the run's lane is paused, which a resume of the run does not change."""
+    if entry.state in ENDED or not CONTROL_LOG.cached(deployment.pulse()).state.holds_on(entry.lane):
+        return ""
+    return f"Run {entry.id} still waits, because its lane {quoted(entry.lane)} is paused."
+
+
+def resolve(deployment: Deployment, entry: Entry, step: str, result: bytes | None, actor: Actor) -> Intent:
+    """Settle a `once` step whose outcome a crash left unknown: with its result, or with None to run it again."""
+    pages = lookup.pages_of(deployment, entry)
+    history = History.of(pages)
+    doubtful = [] if entry.state in ENDED else [history.intents[each] for each in history.in_doubt]
+    meant = [intent for intent in doubtful if step in (intent.step, intent.name)]
+
+    def check(inbox: Inbox) -> Send:
+        if not meant:
+            ids = {each.step for each in _intents(pages) if step in (each.step, each.name)}
+            for earlier in reversed(inbox.after(0).values()):
+                if earlier.type == "resolve" and earlier.name in ids:
+                    raise _already_resolved(step, earlier)
+        inbox.refuse_if_cancelled()
+        if not doubtful:
+            raise BadInput(f"Run {quoted(entry.id)} is {entry.state} and has no step to resolve.")
+        if len(meant) != 1:
+            choices = ", ".join(f"{intent.step} ({quoted(intent.name)})" for intent in doubtful)
+            raise BadInput(
+                f"{quoted(step)} does not name exactly one step to resolve. Give one of these ids: {choices}."
+            )
+        [intent] = meant
+        for number, earlier in inbox.after(history.in_doubt[intent.step]).items():
+            if earlier.name == intent.step and history.resolves(number, earlier):
+                raise _already_resolved(intent.name, earlier)
+        if result is None:
+            return Send(f"{intent.name}: run it again", {"name": intent.step})
+        SchemaCheck(json.loads(intent.result_schema or "{}")).encode(plain(result), "The result does not fit the step")
+        return Send(f"{intent.name}: result given", {"name": intent.step, "value": deployment.keyring.pack(result)})
+
+    decisions.submit(deployment, entry, actor, "resolve", check)
+    return meant[0]
+
+
+def _intents(pages: list[Page]) -> list[Intent]:
+    return [record for page in pages for record in page.records if isinstance(record, Intent)]
+
+
+def _already_resolved(step: str, earlier: Mail) -> Conflict:
+    how = "gave its result" if earlier.value else "asked for a rerun"
+    return Conflict(f"Step {quoted(step)} has already been resolved {sender(earlier)}, who {how}.")
+
+
+def _already_ended(entry: Entry) -> NoChange:
+    return NoChange(f"Run {entry.id} had already ended as {entry.state}.")
+
+
+def _lane_paused(deployment: Deployment, entry: Entry) -> float:
+    pulse = deployment.pulse()
+    return CONTROL_LOG.cached(pulse).state.paused_seconds(entry.lane, pulse.now)
+
+
+def _end_without_worker(deployment: Deployment, run_id: str) -> None:
+    """A parked run with no lease to release needs no agent code to end, so we own it for a moment."""
+    me = f"client-{secrets.token_hex(6)}"
+
+    def take(entry: Entry) -> Entry | None:
+        idle = not entry.owner and not entry.lease_at and entry.state not in ENDED
+        return transitions.owned(entry, me, f"{me}.{run_id}", whoami()) if idle else None
+
+    if entry := rows.update(deployment, run_id, take):
+        tenure = Tenure(deployment, entry)
+        try:
+            tenure.load()
+            cancel_children(tenure)
+            if not tenure.owns_run():
+                return
+            tenure.rest("cancelled", reason=cancel_reason(tenure))
+        except (Fenced, Damaged):
+            # The cancel is in the inbox, so a worker will see to it.
+            tenure.update(transitions.orphaned)
+            recover_orphans(deployment)
+
+
+def _read_again(deployment: Deployment, entry: Entry) -> None:
+    def restored(blocked: Entry) -> Entry | None:
+        fresh = entry_from_store(deployment.store, blocked.id) if blocked.awaits == transitions.REPAIR else None
+        if fresh is None:
+            return None
+        if fresh.lane == UNKNOWN:
+            return transitions.changed(blocked, reason=fresh.reason)
+        # Keep the known length, or a journal that lost its end would pass for whole.
+        fresh = transitions.changed(fresh, pages=max(fresh.pages, blocked.pages))
+        return transitions.orphaned(fresh) if fresh.owner else fresh
+
+    rows.announce(deployment, rows.update(deployment, entry.id, restored, entry))
+    recover_orphans(deployment)

@@ -1,0 +1,39 @@
+"""The children that forks have inherited from other runs, which `gc` must keep for them."""
+
+from __future__ import annotations
+
+import secrets
+
+from layby.checkpoints.format import envelope
+from layby.checkpoints.format.records import Model
+from layby.control.deployment import Deployment
+from layby.control.state.rows import entry_of
+
+_FOLDER = "borrowed/"
+# A note is written before its fork, so a fork that is absent may be about to start.
+_TIME_TO_START = 3600
+
+
+class Borrowed(Model):
+    at: float
+    fork: str
+    children: list[str]
+
+
+def note(deployment: Deployment, fork_id: str, children: list[str]) -> None:
+    if children:
+        key = f"{_FOLDER}{secrets.token_hex(8)}.json"
+        envelope.create(deployment.store, key, Borrowed(at=deployment.now(), fork=fork_id, children=children))
+
+
+def still_needed(deployment: Deployment, *, tidy: bool) -> set[str]:
+    needed: set[str] = set()
+    for key in list(deployment.store.keys(_FOLDER)):
+        if borrowed := envelope.load(deployment.store, key, Borrowed):
+            fork = entry_of(deployment, borrowed.fork)
+            over = fork.state in ("completed", "cancelled") if fork else deployment.now() > borrowed.at + _TIME_TO_START
+            if not over:
+                needed.update(borrowed.children)
+            elif tidy:
+                deployment.store.delete([key])
+    return needed

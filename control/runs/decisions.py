@@ -1,0 +1,159 @@
+"""Sending an operator's decision to a run, so that of two which conflict only the first is accepted.
+
+The inbox puts decisions in order. Each is checked against the messages before it, and is then written create-only
+under the next number. If another writer took that number, it is checked again.
+"""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from layby.broker_config.coordinator.data import Entry
+from layby.checkpoints.format.records import Mail
+from layby.checkpoints.format.run_objects import inbox_of
+from layby.checkpoints.names import quoted
+from layby.checkpoints.stores.protocol import in_parallel
+from layby.control.deployment import Deployment
+from layby.control.log import audit
+from layby.control.log.actors import Actor
+from layby.control.log.control_log import NO_CHANGE
+from layby.control.state import transitions
+from layby.control.state.inbox import catch_up, reminder
+from layby.control.state.rows import entry_of
+from layby.control.times import as_time, rfc3339
+from layby.errors import Conflict, Damaged, Unavailable
+
+BY_GC = "gc"
+"""The name on the cancel that `gc` sends to a failed run before it removes it."""
+
+
+@dataclass(frozen=True)
+class Send:
+    """The decision stands. `fields` go into its message, and `detail` into the audit trail."""
+
+    detail: str = ""
+    fields: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class NoChange:
+    """The decision would change nothing. `why` holds names, never users' data."""
+
+    why: str
+
+    @property
+    def note(self) -> str:
+        return f"{self.why} Nothing was changed."
+
+
+class Inbox:
+    """A run's inbox, whose messages are read only when a check asks for them."""
+
+    def __init__(self, deployment: Deployment, entry: Entry) -> None:
+        self._entry = entry
+        self._objects = inbox_of(deployment.store, entry.run)
+        self._messages: dict[int, Mail] = {}
+        self.length = entry.mail
+
+    def read_to_end(self) -> None:
+        while message := self._objects.find(self.length + 1):
+            self.length += 1
+            self._messages[self.length] = message
+
+    def after(self, number: int, skip: Collection[int] = ()) -> dict[int, Mail]:
+        """The messages that follow that number, oldest first."""
+        numbers = [each for each in range(number + 1, self.length + 1) if each not in skip]
+        self._read(numbers)
+        return {each: self._messages[each] for each in numbers}
+
+    def latest(self, *types: str, after: int = 0) -> Mail | None:
+        return next((message for message in self._newest_first(after) if message.type in types), None)
+
+    def refuse_if_cancelled(self, after: int = 0) -> None:
+        # Signals, retries and resolutions are refused after a cancel, so the search can stop at one of those.
+        latest = self.latest("cancel", "signal", "retry", "resolve", after=after)
+        if latest and latest.type == "cancel":
+            if latest.name == BY_GC:
+                raise being_removed(self._entry)
+            raise Conflict(f"Run {quoted(self._entry.id)} was cancelled {sender(latest)}.")
+
+    def append(self, message: Mail) -> bool:
+        """False if another writer has added a message since the inbox was read."""
+        return self._objects.write(self.length + 1, message)
+
+    def _newest_first(self, after: int) -> Iterator[Mail]:
+        last, batch = self.length, 1
+        while last > after:
+            numbers = range(last, max(after, last - batch), -1)
+            self._read(numbers)
+            yield from (self._messages[number] for number in numbers)
+            last, batch = last - batch, batch * 4
+
+    def _read(self, numbers: Collection[int]) -> None:
+        missing = [number for number in numbers if number not in self._messages]
+        self._messages.update(zip(missing, in_parallel(self._objects.read, missing), strict=True))
+
+
+def submit(
+    deployment: Deployment, entry: Entry, actor: Actor, action: str, check: Callable[[Inbox], Send | NoChange]
+) -> str:
+    """Send the decision unless `check` refuses it. Returns a note if it changed nothing, and "" otherwise."""
+    inbox, audited = Inbox(deployment, entry), False
+    while True:
+        try:
+            inbox.read_to_end()
+            verdict = check(inbox)
+        except Damaged:
+            _refuse_if_removed(deployment, entry)
+            raise
+        except Conflict as conflict:
+            if audited:
+                audit.record(deployment, actor, action, entry, f"refused: {conflict}")
+            _finish_earlier_sends(deployment, entry, inbox)
+            raise
+        if isinstance(verdict, NoChange):
+            _finish_earlier_sends(deployment, entry, inbox)
+            return unchanged(deployment, entry, actor, action, verdict)
+        if not audited:
+            audit.record(deployment, actor, action, entry, verdict.detail)
+            audited = True
+        signed = {"write": secrets.token_hex(8), "at": deployment.now(), "by": actor.by, "reason": actor.reason}
+        with reminder(deployment, [entry.id]):
+            if inbox.append(Mail.model_validate({"type": action, **signed, **verdict.fields})):
+                catch_up(deployment, entry.id)
+                break
+    if entry.state == "failed":
+        # The write also succeeds if `gc` has already deleted the whole inbox.
+        _refuse_if_removed(deployment, entry)
+    return ""
+
+
+def unchanged(deployment: Deployment, entry: Entry, actor: Actor, action: str, verdict: NoChange) -> str:
+    audit.record(deployment, actor, action, entry, f"{NO_CHANGE}: {verdict.why}")
+    return verdict.note
+
+
+def sender(message: Mail) -> str:
+    return f"by {message.by} at {rfc3339(as_time(message.at))}"
+
+
+def being_removed(entry: Entry) -> Conflict:
+    return Conflict(f"Run {quoted(entry.id)} is being removed by `layby gc`. Start it again once that is done.")
+
+
+def _refuse_if_removed(deployment: Deployment, entry: Entry) -> None:
+    now = entry_of(deployment, entry.id)
+    if now is None or now.run != entry.run or now.awaits == transitions.REMOVAL:
+        raise being_removed(entry) from None
+
+
+def _finish_earlier_sends(deployment: Deployment, entry: Entry, inbox: Inbox) -> None:
+    """The sender who was first may have died before it told the coordinator."""
+    # Changing the entry after gc's cancel would make gc skip the run.
+    if inbox.length > entry.mail and entry.state != "failed":
+        with suppress(Unavailable):
+            catch_up(deployment, entry.id)

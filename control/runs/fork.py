@@ -1,0 +1,137 @@
+"""`layby fork`: a new run that begins with another's checkpoints."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from collections.abc import Sequence
+
+from layby.broker_config.coordinator.data import Entry
+from layby.checkpoints.format.history import History
+from layby.checkpoints.format.records import ENDED, Checkpoint, Intent, Origin, Page, Start, StepKind, WaitOpened
+from layby.checkpoints.format.run_objects import find_start, read_start
+from layby.checkpoints.names import check_name, quoted, unknown
+from layby.control.deployment import Deployment
+from layby.control.log import audit
+from layby.control.log.actors import Actor
+from layby.control.log.catalog import AgentInfo
+from layby.control.runs import borrowing, lookup, once_claims
+from layby.control.runs.start import NewRun, start_runs
+from layby.control.schema.check import SchemaCheck
+from layby.control.state.rows import entry_of
+from layby.errors import BadInput
+
+
+def fork(
+    deployment: Deployment, entry: Entry, step: str, result: bytes | None, actor: Actor, run_id: str | None = None
+) -> str:
+    """The new run does `step` again, or takes `result` for it. Returns its id."""
+    start, pages = read_start(deployment.store, entry.id), lookup.pages_of(deployment, entry)
+    history, keyring = History.of(pages, start.origin), deployment.keyring
+    step_id, name, kind = _meant(history, step)
+    kept = []
+    for each_id, checkpoint in history.checkpoints.items():
+        if each_id == step_id:
+            break
+        # The fork has an inbox of its own, whose entries are numbered from 1 again.
+        kept.append(checkpoint.model_copy(update={"step": each_id, "mail": 0}))
+    if result is not None:
+        if kind not in ("call", "signal", "value", "join"):
+            raise BadInput(f"Step {quoted(name)} is a {kind}, whose result cannot be replaced. Leave the result out.")
+        _check_fit(pages, step_id, result)
+        position = history.checkpoints[step_id].position if step_id in history.checkpoints else ""
+        said = {"step": step_id, "name": name, "position": position, "by": actor.by, "reason": actor.reason}
+        kept.append(
+            Checkpoint.model_validate(
+                {"type": "step", "at": deployment.now(), "kind": kind, "value": keyring.pack(result), **said}
+            )
+        )
+    _refuse_running_children(deployment, kept)
+    kept_ids = {checkpoint.step for checkpoint in kept}
+    if cancelled := history.branches.cancelled.get(step_id):
+        # This time the agent is to get the step's result, so it need not do what it did without it.
+        order = ["", *(checkpoint.step for checkpoint in kept)]
+        undone = order[order.index(cancelled.after) :] if cancelled.after in order else []
+        history.optional |= {*history.branches.forget_after(undone), *undone[1:]}
+    history.branches.forget_after(history.checkpoints.keys() - (kept_ids - {step_id}))
+    origin = Origin(
+        run=entry.id,
+        step=step_id,
+        checkpoints=kept,
+        optional=sorted(history.optional & kept_ids),
+        notes=[*history.branches.called.values(), *history.branches.events],
+        once=sorted(_once_steps(deployment, start, pages, kept_ids)),
+    )
+    run_id = secrets.token_hex(8) if run_id is None else check_name("run id", run_id)
+    if earlier := find_start(deployment.store, run_id):
+        if not earlier.origin or _point(deployment, earlier.origin) != _point(deployment, origin):
+            raise BadInput(f"The id {quoted(run_id)} belongs to another run. Choose another id.")
+    else:
+        audit.record(deployment, actor, "fork", entry, f"as {run_id}, from {name}" + ", result given" * bool(result))
+    borrowing.note(deployment, run_id, _children(deployment, kept))
+    lineage = once_claims.add_fork(deployment, start, run_id)
+    agent = AgentInfo(name=start.agent, version=start.version, lane=start.lane)
+    # The same salt, so that the fork's calls get the ids under which their checkpoints are kept.
+    new = NewRun(keyring.unpack(start.input), run_id, origin, keyring.unpack(start.salt), start.format, lineage)
+    return start_runs(deployment, agent, [new])[0]
+
+
+def _meant(history: History, step: str) -> tuple[str, str, StepKind]:
+    known: dict[str, tuple[str, StepKind]] = {
+        **{each: (found.name, found.kind) for each, found in history.checkpoints.items()},
+        **{each: (found.name, found.kind) for each, found in history.waits.items()},
+        **{each: (found.name, "call") for each, found in history.attempts.items()},
+        **{each: (found.name, "call") for each, found in history.intents.items()},
+    }
+    meant = [step] if step in known else [each for each, (name, _) in known.items() if name == step]
+    if not meant:
+        raise unknown("step of this run", step, {name for name, _ in known.values()}, "`layby show` lists its steps.")
+    if len(meant) > 1:
+        ids = ", ".join(meant[:10]) + ", ..." * (len(meant) > 10)
+        raise BadInput(f"{len(meant)} steps are named {quoted(step)}. Give the id of one, from `layby show`: {ids}")
+    return meant[0], *known[meant[0]]
+
+
+def _check_fit(pages: Sequence[Page], step_id: str, result: bytes) -> None:
+    """Only waits and `once` steps record their type. With others, a result that does not fit blocks the fork."""
+    for record in (record for page in pages for record in page.records if getattr(record, "step", "") == step_id):
+        if schema := getattr(record, "result_schema", "") or getattr(record, "answer_schema", ""):
+            SchemaCheck(json.loads(schema)).encode(json.loads(result), "The result does not fit the step")
+
+
+def _once_steps(deployment: Deployment, start: Start, pages: Sequence[Page], kept_ids: set[str]) -> set[str]:
+    """By name, since a corrected result changes the arguments, and with them the ids, of later steps."""
+    inherited = start.origin.checkpoints if start.origin else []
+    own = [record for page in pages for record in page.records if isinstance(record, Intent | WaitOpened)]
+    # Inherited checkpoints do not say whether they were `once` steps, so each is taken for one.
+    calls: list[Intent | Checkpoint] = [*inherited, *(each for each in own if isinstance(each, Intent))]
+    called = {each.name for each in calls if each.step not in kept_ids}.union(start.origin.once if start.origin else ())
+    spawns = {each.step for each in own if isinstance(each, WaitOpened) and each.kind == "spawn"} - kept_ids
+    borrowed = _children(deployment, [each for each in inherited if each.step not in kept_ids])
+    for child_id in [*map(start.run.child_id, spawns), *borrowed]:
+        if child := entry_of(deployment, child_id):
+            called |= _once_steps(
+                deployment, read_start(deployment.store, child_id), lookup.pages_of(deployment, child), set()
+            )
+    return called
+
+
+def _children(deployment: Deployment, checkpoints: Sequence[Checkpoint]) -> list[str]:
+    values = (each.value for each in checkpoints if each.kind == "spawn")
+    return [json.loads(deployment.keyring.unpack(value)) for value in values if value]
+
+
+def _refuse_running_children(deployment: Deployment, kept: Sequence[Checkpoint]) -> None:
+    """A child tells only its own parent when it ends."""
+    for checkpoint in kept:
+        for child_id in _children(deployment, [checkpoint]):
+            if (child := entry_of(deployment, child_id)) and child.state not in ENDED:
+                raise BadInput(
+                    f"The child run {child.id} is {child.state}, and two runs cannot share it. "
+                    f"Let it end, or fork from the step that started it: {checkpoint.step}"
+                )
+
+
+def _point(deployment: Deployment, origin: Origin) -> tuple[str, str, bytes | None]:
+    given = next((each.value for each in origin.checkpoints if each.step == origin.step), None)
+    return origin.run, origin.step, deployment.keyring.unpack(given) if given else None

@@ -1,0 +1,74 @@
+"""Which run of a family may call a `once` step. A family is a run, its forks and all their children.
+
+Before the nth call of a step's name, a run creates one object for that name and number. Only one run can.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import secrets
+
+from layby.checkpoints.format import envelope
+from layby.checkpoints.format.records import Lineage, Model, RunRef, Start
+from layby.checkpoints.format.run_objects import start_key
+from layby.checkpoints.stores.protocol import in_parallel
+from layby.checkpoints.values.payloads import Keyring
+from layby.control.deployment import Deployment
+from layby.errors import Damaged
+
+_FOLDER = "once/"
+
+
+class Member(Model):
+    """The content of every object in a family's folder. The folder is kept as long as one of these runs exists."""
+
+    run: RunRef
+
+
+def claim(deployment: Deployment, start: Start, name: str, number: int) -> bool:
+    """False if another run of the family has claimed this call."""
+    lineage = _lineage(start, deployment.keyring)
+    key = f"{_FOLDER}{lineage.family}/{_digest(lineage.place, name)}-{number}.json"
+    return envelope.create(deployment.store, key, Member(run=lineage.branch or start.run))
+
+
+def of_child(parent: Start, position: str, keyring: Keyring) -> Lineage:
+    lineage = _lineage(parent, keyring)
+    return Lineage(family=lineage.family, place=_digest(lineage.place, position), branch=lineage.branch or parent.run)
+
+
+def add_fork(deployment: Deployment, original: Start, fork_id: str) -> Lineage:
+    """Record both runs as members, so that the claims of one outlive it while the other exists."""
+    lineage = _lineage(original, deployment.keyring)
+    for run_id in (original.run.id, fork_id):
+        key = f"{_FOLDER}{lineage.family}/member-{secrets.token_hex(8)}.json"
+        envelope.create(deployment.store, key, Member(run=RunRef(id=run_id, incarnation="")))
+    return Lineage(family=lineage.family, place=lineage.place)
+
+
+def remove_unused(deployment: Deployment) -> None:
+    """Delete the claims of the families that have no run left."""
+    store = deployment.store
+
+    def names_a_run(key: str) -> bool:
+        try:
+            member = envelope.load(store, key, Member)
+        except Damaged:
+            return True
+        return member is not None and store.read(start_key(member.run.id)) is not None
+
+    def unused(keys: list[str]) -> list[str]:
+        return [] if any(map(names_a_run, keys)) else keys
+
+    families = [list(keys) for _, keys in itertools.groupby(sorted(store.keys(_FOLDER)), lambda key: key.split("/")[1])]
+    store.delete([key for keys in in_parallel(unused, families) for key in keys])
+
+
+def _lineage(start: Start, keyring: Keyring) -> Lineage:
+    # A fork has the salt of its original, also if an older release made it.
+    return start.lineage or Lineage(family=_digest("family", keyring.unpack(start.salt).decode()))
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:32]

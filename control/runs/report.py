@@ -1,0 +1,165 @@
+"""One run in full, as `layby show` has it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from layby.broker_config.coordinator.data import Entry
+from layby.checkpoints.format.history import History
+from layby.checkpoints.format.records import ENDED, Attempt, Checkpoint, Model
+from layby.checkpoints.format.run_objects import read_start
+from layby.checkpoints.values.codec import plain
+from layby.checkpoints.values.payloads import Keyring
+from layby.control.deployment import Deployment
+from layby.control.runs import signals
+from layby.control.runs.decisions import Inbox
+from layby.control.runs.lookup import RunStatus, brief, described, pages_of, status_of
+from layby.control.state import transitions
+from layby.control.state.in_flight import StepInFlight, steps_in_flight
+from layby.control.times import as_time
+from layby.errors import Damaged
+
+
+class StepReport(Model):
+    id: str
+    name: str
+    kind: str
+    attempts: int
+    result: Any = None
+    error: str | None = None
+    finished_at: datetime
+    seconds: float
+    by: str | None = None
+
+
+class OpenStep(Model):
+    """A step that has begun and has no checkpoint: a wait, a retry's backoff, or a `once` call."""
+
+    id: str
+    name: str
+    kind: str
+    until: datetime | None = None
+    show: Any = None
+    error: str | None = None
+
+
+class SignalReport(Model):
+    """A signal that no wait has taken."""
+
+    name: str
+    value: Any = None
+    by: str
+    sent_at: datetime
+    passed_over: str | None = None
+    """The cause, if a wait has refused it."""
+
+
+class LeaseReport(Model):
+    name: str
+    expires_at: datetime
+    secret: bool
+    released: bool
+
+
+class RunReport(RunStatus):
+    input: Any = None
+    parent: str | None = None
+    forked_from: str | None = None
+    result: Any = None
+    traceback: str | None = None
+    steps: list[StepReport] = []
+    open_steps: list[OpenStep] = []
+    in_flight: list[StepInFlight] = []
+    leases: list[LeaseReport] = []
+    signals: list[SignalReport] = []
+
+
+def report(deployment: Deployment, entry: Entry) -> RunReport:
+    try:
+        return _report(deployment, entry)
+    except Damaged:
+        if entry.awaits != transitions.REPAIR:
+            raise
+        return RunReport(**dict(brief(entry)))
+
+
+def step_report(step_id: str, step: Checkpoint | Attempt, keyring: Keyring) -> StepReport:
+    error = described(step.failure, keyring) if step.failure else None
+    if isinstance(step, Attempt):
+        return StepReport(
+            id=step_id,
+            name=step.name,
+            kind="retry",
+            attempts=step.attempt,
+            error=error,
+            finished_at=as_time(step.at),
+            seconds=0,
+        )
+    return StepReport(
+        id=step_id,
+        name=step.name,
+        kind=step.kind,
+        attempts=step.attempts,
+        result=plain(keyring.unpack(step.value)) if step.value else None,
+        error=error,
+        finished_at=as_time(step.at),
+        seconds=step.seconds,
+        by=step.by or None,
+    )
+
+
+def _report(deployment: Deployment, entry: Entry) -> RunReport:
+    keyring = deployment.keyring
+    start = read_start(deployment.store, entry.id)
+    history = History.of(pages_of(deployment, entry), start.origin)
+    end = history.rest if entry.state in ENDED else None
+    failures = [step.failure for step in history.checkpoints.values() if end and step.step in end.failed_steps]
+    cause = next(filter(None, [*failures, end and end.failure]), None)
+    return RunReport(
+        **dict(status_of(deployment, entry)),
+        input=plain(keyring.unpack(start.input)),
+        parent=start.parent.id if start.parent else None,
+        forked_from=start.origin.run if start.origin and start.origin.step else None,
+        result=plain(keyring.unpack(end.value)) if end and end.value else None,
+        traceback=cause.trace(keyring) or None if cause else None,
+        steps=[
+            step_report(step_id, step, keyring)
+            for step_id, step in history.checkpoints.items()
+            if step.kind != "lease" or step.failure
+        ],
+        open_steps=[] if entry.state in ("completed", "cancelled") else list(_open_steps(history, keyring)),
+        in_flight=steps_in_flight(entry, deployment.now()),
+        leases=[
+            LeaseReport(name=name, expires_at=as_time(lease.expires_at), secret=lease.secret, released=lease.released)
+            for name, lease in history.leases.items()
+            if lease.expires_at
+        ],
+        signals=list(_signals(deployment, entry, history)),
+    )
+
+
+def _signals(deployment: Deployment, entry: Entry, history: History) -> Iterator[SignalReport]:
+    inbox = Inbox(deployment, entry).after(0, skip=history.consumed - history.passed_over.keys())
+    for message, cause in signals.untaken(history, inbox, deployment.keyring):
+        yield SignalReport(
+            name=history.wait_names.get(message.name, message.name),
+            value=plain(deployment.keyring.unpack(message.value)) if message.value else None,
+            by=message.by,
+            sent_at=as_time(message.at),
+            passed_over=cause,
+        )
+
+
+def _open_steps(history: History, keyring: Keyring) -> Iterator[OpenStep]:
+    for wait in history.waits.values():
+        until = None if wait.until is None else as_time(wait.until)
+        show = plain(keyring.unpack(wait.show)) if wait.show else None
+        yield OpenStep(id=wait.step, name=wait.name, kind=wait.kind, until=until, show=show)
+    for tried in history.attempts.values():
+        error = described(tried.failure, keyring)
+        yield OpenStep(id=tried.step, name=tried.name, kind="retry", until=as_time(tried.retry_at), error=error)
+    for intent in history.intents.values():
+        refused = plain(keyring.unpack(intent.refused)) if intent.refused else None
+        yield OpenStep(id=intent.step, name=intent.name, kind="once", error=refused)

@@ -1,0 +1,131 @@
+"""Signals: which may be sent, and what became of those that were.
+
+A signal sent to a wait's id answers that wait or is refused. One sent by name queues, unless the run has opened a
+wait of that name with `early=False`. It is then stored under the id of the wait that it answers.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+
+from layby.broker_config.coordinator.data import Entry
+from layby.checkpoints.format.history import History
+from layby.checkpoints.format.records import Mail, WaitOpened
+from layby.checkpoints.format.run_objects import read_start
+from layby.checkpoints.names import check_label, quoted
+from layby.checkpoints.values.codec import plain
+from layby.checkpoints.values.payloads import Keyring
+from layby.control.deployment import Deployment
+from layby.control.log.actors import Actor
+from layby.control.runs import decisions, lookup
+from layby.control.runs.decisions import Inbox, NoChange, Send, sender
+from layby.control.schema.check import SchemaCheck
+from layby.control.schema.same_input import same_json
+from layby.control.state import transitions
+from layby.control.times import as_time, rfc3339
+from layby.errors import BadInput, Conflict
+
+_LONGEST_KEY = 1000
+
+
+def send(
+    deployment: Deployment, entry: Entry, name: str, value: bytes, actor: Actor, idempotency_key: str | None = None
+) -> str:
+    """`name` is that of a `wait_for`, or the id of one. Returns a note if the signal repeats an earlier one."""
+    check_label("signal name", name)
+    key, keyring = "" if idempotency_key is None else _digest(entry, idempotency_key), deployment.keyring
+    # The journal is read before the inbox, so every message that it has not consumed counts as pending.
+    history = History.of(lookup.pages_of(deployment, entry), read_start(deployment.store, entry.id).origin)
+
+    def check(inbox: Inbox) -> Send | NoChange:
+        if key and (earlier := next((each for each in inbox.after(0).values() if each.key == key), None)):
+            return _repeat_of(earlier, history, name, value, keyring)
+        _refuse_if_wait_is_over(history, name)
+        inbox.refuse_if_cancelled(after=history.rest.mail if history.rest else 0)
+        if entry.state in ("completed", "cancelled"):
+            refusal = Conflict if entry.state == "cancelled" else BadInput
+            raise refusal(f"Run {quoted(entry.id)} is {entry.state}, so no signal can reach it.")
+        waits = [wait for wait in history.waits.values() if wait.kind == "signal" and name in (wait.name, wait.step)]
+        by_id = name in history.strict or any(wait.step == name for wait in waits)
+        if by_id:
+            waits = [_first_unanswered(history, waits, inbox.after(0, skip=history.consumed), name)]
+        for wait in waits[:1]:
+            what = f"The answer does not fit {quoted(wait.name)}"
+            SchemaCheck(json.loads(wait.answer_schema or "{}")).encode(plain(value), what)
+        address = waits[0].step if by_id else name
+        return Send(waits[0].name if waits else name, {"name": address, "value": keyring.pack(value), "key": key})
+
+    return decisions.submit(deployment, entry, actor, "signal", check)
+
+
+def can_answer(history: History, wait: WaitOpened, number: int, message: Mail) -> bool:
+    """Whether the wait may still take the inbox message of that number."""
+    addressed = message.name == wait.step or (message.name == wait.name and wait.name not in history.strict)
+    refused = wait.step in history.passed_over.get(number, ())
+    return message.type == "signal" and addressed and not refused and number not in history.consumed
+
+
+def untaken(history: History, inbox: Mapping[int, Mail], keyring: Keyring) -> Iterator[tuple[Mail, str | None]]:
+    """The signals that no wait has taken. Each comes with the cause if it was passed over."""
+    taken = {checkpoint.mail for checkpoint in history.checkpoints.values()}
+    for number, message in inbox.items():
+        if message.type != "signal" or number in taken:
+            continue
+        if causes := history.passed_over.get(number):
+            yield message, json.loads(keyring.unpack([*causes.values()][-1]))
+        elif message.name in history.strict:
+            yield message, "It came before the wait was open, and the wait has early=False."
+        elif message.name in history.wait_names and message.name not in history.waits:
+            yield message, "Its wait had ended."
+        else:
+            yield message, None
+
+
+def _first_unanswered(history: History, waits: list[WaitOpened], pending: Mapping[int, Mail], name: str) -> WaitOpened:
+    refusal = None
+    for wait in waits:
+        earlier = next((each for number, each in pending.items() if _settles(history, wait, number, each)), None)
+        if earlier is None:
+            return wait
+        how = "has timed out" if earlier.type == "closed" else f"has already been answered {sender(earlier)}"
+        refusal = refusal or Conflict(f"The wait {quoted(wait.name)} ({wait.step}) {how}.")
+    if refusal:
+        raise refusal
+    closed = f"No wait {quoted(name)} is open, and the run takes no early answer to it."
+    for step in reversed(history.checkpoints.values()):
+        if step.kind == "signal" and step.name == name:
+            raise Conflict(f"{closed} The last one {'timed out' if step.failure else f'was answered by {step.by}'}.")
+    raise Conflict(closed)
+
+
+def _settles(history: History, wait: WaitOpened, number: int, message: Mail) -> bool:
+    if message.type == "closed":
+        return message.name == wait.step
+    # A worker of format 1 does not record what it passes over. It shows by parking with the message read.
+    rest = history.rest
+    seen = rest is not None and number <= rest.mail and transitions.awaited("signal", wait.step) in rest.awaits
+    return can_answer(history, wait, number, message) and not seen
+
+
+def _refuse_if_wait_is_over(history: History, step: str) -> None:
+    if (over := history.checkpoints.get(step)) and over.kind == "signal":
+        at = rfc3339(as_time(over.sent_at or over.at))
+        how = f"timed out at {at}" if over.failure else f"has already been answered by {over.by} at {at}"
+        raise Conflict(f"The wait {quoted(over.name)} ({step}) {how}.")
+    if step in history.wait_names and step not in history.waits:
+        raise Conflict(f"The run no longer waits for {quoted(history.wait_names[step])} ({step}).")
+
+
+def _repeat_of(earlier: Mail, history: History, name: str, value: bytes, keyring: Keyring) -> NoChange:
+    same_wait = name in (earlier.name, history.wait_names.get(earlier.name))
+    if same_wait and earlier.value and same_json(keyring.unpack(earlier.value), value):
+        return NoChange(f"A signal with this idempotency key was already sent {sender(earlier)}.")
+    raise Conflict(f"This idempotency key was used for another {'value' if same_wait else 'signal'} {sender(earlier)}.")
+
+
+def _digest(entry: Entry, key: str) -> str:
+    if not isinstance(key, str) or not 0 < len(key) <= _LONGEST_KEY:
+        raise BadInput(f"An idempotency key must be text of 1 to {_LONGEST_KEY} characters, not {quoted(key)}.")
+    return hashlib.sha256(f"{entry.incarnation} {key}".encode(errors="surrogatepass")).hexdigest()[:32]

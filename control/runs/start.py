@@ -1,0 +1,143 @@
+"""Starting runs. A run is accepted once its first object is in the store."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import secrets
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from layby.broker_config.coordinator.data import Change
+from layby.checkpoints.format.records import ENDED, Lineage, Origin, RunRef, Start
+from layby.checkpoints.format.run_objects import find_start, write_start
+from layby.checkpoints.names import check_name, quoted
+from layby.checkpoints.stores.protocol import in_parallel
+from layby.control.deployment import Deployment
+from layby.control.log.catalog import AgentInfo
+from layby.control.log.control_log import CONTROL_LOG
+from layby.control.schema.same_input import same_json
+from layby.control.state import copies, rebuild, transitions
+from layby.control.state.inbox import reminder
+from layby.control.state.rows import entry_of
+from layby.control.telemetry import tracing
+from layby.errors import BadInput, Unavailable
+
+_BATCH = 128
+
+
+@dataclass(frozen=True)
+class NewRun:
+    input: bytes
+    """The agent's arguments, as a JSON object."""
+    id: str | None = None
+    origin: Origin | None = None
+    salt: bytes = b""
+    format: int = 0
+    """That of the run which this one is a fork of. Other runs get the deployment's."""
+    lineage: Lineage | None = None
+
+
+def start_runs(
+    deployment: Deployment,
+    agent: AgentInfo,
+    runs: Sequence[NewRun],
+    *,
+    parent: RunRef | None = None,
+    same_input: Callable[[bytes, bytes], bool] = same_json,
+    on_progress: Callable[[int], None] = lambda count: None,
+) -> list[str]:
+    """Start each run, or find that it was started before with the same input. Returns the ids."""
+    named = [(check_name("run id", run.id), run.input) for run in runs if run.id is not None]
+    pulse = rebuild.ready(deployment)
+    held = bool(CONTROL_LOG.cached(pulse).state.holds_on(agent.lane))
+
+    def check_earlier(run_id: str, given: bytes) -> bool:
+        earlier = find_start(deployment.store, run_id)
+        if earlier and earlier.agent != agent.name:
+            raise BadInput(f'The id {quoted(run_id)} belongs to a run of "{earlier.agent}". Choose another id.')
+        if earlier and not same_input(deployment.keyring.unpack(earlier.input), given):
+            raise BadInput(f"The id {quoted(run_id)} was used before with other input. Choose another id.")
+        return earlier is not None
+
+    def write(pair: tuple[Start, NewRun]) -> bool:
+        start, run = pair
+        while not write_start(deployment.store, start):
+            if check_earlier(start.run.id, run.input):
+                return False
+        return True
+
+    if len(runs) > 1:
+        # One bad id must start nothing.
+        _refuse_clashes(named, same_input)
+        in_parallel(lambda pair: check_earlier(*pair), named)
+
+    ids: list[str] = []
+    at = 0.0
+    for first in range(0, len(runs), _BATCH):
+        batch = runs[first : first + _BATCH]
+        at = max(at + _BATCH * 1e-5, deployment.now())
+        starts = [_start(deployment, agent, run, at + place * 1e-5, parent) for place, run in enumerate(batch)]
+        created: list[bool] = []
+        try:
+            with reminder(deployment, [start.run.id for start in starts]):
+                created = in_parallel(write, list(zip(starts, batch, strict=True)))
+                if not held:
+                    copies.keep_starts(deployment, itertools.compress(starts, created))
+                _enter(deployment, pulse.generation, starts, created)
+        except Unavailable as outage:
+            # Once stored, the runs are accepted: the reminder or a rebuild finds them.
+            if not created and len(runs) > 1:
+                raise Unavailable(
+                    f"{outage} The first {len(ids)} of {len(runs)} runs were started, and perhaps some more. "
+                    "Runs that are given an id are never started twice."
+                ) from None
+            if not created:
+                raise
+        if any(created) and not held:
+            if len(runs) == 1:
+                deployment.hints.wake_one(agent.lane)
+            else:
+                deployment.hints.wake_all()
+        ids += (start.run.id for start in starts)
+        on_progress(len(ids))
+    return ids
+
+
+def _start(deployment: Deployment, agent: AgentInfo, run: NewRun, at: float, parent: RunRef | None) -> Start:
+    return Start(
+        run=RunRef(id=run.id or secrets.token_hex(8), incarnation=secrets.token_hex(8)),
+        agent=agent.name,
+        version=agent.version,
+        lane=agent.lane,
+        at=at,
+        input=deployment.keyring.pack(run.input),
+        salt=deployment.keyring.pack(run.salt or json.dumps(secrets.token_hex(16)).encode()),
+        parent=parent,
+        origin=run.origin,
+        trace=tracing.traceparent(),
+        format=run.format or deployment.format,
+        lineage=run.lineage,
+    )
+
+
+def _enter(deployment: Deployment, generation: str, starts: list[Start], created: list[bool]) -> None:
+    fresh = [transitions.new_entry(start) for start, is_new in zip(starts, created, strict=True) if is_new]
+    # In this generation only: after a wipe, "absent" no longer means that the run has not begun.
+    entered = deployment.coordinator.swap([Change(entry.id, "", entry) for entry in fresh], generation)
+    for entry in (entry for entry, done in zip(fresh, entered, strict=True) if not done):
+        # What is there is either this run, found by upkeep, or a finished one that gc has removed.
+        stale = entry_of(deployment, entry.id)
+        if stale and stale.incarnation != entry.incarnation and stale.state in ENDED:
+            deployment.coordinator.swap([Change(entry.id, stale.revision, entry)], generation)
+    for start in (start for start, is_new in zip(starts, created, strict=True) if not is_new):
+        with suppress(Unavailable):
+            entry_of(deployment, start.run.id)
+
+
+def _refuse_clashes(named: list[tuple[str, bytes]], same_input: Callable[[bytes, bytes], bool]) -> None:
+    first_input: dict[str, bytes] = {}
+    for run_id, given in named:
+        if first_input.setdefault(run_id, given) is not given and not same_input(first_input[run_id], given):
+            raise BadInput(f"The id {quoted(run_id)} is given twice, with different input.")

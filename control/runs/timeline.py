@@ -1,0 +1,175 @@
+"""What happened to a run and when: its journal and its inbox, merged. Pure, apart from `of`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Literal
+
+from layby.broker_config.coordinator.data import Entry
+from layby.checkpoints.format.records import (
+    Attempt,
+    Checkpoint,
+    Claimed,
+    Failure,
+    Intent,
+    LeaseState,
+    Lost,
+    Mail,
+    Model,
+    Record,
+    Rested,
+    Start,
+    WaitOpened,
+)
+from layby.checkpoints.format.run_objects import inbox_of, read_start
+from layby.checkpoints.names import quoted
+from layby.checkpoints.values.codec import plain
+from layby.checkpoints.values.payloads import Keyring, Payload
+from layby.control.deployment import Deployment
+from layby.control.runs import lookup
+from layby.control.times import as_time, spoken
+
+Kind = Literal["start", "worker", "step", "retry", "failure", "wait", "lease", "pause", "lost", "action", "end"]
+
+_LONGEST_VALUE = 4000
+_ACTIONS = {
+    "cancel": "Cancel asked for",
+    "retry": "Retry asked for",
+    "pause": "Pause asked for",
+    "resume": "Resumed",
+    "step": "One step let through",
+}
+_RESTS: dict[str, tuple[Kind, str]] = {
+    "queued": ("worker", "Handed back to the queue"),
+    "paused": ("pause", "Parked by a pause"),
+    "waiting": ("wait", "Parked while it waits"),
+    "blocked": ("failure", "Blocked"),
+    "completed": ("end", "Completed"),
+    "failed": ("failure", "Failed"),
+    "cancelled": ("end", "Cancelled"),
+}
+
+
+class Moment(Model):
+    at: datetime
+    kind: Kind
+    title: str
+    detail: str = ""
+    value: str | None = None
+    """JSON, cut short if it is long."""
+    step: str | None = None
+    """The id of a checkpoint."""
+    seconds: float | None = None
+
+
+def of(deployment: Deployment, entry: Entry) -> list[Moment]:
+    """Oldest first."""
+    records = [record for page in lookup.pages_of(deployment, entry) for record in page.records]
+    inbox = inbox_of(deployment.store, entry.run).read_range(1, entry.mail)
+    return merged(read_start(deployment.store, entry.id), records, inbox, deployment.keyring)
+
+
+def merged(start: Start, records: Sequence[Record], inbox: Sequence[Mail], keyring: Keyring) -> list[Moment]:
+    names = {record.step: record.name for record in records if isinstance(record, WaitOpened | Intent)}
+    posted = [_posted(mail, names, keyring) for mail in inbox if mail.type not in ("child", "closed")]
+    moments = list(_beginning(start, keyring))
+    # Not sorted: the journal's order is certain, and its writers' clocks agree only roughly.
+    for moment in _recorded(records, keyring):
+        while posted and posted[0].at <= moment.at:
+            moments.append(posted.pop(0))
+        moments.append(moment)
+    return moments + posted
+
+
+def shown(value: Payload | None, keyring: Keyring, longest: int = _LONGEST_VALUE) -> str | None:
+    """As text, since a browser would round a long number."""
+    text = None if value is None else keyring.unpack(value).decode(errors="replace")
+    return f"{text[:longest]}… ({len(text) - longest:,} more characters)" if text and len(text) > longest else text
+
+
+def _beginning(start: Start, keyring: Keyring) -> Iterator[Moment]:
+    at, origin = as_time(start.at), start.origin
+    title = f"Forked from {origin.run}" if origin else f"Started by {start.parent.id}" if start.parent else "Started"
+    yield Moment(at=at, kind="start", title=title, value=shown(start.input, keyring))
+    for kept in origin.checkpoints if origin else ():
+        moment = _checkpoint(kept, keyring)
+        detail = moment.detail or "Inherited."
+        yield moment.model_copy(update={"at": at, "detail": detail, "seconds": None})
+
+
+def _recorded(records: Sequence[Record], keyring: Keyring) -> Iterator[Moment]:
+    worker, paused_at, latest = "", None, 0.0
+    for record in records:
+        # A wait that is written again keeps the time at which it opened, so it is shown at the latest time seen.
+        at, latest = as_time(record.at), max(latest, record.at)
+        last = as_time(latest)
+        match record:
+            case Claimed():
+                verb = "Taken by" if not worker else "Back on" if worker == record.worker else "Moved to"
+                detail = "" if paused_at is None else f"After a pause of {spoken(record.at - paused_at)}."
+                yield Moment(at=at, kind="worker", title=f"{verb} {record.worker}", detail=detail)
+                worker, paused_at = record.worker, None
+            case Checkpoint() if record.kind != "lease" or record.failure:
+                yield _checkpoint(record, keyring)
+            case Attempt():
+                again = f"next in {spoken(record.retry_at - record.at)}"
+                detail = f"Attempt {record.attempt} failed, {again}. {_error(record.failure, keyring)}"
+                yield Moment(at=at, kind="retry", title=record.name, detail=detail)
+            case Intent() if record.refused:
+                yield Moment(at=at, kind="failure", title=record.name, detail=plain(keyring.unpack(record.refused)))
+            case Intent():
+                detail = "It may run only once, so the run asks first." if record.asking else "Its one call begins."
+                yield Moment(at=at, kind="wait", title=record.name, detail=detail)
+            case WaitOpened() if record.passed_over:
+                for refused in record.passed_over:
+                    title = f"Passed over a signal {quoted(record.name)}"
+                    yield Moment(at=last, kind="failure", title=title, detail=plain(keyring.unpack(refused.cause)))
+            case WaitOpened():
+                title = "Sleeping" if record.kind == "sleep" else f"Waiting for {quoted(record.name)}"
+                detail = "" if record.until is None else f"For up to {spoken(record.until - record.at)}."
+                yield Moment(at=at, kind="wait", title=title, detail=detail, value=shown(record.show, keyring))
+            case LeaseState():
+                state = "released" if record.released else f"good for {spoken(record.expires_at - record.at)}"
+                yield Moment(at=at, kind="lease", title=f"Lease {quoted(record.name)} {state}")
+            case Lost():
+                detail = f"In flight: {', '.join(record.steps)}." if record.steps else "No step was in flight."
+                yield Moment(at=at, kind="lost", title=f"Lost {record.worker}", detail=detail)
+            case Rested():
+                kind, title = _RESTS[record.state]
+                detail = _error(record.failure, keyring) if record.failure else record.reason
+                yield Moment(at=at, kind=kind, title=title, detail=detail, value=shown(record.value, keyring))
+                paused_at = record.at if record.state == "paused" else None
+
+
+def _checkpoint(step: Checkpoint, keyring: Keyring) -> Moment:
+    remarks = [
+        f"On attempt {step.attempts}." if step.attempts > 1 else "",
+        f"Given by {step.by}." if step.by else "",
+        _error(step.failure, keyring) if step.failure else "",
+    ]
+    return Moment(
+        at=as_time(step.at),
+        kind="failure" if step.failure else "step",
+        title=step.name,
+        detail=" ".join(filter(None, remarks)),
+        value=shown(step.value, keyring),
+        step=step.step,
+        seconds=step.seconds,
+    )
+
+
+def _posted(mail: Mail, names: dict[str, str], keyring: Keyring) -> Moment:
+    about = quoted(names.get(mail.name, mail.name))
+    title = _ACTIONS.get(mail.type) or (f"Signal {about} sent" if mail.type == "signal" else f"Step {about} resolved")
+    return Moment(
+        at=as_time(mail.at),
+        kind="action",
+        title=f"{title} by {mail.by}" if mail.by else title,
+        detail=mail.reason,
+        value=shown(mail.value, keyring),
+    )
+
+
+def _error(failure: Failure, keyring: Keyring) -> str:
+    return f"{failure.type_name}: {failure.message(keyring)}"[:_LONGEST_VALUE]

@@ -1,0 +1,1 @@
+"""Checks input against the JSON schema that a worker has published."""

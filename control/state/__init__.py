@@ -1,0 +1,1 @@
+"""The coordinator's contents, and how they are kept in step with the store."""

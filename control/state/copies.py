@@ -1,0 +1,64 @@
+"""Short-lived copies, in the coordinator, of small objects that another process is about to read.
+
+They save a request to the store at each end of a run. Whoever finds no copy reads the store.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from layby.broker_config.coordinator.data import Entry
+from layby.checkpoints.format.records import Start
+from layby.checkpoints.values.payloads import Payload
+from layby.control.deployment import Deployment
+from layby.errors import Unavailable
+
+_KEPT_FOR = 30.0
+_LARGEST = 16_384
+
+
+def keep_starts(deployment: Deployment, starts: Iterable[Start]) -> None:
+    small = (start for start in starts if start.input.size <= _LARGEST and not start.origin)
+    texts = {
+        _start_key(each.run.incarnation, each.format): each.model_dump_json(exclude_defaults=True) for each in small
+    }
+    _keep(deployment, texts)
+
+
+def start_of(deployment: Deployment, entry: Entry) -> Start | None:
+    fresh = not entry.pages and deployment.now() - entry.created < _KEPT_FOR
+    text = _recall(deployment, _start_key(entry.incarnation, deployment.format)) if fresh else None
+    return Start.model_validate_json(text) if text else None
+
+
+def keep_result(deployment: Deployment, entry: Entry, result: Payload) -> None:
+    if result.size <= _LARGEST:
+        _keep(deployment, {f"result:{entry.incarnation}": result.model_dump_json(exclude_defaults=True)})
+
+
+def result_of(deployment: Deployment, entry: Entry) -> Payload | None:
+    text = _recall(deployment, f"result:{entry.incarnation}")
+    return Payload.model_validate_json(text) if text else None
+
+
+def _start_key(incarnation: str, version: int) -> str:
+    """A copy has no envelope. The format is in its key, so that an older worker finds none and reads the store."""
+    return f"start:{incarnation}" if version == 1 else f"start{version}:{incarnation}"
+
+
+def _keep(deployment: Deployment, texts: dict[str, str]) -> None:
+    with suppress(Unavailable):
+        if texts and _pays(deployment):
+            deployment.coordinator.keep(texts, _KEPT_FOR)
+
+
+def _recall(deployment: Deployment, key: str) -> str | None:
+    with suppress(Unavailable):
+        return deployment.coordinator.recall([key])[0] if _pays(deployment) else None
+    return None
+
+
+def _pays(deployment: Deployment) -> bool:
+    """A folder is read as quickly as the coordinator."""
+    return deployment.settings.store_url.startswith("s3://")

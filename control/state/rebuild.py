@@ -1,0 +1,115 @@
+"""Fills an empty coordinator from the store: the holds first, then unfinished runs, then the rest."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+
+from layby.broker_config.coordinator.data import Change, Pulse
+from layby.checkpoints.format import envelope
+from layby.checkpoints.format.records import Model
+from layby.checkpoints.format.run_objects import JOURNALS, journal_lengths, run_ids_with_mail, stored_run_ids
+from layby.checkpoints.stores.protocol import Store, in_parallel
+from layby.control.deployment import Deployment, identify
+from layby.control.log.catalog import CATALOG
+from layby.control.log.control_log import CONTROL_LOG
+from layby.control.state import in_flight
+from layby.control.state.rows import entry_from_store
+from layby.errors import Damaged
+
+FINISHED = "finished/"
+_LOCK_SECONDS = 3
+_BATCH = 128
+_FEW_FINISHED = 500
+
+
+class Finished(Model):
+    """Runs that are over. Only a hint, which lets a rebuild open the gates before it has read them."""
+
+    ids: list[str]
+
+
+def ready(deployment: Deployment, *, with_finished: bool = False) -> Pulse:
+    """Return once the coordinator can be trusted, rebuilding it here unless another process is at it."""
+    me = secrets.token_hex(8)
+    while True:
+        pulse = deployment.pulse()
+        deployment.check_store(pulse)
+        if ("complete" if with_finished else "ready") in pulse.facts:
+            return pulse
+        if deployment.coordinator.lock("rebuild", me, _LOCK_SECONDS):
+            try:
+                _rebuild(deployment, pulse, me)
+            finally:
+                deployment.coordinator.lock("rebuild", me, 0)
+        else:
+            time.sleep(0.05)
+
+
+def note_finished(deployment: Deployment, run_ids: list[str]) -> None:
+    key = f"{FINISHED}{deployment.now():.0f}-{secrets.token_hex(4)}.json"
+    envelope.create(deployment.store, key, Finished(ids=run_ids))
+
+
+def finished_in(store: Store, key: str) -> list[str]:
+    with suppress(Damaged):
+        return envelope.require(store, key, Finished).ids
+    return []
+
+
+def _rebuild(deployment: Deployment, pulse: Pulse, me: str) -> None:
+    store, coordinator = deployment.store, deployment.coordinator
+    identity = identify(store)
+    coordinator.publish(pulse.generation, "store", 0, f"{identity.id} {store.location}")
+    deployment.check_store(deployment.pulse())
+    CONTROL_LOG.sync(deployment, pulse)
+    catalog = CATALOG.sync(deployment, pulse).state
+    if not pulse.ready:
+        in_flight.await_reports(deployment, list(catalog.plain_lanes))
+
+    run_ids = set(_keeping_lock(deployment, me, stored_run_ids(store)))
+    hints = in_parallel(lambda key: finished_in(store, key), list(store.keys(FINISHED)))
+    finished = run_ids & {run_id for hint in hints for run_id in hint}
+    later = finished if not pulse.ready and len(finished) > _FEW_FINISHED else set()
+    # One listing of all journals costs far less than one for each, unless most of them can wait.
+    at_once = not pulse.ready and len(run_ids - later) > max(_BATCH, len(later))
+    lengths = journal_lengths(_keeping_lock(deployment, me, store.keys(JOURNALS))) if at_once else None
+    if _enter(deployment, pulse.generation, sorted(run_ids - later), me, lengths):
+        # A pause may have been stored, unconfirmed, while the runs were being read.
+        CONTROL_LOG.sync(deployment, pulse)
+        for fact in ("ready",) if later else ("complete", "ready"):
+            coordinator.publish(pulse.generation, fact, 0, "")
+        if run_ids:
+            deployment.hints.wake_all()
+
+
+def _enter(
+    deployment: Deployment,
+    generation: str,
+    run_ids: Sequence[str],
+    me: str,
+    lengths: Mapping[tuple[str, str], int] | None,
+) -> bool:
+    """False if the generation ended meanwhile."""
+    store, coordinator = deployment.store, deployment.coordinator
+    with_mail = run_ids_with_mail(store)
+    for first in range(0, len(run_ids), _BATCH):
+        batch = run_ids[first : first + _BATCH]
+        absent = [run_id for run_id, entry in zip(batch, coordinator.get(batch), strict=True) if entry is None]
+        found = in_parallel(
+            lambda run_id: entry_from_store(store, run_id, may_have_mail=run_id in with_mail, lengths=lengths), absent
+        )
+        coordinator.swap([Change(entry.id, "", entry) for entry in found if entry], generation)
+        coordinator.lock("rebuild", me, _LOCK_SECONDS)
+        if deployment.pulse().generation != generation:
+            return False
+    return True
+
+
+def _keeping_lock(deployment: Deployment, me: str, listing: Iterable[str]) -> Iterator[str]:
+    for count, item in enumerate(listing, 1):
+        if count % 500 == 0:
+            deployment.coordinator.lock("rebuild", me, _LOCK_SECONDS)
+        yield item

@@ -1,0 +1,1 @@
+"""Reports on lanes and workers."""

@@ -1,0 +1,176 @@
+"""One lane at one moment, and what stopping it now would cost."""
+
+from __future__ import annotations
+
+import json
+import statistics
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Literal, get_args
+
+from layby.broker_config.coordinator.data import ALL_LANES, Entry, Tally
+from layby.checkpoints.format.records import Model, RunState
+from layby.checkpoints.names import quoted
+from layby.control.deployment import Deployment
+from layby.control.log.control_log import Control, Hold, Limit
+from layby.control.state import in_flight, transitions
+from layby.control.state.in_flight import StepInFlight, TaskInFlight, steps_in_flight
+from layby.control.state.members import Presence
+from layby.control.telemetry import meters
+from layby.control.times import as_time, rfc3339, spoken
+
+_LEASES_LISTED = 10
+
+
+class HoldStatus(Model):
+    name: str
+    by: str
+    reason: str
+    at: datetime
+    until: datetime | None
+    all_lanes: bool
+
+
+class LostStep(Model):
+    run: str
+    step: str
+    worker: str
+
+
+class LeaseStatus(Model):
+    run: str
+    name: str
+    seconds_left: float
+
+
+class LaneStatus(Model):
+    """A lane at one moment."""
+
+    name: str
+    state: Literal["running", "draining", "paused"]
+    in_flight: int
+    runs: dict[str, int]
+    holds: list[HoldStatus]
+    limit: Limit
+    likely_drain_seconds: float | None
+    earliest_lease_expiry: datetime | None
+    earliest_lease: LeaseStatus | None
+    leases: list[LeaseStatus]
+    """The few that expire first, one for each run."""
+    steps: list[StepInFlight]
+    between_steps: list[str]
+    """Runs that a worker holds with no step in flight. A drain waits for them to park."""
+    lost: list[LostStep]
+    tasks: list[TaskInFlight] = []
+    """The plain Celery tasks in flight, oldest first."""
+    lost_tasks: list[TaskInFlight] = []
+    tasks_unheard: bool = False
+    """The coordinator has just been rebuilt, and workers may yet report more tasks. A drain waits for that."""
+    warnings: list[str]
+    notes: list[str]
+
+    def why_not_drained(self, outcome: str = "The hold stays in place.") -> str:
+        if self.state == "running":
+            return f'Lane "{self.name}" was resumed before it had drained.'
+        return "\n  ".join(
+            [
+                f'Lane "{self.name}" has not drained yet. {outcome} Still in flight:',
+                *(
+                    f"run {each.run}, step {quoted(each.step)}, on {each.worker} for {spoken(each.age)}"
+                    for each in self.steps
+                ),
+                *(f"run {run}, between steps" for run in self.between_steps),
+                *(
+                    f"task {quoted(each.name)} {each.id}, on {each.worker} for {spoken(each.age)}"
+                    for each in self.tasks
+                ),
+                *["tasks that workers may yet report to the rebuilt coordinator"] * self.tasks_unheard,
+            ]
+        )
+
+
+def lane_status(
+    deployment: Deployment, lane: str, control: Control, tally: Tally, present: list[Presence], now: float
+) -> LaneStatus:
+    coordinator = deployment.coordinator
+    counts = {state: tally.counts.get(lane, {}).get(state, 0) for state in get_args(RunState)}
+    running = coordinator.page([lane], ["running"], float("inf"), 100_000) if counts["running"] else []
+    steps = _with_forecast(deployment, lane, [step for entry in running for step in steps_in_flight(entry, now)])
+    plain = in_flight.on_lane(deployment, lane, now)
+    left = [step.likely_seconds_left for step in steps] + [None] * len(plain.running)
+    busy = counts["running"] or plain.running or plain.unheard
+    holds = control.holds_on(lane)
+    leases = coordinator.find("lease", lane, _LEASES_LISTED)
+    leased = next(iter(leases), None)
+    return LaneStatus(
+        name=lane,
+        state="running" if not holds else "draining" if busy else "paused",
+        in_flight=len(steps) + len(plain.running),
+        runs=counts,
+        holds=[hold_status(hold) for hold in holds],
+        limit=control.limits.get(lane, Limit()),
+        likely_drain_seconds=None if None in left else max(filter(None, left), default=0),
+        earliest_lease_expiry=as_time(leased.lease_at) if leased else None,
+        earliest_lease=_lease(leased, now) if leased else None,
+        leases=[_lease(entry, now) for entry in leases],
+        warnings=list(_outlasting(holds, leased)) if leased else [],
+        steps=sorted(steps, key=lambda step: -step.age),
+        between_steps=sorted({entry.id for entry in running} - {step.run for step in steps}),
+        lost=[
+            LostStep(run=entry.id, step=name, worker=entry.worker)
+            for entry in coordinator.find("lost", lane, 1000)
+            for name in json.loads(entry.lost)
+        ],
+        tasks=plain.running,
+        lost_tasks=plain.lost,
+        tasks_unheard=plain.unheard,
+        notes=[*_delays(running), *_unserved(lane, tally, present)],
+    )
+
+
+def hold_status(hold: Hold) -> HoldStatus:
+    until = None if hold.until is None else as_time(hold.until)
+    said = {"name": hold.name, "by": hold.by, "reason": hold.reason}
+    return HoldStatus(at=as_time(hold.at), until=until, all_lanes=hold.lane == ALL_LANES, **said)
+
+
+def _with_forecast(deployment: Deployment, lane: str, steps: list[StepInFlight]) -> list[StepInFlight]:
+    """A step is likely to last as long as the median of the recent ones of its name that got as far."""
+    recent = meters.recent_durations(deployment.coordinator, lane, {step.step for step in steps})
+
+    def left(step: StepInFlight) -> float | None:
+        longer = [took for took in recent.get(step.step, ()) if took >= step.age]
+        return round(statistics.median(longer) - step.age, 3) if longer else None
+
+    return [step.model_copy(update={"likely_seconds_left": left(step)}) for step in steps]
+
+
+def _outlasting(holds: Sequence[Hold], leased: Entry) -> Iterator[str]:
+    for hold in holds:
+        if hold.until and hold.until > leased.lease_at:
+            yield (
+                f'The hold "{hold.name}" outlasts the lease {quoted(leased.lease_name)} of run {leased.id} '
+                f"by {spoken(hold.until - leased.lease_at)}: that expires at {rfc3339(as_time(leased.lease_at))}."
+            )
+
+
+def _lease(entry: Entry, now: float) -> LeaseStatus:
+    return LeaseStatus(run=entry.id, name=entry.lease_name, seconds_left=round(entry.lease_at - now, 3))
+
+
+def _delays(running: list[Entry]) -> list[str]:
+    reasons = [entry.reason for entry in running if entry.reason]
+    return [f"{_runs(reasons.count(reason))} held up. {reason}" for reason in sorted(set(reasons))]
+
+
+def _unserved(lane: str, tally: Tally, present: list[Presence]) -> list[str]:
+    serving = [each.info for each in present if each.info and not each.overdue and lane in each.info.lanes]
+    return [
+        f'{_runs(count)} waiting for a worker on this lane that knows the agent "{agent}".'
+        for queue, count in sorted(tally.runnable.get(lane, {}).items())
+        if (agent := queue.removesuffix(transitions.SUSPECT)) not in (name for info in serving for name in info.agents)
+    ]
+
+
+def _runs(count: int) -> str:
+    return "1 run is" if count == 1 else f"{count} runs are"

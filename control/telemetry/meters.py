@@ -1,0 +1,119 @@
+"""What workers count and time. It is added up in the coordinator, so one scrape covers the whole fleet."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import json
+import threading
+import zlib
+from collections import deque
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from layby.broker_config.coordinator.protocol import Coordinator
+
+Measure = Literal["step", "checkpoint", "drain", "takeover", "step_failure"]
+
+BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
+"""Upper bounds of the histograms' buckets, in seconds. One more bucket takes the rest."""
+SAMPLE_EVERY = 5.0
+
+_SAMPLES_KEPT = 180
+_DURATIONS_KEPT = 20
+_KEPT_FOR = 7 * 86400
+# Step names can be made up at run time, so they share a bounded number of places.
+_PLACES = 4096
+
+
+@dataclass
+class Histogram:
+    buckets: list[int] = field(default_factory=lambda: [0] * (len(BOUNDS) + 1))
+    """Each by itself, not cumulative."""
+    seconds: float = 0
+
+    @property
+    def count(self) -> int:
+        return sum(self.buckets)
+
+
+class Meter:
+    """One process's figures since it last flushed. They are lost with it, or with the coordinator."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._amounts: dict[str, float] = {}
+        self._durations: dict[str, tuple[str, deque[float]]] = {}
+        self._changed: set[str] = set()
+
+    @property
+    def pending(self) -> bool:
+        return bool(self._amounts)
+
+    def observe(self, measure: Measure, lane: str, seconds: float = 0) -> None:
+        with self._lock:
+            for part, amount in ((bisect.bisect_left(BOUNDS, seconds), 1), ("sum", seconds)):
+                name = f"{measure} {lane} {part}"
+                self._amounts[name] = self._amounts.get(name, 0) + amount
+
+    def step_took(self, lane: str, name: str, seconds: float) -> None:
+        self.observe("step", lane, seconds)
+        place = _place(lane, name)
+        with self._lock:
+            if place not in self._durations or self._durations[place][0] != name:
+                self._durations[place] = (name, deque(maxlen=_DURATIONS_KEPT))
+            self._durations[place][1].append(round(seconds, 3))
+            self._changed.add(place)
+
+    def flush(self, coordinator: Coordinator) -> None:
+        with self._lock:
+            amounts, self._amounts = self._amounts, {}
+            texts = {place: json.dumps(self._durations[place], default=list) for place in self._changed}
+            self._changed = set()
+        if amounts:
+            coordinator.count(amounts)
+        if texts:
+            coordinator.keep(texts, _KEPT_FOR)
+
+
+def histograms(coordinator: Coordinator) -> dict[str, dict[str, Histogram]]:
+    """By measure and lane."""
+    found: dict[str, dict[str, Histogram]] = {}
+    for name, amount in coordinator.counters().items():
+        measure, lane, part = name.split(" ")
+        histogram = found.setdefault(measure, {}).setdefault(lane, Histogram())
+        if part == "sum":
+            histogram.seconds = amount
+        else:
+            histogram.buckets[int(part)] = int(amount)
+    return found
+
+
+def recent_durations(coordinator: Coordinator, lane: str, names: Collection[str]) -> dict[str, list[float]]:
+    texts = coordinator.recall([_place(lane, name) for name in names]) if names else []
+    return dict(json.loads(text) for text in texts if text)
+
+
+def sample_throughput(coordinator: Coordinator, now: float) -> None:
+    totals = {lane: steps.count for lane, steps in histograms(coordinator).get("step", {}).items()}
+    samples = [*_samples(coordinator), (round(now, 3), totals)][-_SAMPLES_KEPT:]
+    coordinator.keep({"throughput": json.dumps(samples)}, _SAMPLES_KEPT * SAMPLE_EVERY)
+
+
+def throughput(coordinator: Coordinator) -> list[tuple[float, dict[str, float]]]:
+    """Over the last quarter of an hour: a time, and each lane's steps a second since the time before."""
+    samples = _samples(coordinator)
+    return [
+        (end, {lane: (count - before.get(lane, 0)) / (end - start) for lane, count in after.items()})
+        for (start, before), (end, after) in itertools.pairwise(samples)
+        if end > start
+    ]
+
+
+def _samples(coordinator: Coordinator) -> list[tuple[float, Mapping[str, int]]]:
+    return list(json.loads(coordinator.recall(["throughput"])[0] or "[]"))
+
+
+def _place(lane: str, name: str) -> str:
+    return f"took:{lane}:{zlib.crc32(name.encode()) % _PLACES}"

@@ -1,6 +1,0 @@
-"""The shop, on a worker that misses every broadcast and never looks at the holds. Only the gate can stop it."""
-
-from layby.workers.service import Service
-from tests.agents.shop import celery  # noqa: F401
-
-Service.note_holds = lambda self, number, held: None

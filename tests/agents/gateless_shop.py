@@ -1,6 +1,0 @@
-"""The shop, on a worker that only leaves a paused lane's queue, as `cancel_consumer` would make it."""
-
-from layby.workers.consumer import LaneConsumer
-from tests.agents.shop import celery  # noqa: F401
-
-LaneConsumer._on_task_due = lambda self, request: self._ungated(request)

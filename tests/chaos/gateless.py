@@ -1,6 +1,0 @@
-"""The soak's agents, on a broken worker whose gate admits steps on a paused lane."""
-
-from layby.workers.gate import Gate
-from tests.chaos.agents import app  # noqa: F401
-
-Gate.admit = lambda self, *_: None

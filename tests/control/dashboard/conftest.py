@@ -1,0 +1,65 @@
+import shutil
+import threading
+
+import httpx
+import pytest
+
+from layby.broker_config.settings import Settings
+from layby.control.dashboard.server import Dashboard
+from layby.control.deployment import Deployment
+from tests.support.servers import program
+from tests.support.waiting import PATIENCE
+
+# Every name fails to resolve, so the browser can reach nothing but the test's own servers.
+_NAMES = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+
+
+@pytest.fixture
+def serve():
+    """Starts the real server on a thread, for the deployment that the environment names. Gives a client of it."""
+    running = []
+
+    def start(token=""):
+        dashboard = Dashboard(Deployment(Settings.load(dashboard_token=token)), "127.0.0.1", 0)
+        thread = threading.Thread(target=dashboard.serve, daemon=True)
+        thread.start()
+        client = httpx.Client(base_url=dashboard.url, timeout=PATIENCE, trust_env=False)
+        running.append((dashboard, thread, client))
+        return client
+
+    yield start
+    for dashboard, _, client in running:
+        client.close()
+        dashboard.stop()
+    for _, thread, _ in running:
+        thread.join(PATIENCE)
+
+
+@pytest.fixture
+def agents(embedded):
+    return embedded.load("tests.support.agents.steered")
+
+
+# Not for the session: while Playwright is open, no other test of this process could run an event loop.
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import expect, sync_playwright
+
+    path = shutil.which("google-chrome") or program("chromium")
+    expect.set_options(timeout=PATIENCE * 1000)
+    with sync_playwright() as playwright:
+        arguments = ["--disable-gpu", "--disable-quic", "--no-proxy-server", _NAMES]
+        yield playwright.chromium.launch(executable_path=path, args=arguments)
+
+
+@pytest.fixture
+def page(browser):
+    """A test fails if a script raises, or if the page breaks its own content security policy."""
+    context = browser.new_context(reduced_motion="reduce")
+    context.set_default_timeout(PATIENCE * 1000)
+    page, faults = context.new_page(), []
+    page.on("pageerror", lambda error: faults.append(str(error)))
+    page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
+    yield page
+    context.close()
+    assert faults == []

@@ -1,0 +1,20 @@
+"""The chains, on a worker whose store has no room for as long as "disk" is held."""
+
+import errno
+import os
+import sys
+
+from tests.support.agents.chains import app, review  # noqa: F401
+from tests.support.ledger import Ledger
+
+real_fsync = os.fsync
+
+
+def fsync(descriptor):
+    if Ledger().is_held("disk"):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    real_fsync(descriptor)
+
+
+if "worker" in sys.argv:
+    os.fsync = fsync

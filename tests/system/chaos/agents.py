@@ -1,0 +1,257 @@
+"""The soak's load. Each step returns a fresh random value, and notes the values that it was handed.
+
+An agent returns every value that it met, under the name "run/label". So two writers cannot agree by chance.
+"""
+
+import asyncio
+import ctypes
+import errno
+import functools
+import multiprocessing
+import os
+import secrets
+import signal
+import time
+from contextlib import contextmanager
+
+from celery.signals import worker_ready
+
+from layby import AsyncContext, Context, Layby, Lease, Retry, Step, current_step
+from tests.support.ledger import Ledger
+from tests.system.chaos.record import note
+
+Values = dict[str, str]
+
+HOST = os.environ.get("TEST_HOST")
+DURABILITY = os.environ.get("TEST_DURABILITY", "step")
+WORK_SECONDS = 0.2
+SLEEP_SECONDS = 1.5
+
+app = Layby()
+agent = functools.partial(app.agent, durability=DURABILITY)
+
+
+@contextmanager
+def recorded(label, saw, **facts):
+    step, value = current_step(), secrets.token_hex(8)
+    name = f"{step.run_id}/{label}"
+    place = {"run": step.run_id, "lane": step.lane, "host": HOST, "buffered": DURABILITY == "buffered"}
+    note("begin", name=name, value=value, saw=saw, key=step.idempotency_key, attempt=step.attempt, **place, **facts)
+    try:
+        yield {name: value}
+    finally:
+        note("end", value=value)
+
+
+def work(label: str, saw: Values, seconds: float = WORK_SECONDS, **facts: object) -> Values:
+    with recorded(label, saw, **facts) as made:
+        time.sleep(seconds)
+    return made
+
+
+async def async_work(label: str, saw: Values) -> Values:
+    with recorded(label, saw) as made:
+        await asyncio.sleep(WORK_SECONDS)
+    return made
+
+
+def catchable(label: str, saw: Values) -> Values:
+    """The driver can stop this step, to place a fault in it. Another step always follows at once."""
+    ledger, step = Ledger(), current_step()
+    with recorded(label, saw) as made:
+        for snare in (f"group-{os.getpgrp()}", f"lane-{step.lane}"):
+            if ledger.is_held(snare):
+                note("caught", snare=snare, name=next(iter(made)))
+                ledger.barrier(snare)
+        time.sleep(WORK_SECONDS)
+    return made
+
+
+def flaky(label: str, saw: Values) -> Values:
+    fails = current_step().attempt < 3
+    made = work(label, saw, fails=fails)
+    if fails:
+        raise ConnectionError("as planned")
+    return made
+
+
+def poison(label: str, saw: Values) -> Values:
+    run = current_step().run_id
+    with recorded(label, saw) as made:
+        if Ledger().is_held(f"poison-{run}"):
+            note("crash", run=run, after=max(saw.values()))
+            os.kill(os.getpid(), signal.SIGKILL)
+    return made
+
+
+def forked(label: str, saw: Values) -> Values:
+    """The child leaves the step first, with a value that the judge would know for a stray."""
+    if (child := os.fork()) == 0:
+        return {f"{current_step().run_id}/{label}": "from the child"}
+    made = work(label, saw)
+    os.waitpid(child, 0)
+    return made
+
+
+def pooled(label: str, saw: Values) -> Values:
+    """The end of the block sends SIGTERM to a process that is still busy."""
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        pool.apply_async(time.sleep, (60,))
+        return work(label, saw)
+
+
+def holding_the_lock(label: str, saw: Values, seconds: int) -> Values:
+    with recorded(label, saw) as made:
+        # Unlike CDLL, PyDLL does not release the interpreter's lock for the call.
+        ctypes.PyDLL(None).sleep(seconds)
+    return made
+
+
+def acquire() -> str:
+    note("acquire", box=(box := secrets.token_hex(8)))
+    return box
+
+
+def check(box: str) -> bool:
+    note("check", box=box)
+    return True
+
+
+def in_sandbox(label: str, saw: Values, box: Lease[str]) -> Values:
+    return work(label, saw, box=box.get())
+
+
+def links(ctx, prefix, count, saw):
+    """A chain of steps. Returns all of their values, and the last."""
+    values = {}
+    for number in range(count):
+        label = f"{prefix}{number}"
+        values |= (saw := ctx.step(label, catchable if number < count - 1 else work, label, saw))
+    return values, saw
+
+
+@agent(lane="review")
+def chain(ctx: Context, given: Values) -> Values:
+    return given | links(ctx, "link", 8, given)[0]
+
+
+@agent(lane="review")
+def leased(ctx: Context, given: Values) -> Values:
+    box = ctx.lease("sandbox", acquire, ttl=3600, check=check, release=lambda box: note("release", box=box))
+    values, saw = dict(given), given
+    for label in ("use0", "use1", "use2", "use3", "use4", "use5"):
+        values |= (saw := ctx.step(label, in_sandbox, label, saw, box))
+    return values
+
+
+@agent(lane="review")
+def careful(ctx: Context, given: Values) -> Values:
+    tried = ctx.step(Step("flaky", retry=Retry(attempts=3, backoff=0.1)), flaky, "flaky", given)
+    paid = ctx.step(Step("pay", once=True), work, "pay", tried, 0.8, once=True)
+    return given | tried | paid | links(ctx, "link", 3, paid)[0]
+
+
+@agent(lane="review")
+def parent(ctx: Context, given: Values) -> Values:
+    child = ctx.spawn(mapped, given)
+    own, last = links(ctx, "link", 3, given)
+    joined = ctx.join(child)
+    return own | joined | ctx.step("after", work, "after", last | joined)
+
+
+@agent(lane="ingest")
+def mapped(ctx: Context, given: Values) -> Values:
+    def one(label: str) -> Values:
+        return work(label, given)
+
+    parts = ctx.map("part", one, [f"part{number}" for number in range(4)], concurrency=3)
+    gathered = {name: value for part in parts for name, value in part.items()}
+    return given | gathered | links(ctx, "link", 3, gathered)[0]
+
+
+@agent(lane="ingest")
+def patient(ctx: Context, given: Values) -> Values:
+    before, last = links(ctx, "before", 3, given)
+    ctx.sleep(SLEEP_SECONDS)
+    woken = ctx.step("woken", work, "woken", last, slept=SLEEP_SECONDS)
+    answers = ctx.wait_for("go", returns=Values, key=1), ctx.wait_for("go", returns=Values, key=2)
+    heard = answers[0] | answers[1]
+    return given | before | woken | heard | ctx.step("after", work, "after", woken | heard)
+
+
+@agent(lane="ingest")
+async def branching(ctx: AsyncContext, given: Values) -> Values:
+    async def branch(prefix):
+        values, saw = {}, given
+        for label in (f"{prefix}0", f"{prefix}1", f"{prefix}2"):
+            values |= (saw := await ctx.step(label, async_work, label, saw))
+        return values
+
+    left, right = await asyncio.gather(branch("left"), branch("right"))
+    await ctx.sleep(SLEEP_SECONDS)
+    woken = await ctx.step("woken", work, "woken", left | right, slept=SLEEP_SECONDS)
+    sent = await ctx.step(Step("send", once=True), work, "send", woken, once=True)
+    return given | left | right | woken | sent
+
+
+@agent(lane="ingest")
+def forking(ctx: Context, given: Values) -> Values:
+    first = ctx.step("forked", forked, "forked", given)
+    second = ctx.step("pooled", pooled, "pooled", first)
+    return given | first | second | links(ctx, "link", 2, second)[0]
+
+
+@agent(lane="side")
+def busy(ctx: Context, given: Values) -> Values:
+    return given | ctx.step("busy", holding_the_lock, "busy", given, 2 * int(os.environ["LAYBY_WORKER_TIMEOUT"]))
+
+
+@agent(lane="review")
+def deadly(ctx: Context, given: Values) -> Values:
+    safe = ctx.step("safe", work, "safe", given)
+    return given | safe | ctx.step("poison", poison, "poison", safe)
+
+
+@agent(lane="side")
+def slow(ctx: Context, given: Values) -> Values:
+    return given | ctx.step("slow", work, "slow", given, 2 * float(os.environ["LAYBY_WORKER_TIMEOUT"]))
+
+
+@agent(lane="repair")
+def fragile(ctx: Context, given: Values) -> Values:
+    first = ctx.step("first", work, "first", given)
+    return given | first | links(ctx, "link", 2, first)[0]
+
+
+def release(number):
+    """An agent that only the workers of that release, and later ones, know."""
+
+    def novel(ctx: Context, given: Values) -> Values:
+        return given | links(ctx, "link", 2, given)[0]
+
+    return agent(lane="side", name=f"novel{number}")(novel)
+
+
+def _rig_this_worker():
+    for number in range(1, int(os.environ["TEST_RELEASE"]) + 1):
+        release(number)
+    offset, real_time, real_time_ns, real_fsync = (
+        int(os.environ["TEST_CLOCK_OFFSET"]),
+        time.time,
+        time.time_ns,
+        os.fsync,
+    )
+    time.time = lambda: real_time() + offset
+    time.time_ns = lambda: real_time_ns() + offset * 10**9
+
+    def fsync(descriptor):
+        if Ledger().is_held("disk"):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        real_fsync(descriptor)
+
+    os.fsync = fsync
+    worker_ready.connect(lambda **_: note("ready"), weak=False)
+
+
+if HOST:
+    _rig_this_worker()

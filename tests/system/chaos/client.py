@@ -1,0 +1,18 @@
+"""A client that dies half-way. Arguments: POINT, then `start RUN INPUT`, `pause LANE` or `resume LANE`."""
+
+import json
+import sys
+
+from tests.support.dying_client import dies_at
+from tests.system.chaos.agents import app, chain
+
+
+def call(action, subject, given=None):
+    if action == "start":
+        chain.options(run_id=subject).start(json.loads(given))
+    else:
+        getattr(app.lane(subject), action)()
+
+
+if __name__ == "__main__":
+    dies_at(int(sys.argv[1]), lambda: call(*sys.argv[2:]))

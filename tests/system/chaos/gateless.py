@@ -1,0 +1,6 @@
+"""The soak's agents, on a broken worker whose gate admits steps on a paused lane."""
+
+from layby.workers.engine.gate import Gate
+from tests.system.chaos.agents import app  # noqa: F401
+
+Gate.admit = lambda self, *_: None

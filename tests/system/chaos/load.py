@@ -1,0 +1,121 @@
+"""The users: they keep runs coming, answer signals, free blocked runs and collect results."""
+
+import itertools
+import secrets
+from contextlib import suppress
+
+from layby import BadInput, LaybyError, RunBlocked
+from layby.control.runs import lookup
+from tests.system.chaos.record import note
+
+STEADY = {"review": ["chain", "leased", "careful", "parent"], "ingest": ["mapped", "patient", "branching", "forking"]}
+_OPEN_PER_LANE = 6
+_SIGNALS = 2
+# How many values each agent must return: its input, its steps' results and its signals.
+_VALUES = {"chain": 9, "leased": 7, "careful": 6, "parent": 12, "mapped": 8, "patient": 8, "branching": 9}
+_VALUES |= {"deadly": 3, "slow": 2, "fragile": 4, "novel": 3, "forking": 5, "busy": 2}
+
+
+class Load:
+    def __init__(self, world):
+        self.flowing = True
+        self.open = {}
+        """The agent of each accepted run that has no result yet."""
+        self.under_repair = set()
+        self.repaired = {}
+        """The object that was damaged, by run."""
+        self._world = world
+        self._numbers = itertools.count(1)
+        self._turns = {lane: itertools.cycle(names) for lane, names in STEADY.items()}
+        self._signals_owed = {}
+        self._freed = set()
+
+    def draft(self, agent):
+        """The id and input of a new run."""
+        run_id = f"{agent.name}-{next(self._numbers)}"
+        return run_id, _offer(f"{run_id}/input")
+
+    def start(self, agent, draft=None):
+        run_id, given = draft or self.draft(agent)
+        run = self._world.insist(lambda: agent.options(run_id=run_id).start(given))
+        note("accepted", run=run_id, values=_VALUES[agent.function.__name__])
+        if agent.name == "patient":
+            self._signals_owed[run_id] = _SIGNALS
+        self.open[run_id] = agent
+        return run
+
+    def tend(self):
+        # Any client would rebuild an emptied coordinator, and the workers must be seen to do it themselves.
+        with suppress(LaybyError):
+            if self._world.deployment.pulse().ready:
+                self._collect()
+                self._free_blocked_runs()
+                self._send_signals()
+                self._top_up()
+
+    def give_up(self):
+        for run_id in self.open:
+            note("unfinished", run=run_id, why=str(self._run(run_id).status()))
+
+    def _run(self, run_id):
+        return self._world.agents.app.get_run(run_id)
+
+    def _top_up(self):
+        for lane, names in STEADY.items():
+            if self.flowing and sum(agent.name in names for agent in list(self.open.values())) < _OPEN_PER_LANE:
+                self.start(getattr(self._world.agents, next(self._turns[lane])))
+
+    def _collect(self):
+        for entry in self._world.deployment.coordinator.get(list(self.open)):
+            if entry and entry.state == "completed":
+                with suppress(TimeoutError, RunBlocked):
+                    note("result", run=entry.id, values=self._run(entry.id).result(timeout=1))
+                    del self.open[entry.id]
+            elif entry and entry.state in ("failed", "cancelled"):
+                note("unfinished", run=entry.id, why=f"{entry.state}: {entry.reason}")
+                del self.open[entry.id]
+
+    def _send_signals(self):
+        """One at a time, so that some come early and some find the run parked."""
+        for run_id, owed in list(self._signals_owed.items()):
+            turn = "before1" if owed == _SIGNALS else "woken"
+            if owed and run_id in self.open and self._world.tail.events("begin", name=f"{run_id}/{turn}"):
+                # A send that fails may have been stored all the same, so each try has a value of its own.
+                answer = _offer(f"{run_id}/signal-{secrets.token_hex(4)}")
+                with suppress(BadInput):
+                    self._run(run_id).signal("go", answer)
+                    note("signalled", run=run_id, name=next(iter(answer)))
+                self._signals_owed[run_id] -= 1
+
+    def _free_blocked_runs(self):
+        for entry in list(lookup.matching(self._world.deployment, states=["blocked"])):
+            if entry.id not in self.under_repair and entry.revision not in self._freed:
+                # A rebuild may have moved the run on since it was listed.
+                with suppress(BadInput):
+                    self._free(entry.id, entry.reason)
+                self._freed.add(entry.revision)
+
+    def _free(self, run_id, reason):
+        if "layby resolve" in reason:
+            self._resolve(run_id, reason.split('"')[1])
+        elif "died 3 times" in reason:
+            note("crash_limit", run=run_id)
+            if self._world.ledger.is_held(f"poison-{run_id}"):
+                self._world.ledger.release(f"poison-{run_id}")
+            self._run(run_id).retry()
+        elif run_id in self.repaired and self.repaired[run_id] in reason:
+            self._run(run_id).retry()
+        else:
+            note("trouble", what=f"Run {run_id} is blocked for no fault of the soak's: {reason}")
+
+    def _resolve(self, run_id, label):
+        """As a person would: look up whether the step took effect."""
+        tail, name = self._world.tail, f"{run_id}/{label}"
+        done = [each["value"] for each in tail.events("begin", name=name) if tail.events("end", value=each["value"])]
+        note("resolving", name=name, rerun=not done)
+        self._run(run_id).resolve(label, **({"result": {name: done[-1]}} if done else {"rerun": True}))
+
+
+def _offer(name):
+    note("offered", name=name, value=(value := secrets.token_hex(8)))
+    return {name: value}

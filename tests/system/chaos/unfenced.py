@@ -1,0 +1,32 @@
+"""The soak's agents, on a broken worker that carries on with runs that were taken from it."""
+
+from layby.control.ownership import owned_run
+from layby.workers.engine.gate import Gate
+from layby.workers.process.monitor import Watch
+from tests.system.chaos.agents import app  # noqa: F401
+
+_journal_of, _ask = owned_run.journal_of, Gate._ask
+
+
+def journal_that_hides_collisions(store, run):
+    journal = _journal_of(store, run)
+    write = journal.write
+
+    def write_regardless(number, page):
+        # Nothing more is stored after a collision, so the rightful owner can still finish the run.
+        if not write(number, page):
+            journal.write = lambda *_: True
+        return True
+
+    journal.write = write_regardless
+    return journal
+
+
+def ask_as_if_the_owner(self, *arguments):
+    verdict, posted = _ask(self, *arguments)
+    return "open" if verdict == "not_owner" else verdict, posted
+
+
+owned_run.journal_of = journal_that_hides_collisions
+Gate._ask = ask_as_if_the_owner
+Watch._listen = lambda *_: None

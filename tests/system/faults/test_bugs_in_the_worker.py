@@ -1,0 +1,49 @@
+"""An error in one of the worker's own threads is seen, and the worker recovers when it ends."""
+
+import os
+import time
+
+from layby.control.state import rebuild
+from tests.support.waiting import until
+
+
+def test_a_worker_that_cannot_take_work_fails_its_probe_once_its_steps_have_finished(embedded, tmp_path):
+    agents, ledger, alive = embedded.load("tests.support.agents.chains"), embedded.ledger, tmp_path / "alive"
+    embedded.start_worker(module="tests.support.agents.buggy_worker", env={"LAYBY_LIVENESS_FILE": str(alive)})
+
+    def passes_again():
+        os.utime(alive, (0, 0))
+        until(lambda: alive.stat().st_mtime)
+
+    ledger.hold("review1")
+    run = agents.review.start()
+    until(lambda: ledger.events("begin", label="review1"))
+    ledger.hold("dispatcher")
+    until(lambda: len(ledger.events("failed")) > 2)
+    passes_again()
+    passes_again()
+
+    ledger.release("review1")
+    assert run.result(timeout=45) == 3
+    # Twice the longest that a healthy worker leaves between two touches.
+    until(lambda: time.time() - alive.stat().st_mtime > 3)
+    ledger.release("dispatcher")
+    passes_again()
+
+
+def test_a_failed_rebuild_of_finished_runs_is_logged_and_tried_again(networked):
+    agents, ledger, deployment = networked.load("tests.support.agents.chains"), networked.ledger, networked.deployment()
+    worker = networked.start_worker(module="tests.support.agents.buggy_worker")
+    run = agents.review.start()
+    assert run.result(timeout=45) == 3
+    rebuild.note_finished(deployment, [run.id])
+
+    ledger.hold("rebuild")
+    networked.redis.client().flushall()
+    until(lambda: len(ledger.events("failed")) > 1)
+    assert "The rebuild of finished runs failed" in worker.log()
+    assert "RuntimeError: a bug in the rebuild" in worker.log()
+    assert deployment.coordinator.get([run.id]) == [None]
+
+    ledger.release("rebuild")
+    assert until(lambda: deployment.coordinator.get([run.id])[0]).state == "completed"

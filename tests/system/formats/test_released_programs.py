@@ -1,0 +1,23 @@
+"""What was written against the last release works with today's code."""
+
+import json
+import sys
+
+import pytest
+
+from tests.project.docs.pages import Page
+from tests.project.docs.reader import follow
+
+
+def test_every_public_name_parameter_option_variable_and_route_is_still_there(embedded, release):
+    script = ("-m", "tests.system.formats.public_surface")
+    released = set(json.loads(release(embedded).python(*script).stdout))
+    today = set(json.loads(embedded.run(sys.executable, *script).stdout))
+
+    assert "layby upgrade" in today - released
+    assert sorted(released - today) == []
+
+
+@pytest.mark.parametrize("name", ["agents", "leases", "testing", "langgraph", "pydantic-ai", "openai-agents"])
+def test_the_examples_in_the_released_manual_still_run(name, released_source, embedded, monkeypatch):
+    follow(Page(released_source / "docs" / f"{name}.md"), embedded, monkeypatch)

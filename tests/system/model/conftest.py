@@ -1,0 +1,27 @@
+import logging
+from types import SimpleNamespace
+
+import pytest
+
+from layby.checkpoints.stores import protocol
+from layby.workers.engine import gate
+from tests.system.model.programs import AGENT
+from tests.system.model.servers import SteeredCoordinator
+
+
+@pytest.fixture
+def coordinator(tmp_path, caplog, monkeypatch):
+    # Requests go one after another, so that a point's number always means the same point.
+    monkeypatch.setattr(protocol, "ThreadPoolExecutor", lambda *_: SimpleNamespace(map=map, shutdown=lambda **_: None))
+    caplog.set_level(logging.CRITICAL, "layby")
+    steered = SteeredCoordinator(tmp_path / "coordinator.db")
+    yield steered
+    steered.close()
+
+
+@pytest.fixture(params=["step", "buffered"])
+def durability(request, monkeypatch):
+    monkeypatch.setattr(AGENT, "buffered", request.param == "buffered")
+    # The worst case, and one that does not depend on the clock: no flush is due, and no admission goes stale.
+    for name in ("_LONGEST_UNSTORED", "_QUICK_STEP", "_ADMITTED_FOR", "_FRESH_FOR"):
+        monkeypatch.setattr(gate, name, 1e6)

@@ -1,0 +1,99 @@
+import itertools
+
+import pytest
+
+from layby.broker_config.broker.celery_app import make_celery
+from layby.broker_config.coordinator.redis.coordinator import RedisCoordinator
+from layby.broker_config.settings import Settings, without_secrets
+from layby.errors import BadInput, Unavailable
+from tests.broker_config.coordinator.shorthand import hold, made_ready
+from tests.support.brokers import PASSWORD, Sentinels
+from tests.support.waiting import PATIENCE, until
+
+# The Sentinels cannot demote this master, just as if they could not reach it.
+STUBBORN = ("--rename-command", "SLAVEOF", "", "--rename-command", "REPLICAOF", "")
+
+
+@pytest.fixture
+def broker(tmp_path):
+    with Sentinels(tmp_path / "sentinels", *STUBBORN) as servers:
+        yield servers
+
+
+def lose_what_is_written_from_now_on(broker):
+    """The replica stays fit to be promoted, but hears nothing more."""
+    broker.replica.client().config_set("masterauth", "wrong")
+    broker.redis.client().client_kill_filter(_type="replica")
+
+
+@pytest.mark.parametrize("failover", ["kill_master", "promote_replica"])
+def test_a_failover_in_the_middle_of_a_pause_loses_no_hold_and_no_run(networked, broker, failover):
+    agents, ledger = networked.load("tests.support.agents.chains"), networked.ledger
+    lane, worker = agents.app.lane("review"), networked.start_worker()
+    ledger.hold("review1")
+    runs = agents.review.start_many([{}] * 3)
+    until(lambda: len(ledger.events("begin", label="review1")) == 3)
+    lose_what_is_written_from_now_on(broker)
+    assert lane.pause("bad prompt").state == "draining"
+    runs.append(agents.review.start())
+
+    getattr(broker, failover)()
+    status = networked.json("status", "review")["lanes"][0]
+    assert (status["state"], [each["reason"] for each in status["holds"]]) == ("draining", ["bad prompt"])
+    ledger.release("review1")
+    networked.cli("pause", "review", "--wait")
+    assert agents.ingest.start().result(PATIENCE) == 3
+    assert [ledger.labels(run.id) for run in runs] == [["review0", "review1"]] * 3 + [[]]
+
+    lane.resume()
+    assert [run.result(PATIENCE) for run in runs] == [3] * 4
+    assert (ledger.repeated(), worker.process.poll()) == ([], None)
+
+
+def test_once_a_hold_is_on_the_new_master_the_old_one_admits_nothing_though_it_takes_writes(broker):
+    worker, numbers = made_ready(RedisCoordinator(broker.url)), itertools.count(1)
+
+    def admitted():
+        try:
+            return worker.report_tasks("w", next(numbers), {"a": ""}, {"a": "task"})
+        except Unavailable:
+            return None
+
+    assert admitted() == ["a"]
+    broker.promote_replica()
+    assert broker.redis.client().set("still", "master")
+    hold(made_ready(RedisCoordinator(broker.url)), 1, "a")
+    assert not admitted()
+    until(lambda: admitted() == [])
+
+
+def test_a_new_master_is_not_used_while_the_old_one_may_still_be_believed(broker, monkeypatch):
+    # Longer than the failover takes, so the worker does not ask the Sentinels again meanwhile.
+    for module in ("sentinel_link", "redis_coordinator"):
+        monkeypatch.setattr(f"layby.broker_config.{module}.TRUST", 4.0)
+    worker = RedisCoordinator(broker.url)
+    old = made_ready(worker).pulse().generation
+    broker.promote_replica()
+    new = RedisCoordinator(broker.url).pulse().generation
+    assert old != new == worker.pulse().generation
+
+
+def test_a_majority_of_the_sentinels_is_enough_and_is_needed(broker):
+    broker.sentinels[0].kill()
+    assert RedisCoordinator(broker.url).pulse().generation
+    with pytest.raises(BadInput, match=r"is in sentinel mode.*master_name=NAME"):
+        RedisCoordinator(f"redis://:{PASSWORD}@127.0.0.1:{broker.sentinels[1].port}").pulse()
+    with pytest.raises(Unavailable, match="No such master"):
+        RedisCoordinator(broker.url.replace("=main", "=other").partition(";")[2]).pulse()
+    broker.sentinels[1].kill()
+    with pytest.raises(Unavailable, match="no majority of the Sentinels") as problem:
+        RedisCoordinator(broker.url).pulse()
+    assert PASSWORD not in str(problem.value)
+
+
+def test_the_masters_login_and_database_hold_for_every_address():
+    url = "sentinel://me:a%3Bb@one;sentinel://[::1]:2/3?master_name=m&sentinel_password=c"
+    conf = make_celery(Settings.load(broker_url=url, store_url="s3://bucket")).conf
+    assert conf.broker_url == "sentinel://me:a%3Bb@one:26379/3;sentinel://me:a%3Bb@[::1]:2/3"
+    assert conf.broker_transport_options["sentinel_kwargs"]["password"] == "c"
+    assert without_secrets(url) == "sentinel://one;sentinel://[::1]:2/3"

@@ -1,0 +1,69 @@
+import json
+
+import pytest
+
+from layby.broker_config.broker import backlog
+from tests.support.fleet import CELERY
+from tests.support.waiting import PATIENCE, until
+
+
+class Shop:
+    """The joined app of tests/support/agents/shop.py in a fleet."""
+
+    def __init__(self, fleet, **conf):
+        self.fleet, self.ledger = fleet, fleet.ledger
+        self.tasks = fleet.load("tests.support.agents.shop")
+        self._conf = {}
+        self.configure(**conf)
+        self.mail = self.tasks.app.lane("mail")
+        self._checks = 0
+
+    def configure(self, **conf):
+        self._conf.update(conf)
+        self.tasks.celery.conf.update(conf)
+        self.env = {"TEST_CELERY": json.dumps(self._conf)}
+
+    def waiting(self, queue):
+        return backlog.waiting(self.tasks.celery, backlog.QueueAddress.of(self.tasks.celery, queue))
+
+    def start_worker(self, *options, pool="prefork", slots=2, module="tests.support.agents.shop"):
+        command = [*CELERY, "-A", f"{module}:celery", "worker", "-P", pool, "-c", str(slots), "--without-mingle"]
+        return self.fleet.start_worker(command=[*command, *options], env=self.env)
+
+    def inspect(self):
+        return self.tasks.celery.control.inspect(limit=1, timeout=PATIENCE)
+
+    def fetched(self):
+        """How many tasks the one worker has fetched and not started."""
+        asking = self.inspect()
+        return sum(len(tasks) for reply in (asking.reserved(), asking.scheduled()) for tasks in reply.values())
+
+    def labels(self, event="begin"):
+        return sorted(label for label in self.ledger.labels("task", event) if not label.startswith("check"))
+
+    def let_time_pass(self):
+        """Tasks on another lane go through, so a worker is alive and has had every chance to start a held one."""
+        for _ in range(3):
+            self._checks += 1
+            self.tasks.job.apply_async([label := f"check{self._checks}", "never", 0.05], queue="billing")
+            until(lambda label=label: self.ledger.events("end", label=label), "a task on another lane")
+
+    def finishes(self, labels):
+        until(lambda: len(self.labels("end")) >= len(labels), f"{labels} to end")
+        self.let_time_pass()
+        assert self.labels() == sorted(labels)
+
+
+@pytest.fixture
+def open_shop(monkeypatch):
+    shops = []
+
+    def open_shop(fleet, **conf):
+        if fleet.redis:
+            monkeypatch.setenv("TEST_BACKEND", fleet.redis.url)
+        shops.append(Shop(fleet, **conf))
+        return shops[-1]
+
+    yield open_shop
+    for shop in shops:
+        shop.tasks.celery.close()

@@ -1,0 +1,1 @@
+"""Connects a worker's parts to Celery."""

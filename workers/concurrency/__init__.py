@@ -1,0 +1,1 @@
+"""Threads, the event loop and an agent's parallel branches."""

@@ -1,0 +1,147 @@
+"""The one event loop of a worker process, so that users' async clients can be shared between runs."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import inspect
+import os
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from layby.checkpoints.per_process import PerProcess
+from layby.workers.concurrency import user_code
+from layby.workers.concurrency.agent_tasks import Branches
+from layby.workers.concurrency.django_connections import ClosingThreadPool
+from layby.workers.halts import is_unwind
+
+T = TypeVar("T")
+
+# Threads are made on demand. The bound on them is the number of steps that users start at once.
+_MOST_THREADS = 100_000
+
+branches: contextvars.ContextVar[Branches | None] = contextvars.ContextVar("layby_tasks", default=None)
+"""Collects the tasks, timers and jobs that an agent starts, outside its steps."""
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    def call_at(  # type: ignore[override]
+        self, when: float, callback: Callable[..., Any], *args: Any, context: Any = None
+    ) -> asyncio.TimerHandle:
+        agent = branches.get() if context is None else None
+        if agent and agent.on_timer and (branch := agent.current()):
+            return agent.on_timer(branch, when, callback, *args)
+        return super().call_at(when, callback, *args, context=context)
+
+    def run_in_executor(self, executor: Any, func: Callable[..., T], *args: Any) -> asyncio.Future[T]:  # type: ignore[override]
+        job = super().run_in_executor(executor, func, *args)
+        if agent := branches.get():
+            agent.add_job(job)
+        return job
+
+
+def untracked_call_at(when: float, callback: Callable[..., Any], *args: Any) -> asyncio.TimerHandle:
+    """For Layby's own timers."""
+    return asyncio.get_running_loop().call_at(when, callback, *args, context=contextvars.Context())
+
+
+def _start_loop() -> asyncio.AbstractEventLoop:
+    loop = _Loop()
+    loop.set_task_factory(_tracked_task)
+    # The default has a few threads for each core, which all runs would have to share.
+    loop.set_default_executor(threads())
+    # A forked child that went back to the loop would run the tasks of every run. It exits at the loop's next turn.
+    leave = asyncio.Handle(os._exit, (1,), loop)
+    os.register_at_fork(after_in_child=lambda: loop._ready.appendleft(leave))  # type: ignore[attr-defined]
+
+    def run() -> None:
+        asyncio.set_event_loop(loop)
+        while True:
+            # A task that calls sys.exit() must not take every other run with it.
+            with suppress(SystemExit, KeyboardInterrupt):
+                loop.run_forever()
+
+    threading.Thread(target=run, name="layby-loop", daemon=True).start()
+    return loop
+
+
+threads = PerProcess(lambda: ClosingThreadPool(_MOST_THREADS, "layby"))
+shared_loop = PerProcess(_start_loop)
+
+
+def on_loop_thread() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+def run_on_loop(awaitable: Awaitable[T]) -> T:
+    """Block this thread on the shared loop."""
+    outcome = _captured(awaitable)
+    if on_loop_thread():
+        # A loop cannot wait for itself, so this rare case gets one of its own.
+        return threads().submit(contextvars.copy_context().run, asyncio.run, outcome).result()()
+    return asyncio.run_coroutine_threadsafe(outcome, shared_loop()).result()()
+
+
+def call_blocking(function: Callable[..., Any], *args: Any) -> Any:
+    result = user_code.call(lambda: function(*args))
+    return run_on_loop(user_code.awaited(result)) if inspect.isawaitable(result) else result
+
+
+async def in_thread(function: Callable[..., T], *args: Any) -> T:
+    def captured() -> Callable[[], T]:
+        try:
+            return _returning(function(*args))
+        except BaseException as error:
+            return _raising(error)
+
+    return (await asyncio.get_running_loop().run_in_executor(threads(), contextvars.copy_context().run, captured))()
+
+
+async def _captured(awaitable: Awaitable[T]) -> Callable[[], T]:
+    """Futures treat some exceptions, such as CancelledError and StopIteration, as their own. So they go by value."""
+    try:
+        return _returning(await awaitable)
+    except BaseException as error:
+        return _raising(error)
+
+
+def _returning(value: T) -> Callable[[], T]:
+    return lambda: value
+
+
+def _raising(error: BaseException) -> Callable[[], Any]:
+    def fail() -> Any:
+        raise error
+
+    return fail
+
+
+def _tracked_task(loop: asyncio.AbstractEventLoop, coroutine: Any, /, **options: Any) -> asyncio.Task[Any]:
+    task = asyncio.Task(coroutine, loop=loop, **options)
+    context = options.get("context")
+    if (agent := branches.get() if context is None else context.get(branches)) is not None:
+        agent.add_task(task)
+        task.add_done_callback(_hush_unwind)
+    return task
+
+
+def _hush_unwind(task: asyncio.Task[Any]) -> None:
+    """Reading the exception keeps asyncio from logging a parked branch as an error that nobody saw."""
+    error = getattr(task, "_exception", None)
+    if error is not None and is_unwind(error):
+        task.exception()
+
+
+def drive(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that blocks where it would have awaited, so it needs no loop."""
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        return done.value  # type: ignore[no-any-return]
+    raise AssertionError("The engine awaited something real in a sync agent.")

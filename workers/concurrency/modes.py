@@ -1,0 +1,231 @@
+"""The few things that differ between a sync agent and an async one.
+
+The engine is written once, as coroutines. For a sync agent they block instead of suspending, and `drive` runs
+them on the agent's own thread.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
+from typing import Any, Protocol, TypeVar
+
+from layby.workers.concurrency import user_code
+from layby.workers.concurrency.agent_tasks import Branch, Branches
+from layby.workers.concurrency.event_loop import (
+    branches,
+    drive,
+    in_thread,
+    run_on_loop,
+    shared_loop,
+    threads,
+    untracked_call_at,
+)
+from layby.workers.definitions import annotations as declared
+
+T = TypeVar("T")
+Part = Callable[[], Coroutine[Any, Any, None]]
+
+# Enough turns of the loop for a result to travel up through gather, wait or a task group.
+_TURNS_TO_SETTLE = 8
+
+
+class Bell(Protocol):
+    def ring(self) -> None:
+        """Safe from any thread."""
+
+    async def wait(self, timeout: float | None) -> None:
+        """Return when rung, which uses the ring up, or when the time is over."""
+
+
+class Mode(Protocol):
+    branches: Branches
+
+    @property
+    def concurrent(self) -> bool:
+        """Other branches may be running beside the caller's."""
+
+    def branch(self) -> Branch | None:
+        """The caller's. None on a thread that the agent or `parallel` has started."""
+
+    def bell(self) -> Bell: ...
+
+    async def io(self, function: Callable[..., T], *args: Any) -> T:
+        """Call something that blocks."""
+
+    async def call(self, function: Callable[[], Any], timeout: float | None) -> Any:
+        """Call a user's function of either kind. The timeout applies to what can be cancelled."""
+
+    async def shield(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run work to its end, even if the caller is cancelled."""
+
+    def start(self, work: Coroutine[Any, Any, Any]) -> object:
+        """Run work to its end, without waiting for it if that is possible."""
+
+    async def parallel(self, parts: Sequence[Part]) -> None: ...
+
+    def note_caller(self) -> None: ...
+
+    def all_seen(self, waiters: int) -> bool:
+        """True if every branch is one of the waiters, or is a task whose state can be read."""
+
+
+class Sync:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._known = {threading.get_ident()}
+        self._moving = 1
+        self._foreign_threads = False
+        self._main = threading.get_ident(), Branch()
+        self.branches = Branches()
+
+    @property
+    def concurrent(self) -> bool:
+        return self._moving > 1 or self._foreign_threads or self.branch() is None
+
+    def branch(self) -> Branch | None:
+        return self._main[1] if threading.get_ident() == self._main[0] else None
+
+    def bell(self) -> Bell:
+        return _ThreadBell()
+
+    async def io(self, function: Callable[..., T], *args: Any) -> T:
+        return function(*args)
+
+    async def call(self, function: Callable[[], Any], timeout: float | None) -> Any:
+        result = user_code.call(function)
+        return run_on_loop(_within(result, timeout)) if inspect.isawaitable(result) else result
+
+    async def shield(self, work: Coroutine[Any, Any, T]) -> T:
+        return await work
+
+    def start(self, work: Coroutine[Any, Any, Any]) -> object:
+        return drive(work)
+
+    async def parallel(self, parts: Sequence[Part]) -> None:
+        left = len(parts)
+
+        def run(part: Part) -> None:
+            nonlocal left
+            self._known.add(threading.get_ident())
+            try:
+                drive(part())
+            finally:
+                with self._lock:
+                    left -= 1
+                    # The last part to end hands its place back to the caller.
+                    self._moving -= bool(left)
+
+        with self._lock:
+            self._moving += max(0, len(parts) - 1)
+        futures = [threads().submit(contextvars.copy_context().run, run, part) for part in parts]
+        for error in [future.exception() for future in futures]:
+            if error:
+                raise error
+
+    def note_caller(self) -> None:
+        self._foreign_threads |= threading.get_ident() not in self._known
+
+    def all_seen(self, waiters: int) -> bool:
+        return not self._foreign_threads and waiters >= self._moving
+
+
+class Async:
+    def __init__(self) -> None:
+        self.branches = Branches()
+        self._shielded: set[asyncio.Task[Any]] = set()
+
+    @property
+    def concurrent(self) -> bool:
+        return len(self.branches.tasks) > 1
+
+    def branch(self) -> Branch | None:
+        return self.branches.current()
+
+    def bell(self) -> Bell:
+        return _LoopBell()
+
+    async def io(self, function: Callable[..., T], *args: Any) -> T:
+        return await in_thread(function, *args)
+
+    async def call(self, function: Callable[[], Any], timeout: float | None) -> Any:
+        result = function() if declared.is_async(function) else await in_thread(user_code.call, function)
+        # A task of its own, so that a step which cancels its own task cannot cancel the checkpoint.
+        return await asyncio.ensure_future(_within(result, timeout)) if inspect.isawaitable(result) else result
+
+    async def shield(self, work: Coroutine[Any, Any, T]) -> T:
+        return await asyncio.shield(self.start(work))
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        context = contextvars.copy_context()
+        context.run(branches.set, None)
+        task = asyncio.get_running_loop().create_task(work, context=context)
+        self._shielded.add(task)
+        task.add_done_callback(self._shielded.discard)
+        return task
+
+    async def parallel(self, parts: Sequence[Part]) -> None:
+        with self.branches.our_own_tasks():
+            together = asyncio.gather(*(part() for part in parts), return_exceptions=True)
+        for error in await together:
+            if error:
+                raise error
+
+    def note_caller(self) -> None:
+        # An agent that hands its context to another loop has branches that we cannot see.
+        if self.branch() is None and asyncio.get_running_loop() is shared_loop() and (task := asyncio.current_task()):
+            self.branches.add_task(task)
+
+    def all_seen(self, waiters: int) -> bool:
+        return True
+
+
+async def _within(awaitable: Awaitable[T], timeout: float | None) -> T:
+    try:
+        async with asyncio.timeout(timeout) as limit:
+            return await user_code.awaited(awaitable)
+    except TimeoutError:
+        if limit.expired():
+            raise TimeoutError(f"it was cancelled at its timeout of {timeout:g}s") from None
+        raise
+
+
+class _ThreadBell:
+    def __init__(self) -> None:
+        self._rung = threading.Event()
+
+    def ring(self) -> None:
+        self._rung.set()
+
+    async def wait(self, timeout: float | None) -> None:
+        self._rung.wait(timeout)
+        self._rung.clear()
+
+
+class _LoopBell:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._rung: asyncio.Future[None] = self._loop.create_future()
+
+    def ring(self) -> None:
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._ring_after, _TURNS_TO_SETTLE)
+
+    async def wait(self, timeout: float | None) -> None:
+        timer = None if timeout is None else untracked_call_at(self._loop.time() + timeout, self._ring_after, 0)
+        try:
+            await self._rung
+        finally:
+            self._rung = self._loop.create_future()
+            if timer:
+                timer.cancel()
+
+    def _ring_after(self, turns: int) -> None:
+        if turns:
+            self._loop.call_soon(self._ring_after, turns - 1)
+        elif not self._rung.done():
+            self._rung.set_result(None)

@@ -1,0 +1,1 @@
+"""What users declare: agents, steps and their options."""

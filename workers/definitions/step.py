@@ -1,0 +1,124 @@
+"""A step's options, and what a step can learn about itself."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import UTC, timedelta
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from layby.checkpoints.names import check_label, quoted
+from layby.control.times import Duration, seconds
+from layby.errors import BadInput, LaybyError
+
+
+@dataclass(frozen=True)
+class Retry:
+    """How often a step is tried, the first time included. The delay starts at `backoff` and doubles."""
+
+    attempts: int = 3
+    backoff: Duration = 1.0
+    on: type[BaseException] | tuple[type[BaseException], ...] = Exception
+
+    def __post_init__(self) -> None:
+        if isinstance(self.attempts, bool) or not isinstance(self.attempts, int) or self.attempts < 1:
+            raise BadInput(f"Retry's attempts must be a whole number from 1 up, not {quoted(self.attempts)}.")
+        seconds(self.backoff, "Retry's backoff")
+        kinds = tuple(self.on) if isinstance(self.on, tuple | list) else (self.on,)
+        if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+            raise BadInput(f"Retry's on must be an exception class or a tuple of them, not {quoted(self.on)}.")
+        object.__setattr__(self, "on", kinds)
+
+
+@dataclass(frozen=True)
+class Step:
+    """A step's name with options. They live here so that they never collide with the function's own."""
+
+    name: str
+    _: KW_ONLY
+    key: Any = None
+    """Identifies the call in place of its arguments."""
+    returns: Any = None
+    """The result's type, where the function's annotation does not give it."""
+    retry: Retry | None = None
+    timeout: Duration | None = None
+    once: bool = False
+    """Never repeat the call unasked: if a crash leaves its outcome unknown, the run is blocked."""
+
+    def __post_init__(self) -> None:
+        check_label("step name", self.name)
+        if self.retry is not None and not isinstance(self.retry, Retry):
+            raise BadInput(f"A step's retry must be like Retry(attempts=3), not {quoted(self.retry)}.")
+        if self.timeout is not None and not seconds(self.timeout, "A step's timeout"):
+            raise BadInput("A step's timeout must be longer than 0. Leave it out for no timeout.")
+
+
+@dataclass(frozen=True)
+class StepInfo:
+    """The step that is running."""
+
+    run_id: str
+    lane: str
+    name: str
+    idempotency_key: str
+    """The same for every attempt at this step, on any host, and for no other step."""
+    attempt: int
+    _should_stop: Callable[[], bool] = field(repr=False, compare=False)
+
+    @property
+    def pause_requested(self) -> bool:
+        """True once a pause, a cancel or a shutdown is waiting for this step to end."""
+        return self._should_stop()
+
+
+running_step: ContextVar[StepInfo | None] = ContextVar("layby_step", default=None)
+
+
+def current_step() -> StepInfo:
+    """Inside a step: its run id, idempotency key and attempt, and whether a pause is waiting for it."""
+    step = running_step.get()
+    if step is None:
+        raise LaybyError("current_step() works only inside a function that ctx.step is running.")
+    return step
+
+
+_LONGEST_DOUBLING = 300.0
+_LONGEST_ASKED = 7 * 86400.0
+
+
+def delay_after(error: BaseException, attempt: int, retry: Retry | None, now: float) -> float | None:
+    """None if the step is not tried again."""
+    if retry is None or attempt >= retry.attempts or not isinstance(error, retry.on):
+        return None
+    first = seconds(retry.backoff, "Retry's backoff")
+    doubled = min(first * 2.0 ** min(attempt - 1, 60), max(first, _LONGEST_DOUBLING))
+    asked = _retry_after(error, now)
+    # Jitter only adds, so that a server is never asked again sooner than it said.
+    return max(doubled * random.uniform(1, 1.25), asked + min(1, asked / 10) * random.random())
+
+
+def _retry_after(error: BaseException, now: float) -> float:
+    """From the error itself or its HTTP response, as httpx, requests, aiohttp, urllib and the model SDKs have it."""
+    with suppress(Exception):
+        headers: Any = getattr(getattr(error, "response", None), "headers", None) or getattr(error, "headers", None)
+        said = {str(name).lower(): value for name, value in (headers or {}).items()}
+        if "retry-after-ms" in said:
+            length = float(said["retry-after-ms"]) / 1000
+        else:
+            length = _as_seconds(said.get("retry-after") or getattr(error, "retry_after", 0), now)
+        return 0 if math.isnan(length) else min(max(length, 0), _LONGEST_ASKED)
+    return 0
+
+
+def _as_seconds(value: Any, now: float) -> float:
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    with suppress(ValueError):
+        return float(value)
+    moment = parsedate_to_datetime(value)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - now

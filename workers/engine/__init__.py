@@ -1,0 +1,1 @@
+"""Replays a run, asks the gate and stores checkpoints."""

@@ -1,0 +1,69 @@
+"""`durability="buffered"`: a step's outcome is committed to the coordinator, and reaches the store with others.
+
+Any other record goes straight to the store, and takes the commits before it along.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+
+from layby.broker_config.coordinator.data import Commit, Entry
+from layby.checkpoints.format.records import Checkpoint, Page, Record
+from layby.workers.engine.environment import Host
+from layby.workers.engine.worker_run import Claim
+
+_LARGEST_COMMIT = 65_536
+
+
+class BufferedClaim(Claim):
+    def __init__(self, host: Host, entry: Entry) -> None:
+        super().__init__(host, entry)
+        self._unstored: list[tuple[float, Record]] = []
+        self._committed = self._stored = 0
+        self._in_doubt = False
+        """A commit may or may not have landed. None can follow it until a page has passed its number."""
+        self._ordering = threading.Lock()
+        """Keeps the order in which the agent sees records the same as the journal's."""
+
+    def commit(self, record: Checkpoint, send: Callable[[Commit], bool]) -> None:
+        with self._ordering:
+            if not self._in_doubt and len(record.value.data if record.value else "") <= _LARGEST_COMMIT:
+                self._committed += 1
+                self._in_doubt = True
+                deferred = self._take_deferred()
+                page = Page(writer=self.entry.token, records=[*deferred, record], commit=self._committed)
+                if send(Commit(page.commit, page.model_dump_json(exclude_defaults=True), self._stored)):
+                    self._in_doubt = False
+                    self._unstored.extend((time.monotonic(), each) for each in page.records)
+                    self._apply(page.records)
+                    return
+                self._deferred[:0] = deferred
+        # With the coordinator away, the run is simply as durable as any other.
+        self.append(record)
+
+    def append(self, *records: Record) -> None:
+        self._pending.extend(records)
+        with self._writing, self._ordering:
+            if batch := self._take_pending():
+                self._store(len(self._unstored), self._committed, batch)
+                self._in_doubt = False
+                self._apply(batch)
+
+    def overdue(self, seconds: float) -> bool:
+        return any(time.monotonic() - at >= seconds for at, _ in self._unstored[:1])
+
+    def flush(self, older_than: float = 0) -> None:
+        if self.overdue(older_than):
+            with self._writing:
+                with self._ordering:
+                    count, number = len(self._unstored), self._committed
+                if self.overdue(older_than) and count:
+                    self._store(count, number, [])
+
+    def _store(self, count: int, number: int, more: list[Record]) -> None:
+        records = [record for _, record in self._unstored[:count]]
+        self._write(Page(writer=self.entry.token, records=records + more, commit=number))
+        del self._unstored[:count]
+        self._stored = number

@@ -1,0 +1,208 @@
+"""What to do when every call of an agent is waiting, and no step is in flight: move the replay on, block, or park."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+
+from layby.checkpoints.format.records import Renamed, TimerSet
+from layby.checkpoints.names import quoted
+from layby.workers import halts
+from layby.workers.concurrency import task_states
+from layby.workers.concurrency.agent_tasks import function_of
+from layby.workers.concurrency.task_states import Awaits
+from layby.workers.engine.execution import Execution, paused_seconds
+from layby.workers.engine.timers import Timer, Timers
+from layby.workers.identity.call import Call
+
+# Seconds of quiet to allow a branch that awaits something other than Layby.
+_PATIENCE_TO_ADOPT = {"good": 0.05, "fair": 2.0, "poor": math.inf}
+_PATIENCE_TO_RENAME = 0.5
+_PATIENCE_TO_FIRE = 2.0
+_PATIENCE_TO_REORDER = 1.0
+_PATIENCE_FOR_A_SLEEP = 5.0
+_PATIENCE_TO_PARK, _PATIENCE_TO_PARK_WITH_A_JOB = 5.0, 60.0
+_PATIENCE_TO_BLOCK, _PATIENCE_TO_BLOCK_WITH_A_JOB = 30.0, 120.0
+_PATIENCE_WITH_EVIDENCE = 3.0
+_PATIENCE_WHEN_CERTAIN = 0.2
+
+# A timer that a branch keeps setting without making a call is a heartbeat or a poll. It does not wake a parked run.
+_MOST_SLEEPS, _MOST_TIMEOUTS = 1, 10
+
+
+class Standstill:
+    def __init__(self, execution: Execution) -> None:
+        self._execution = execution
+        self._replay = execution.replay
+        self._branches = execution.mode.branches
+        self._notes = execution.history.branches
+        self._timers = Timers(execution, self._branches)
+        self._restored: set[Timer] = set()
+        self._paused: float | None = None
+        self._locks_differ = False
+        self._missing_timers: set[str] = set()
+
+    async def __call__(self, all_seen: bool, quiet: float) -> None:
+        """`all_seen` is false if the agent has threads, whose state we cannot see."""
+        if self._branches.unsettled:
+            return
+        # A task that is itself waiting for the call has nothing else to finish before its timeout.
+        if (label := self._replay.timer) and "<0:" in label and (timer := self._timers.find(label)):
+            self._timers.fire_recorded(timer)
+            return
+        # A thread cannot be seen before its first call.
+        note = self._notes.called.get(self._replay.missed or "")
+        awaits = self._awaits() if all_seen and (note is None or note.branch) else {Awaits.OUTSIDE}
+        if not self._replay.caught_up:
+            await self._move_replay_on(awaits, quiet)
+        elif cancelled := self._cancelled_calls():
+            if quiet >= self._patience(awaits, cancelled[0].id) and not self._fire_timeout_around(cancelled):
+                self._block_for(cancelled[0])
+        else:
+            await self._park(awaits, quiet)
+
+    def _awaits(self) -> set[Awaits]:
+        """Empty if it is certain that no branch can move until one of our waiters does."""
+        branches = self._branches
+        found = {Awaits.JOB} if branches.jobs else set()
+        for task, branch in list(branches.tasks.items()):
+            state = None if branch is branches.current() else task_states.awaits(task, branches.tasks)
+            if state is Awaits.SLEEP and (timer := next((each for each in branch.timers[-1:] if each.pending), None)):
+                polls = timer.number > 3
+                state = None if self._timers.is_recorded(timer) else Awaits.POLL if polls else state
+            if state:
+                found.add(state)
+        return found
+
+    async def _move_replay_on(self, awaits: set[Awaits], quiet: float) -> None:
+        execution, replay = self._execution, self._replay
+        label, step = replay.timer, replay.missed or ""
+        if label:
+            if timer := self._timers.find(label):
+                if quiet >= _PATIENCE_TO_FIRE or not awaits & {Awaits.JOB, Awaits.OUTSIDE}:
+                    self._timers.fire_recorded(timer)
+                return
+            name = label.rpartition(":")[0]
+            step = name.partition("<")[0]
+            over = name in self._branches.ended or ("<" in name and replay.has_left(step))
+            # The code may have lost a heartbeat, of which the journal has many sleeps.
+            patience = _PATIENCE_FOR_A_SLEEP if label.endswith(":sleep") else math.inf
+            if over or name in self._missing_timers or quiet >= patience:
+                self._missing_timers.add(name)
+                execution.pass_timer()
+                return
+        if (
+            Awaits.LOCK in awaits
+            and (self._locks_differ or quiet >= _PATIENCE_TO_REORDER)
+            and execution.hand_over_early()
+        ):
+            # Another branch got the lock this time, and must have its result before the one that is next can ask.
+            self._locks_differ = True
+            return
+        stuck = quiet >= self._patience(awaits, step)
+        if claim := execution.claimant(step):
+            call, evidence = claim
+            if not awaits or stuck or quiet >= _PATIENCE_TO_ADOPT[evidence]:
+                execution.give(step, call)
+        elif not label and execution.retry and execution.retry.keep_checkpoints and (heir := execution.heir()):
+            if not awaits or quiet >= _PATIENCE_TO_RENAME:
+                renamed = Renamed(type="renamed", at=execution.now(), step=heir[0], to=heir[1].id)
+                await execution.work(lambda: execution.store(renamed))
+        elif stuck and label:
+            self._missing_timers.add(label.rpartition(":")[0])
+            execution.pass_timer()
+        elif stuck and not self._fire_timeout_around(self._cancelled_calls() or self._maybe_timed_out()):
+            asked = [call.name for call in list(replay.unrecorded.values())]
+            if halt := execution.mismatch(f"asks for {quoted(asked[0])}" if asked else "asks for a later step first"):
+                execution.stop(halt)
+
+    def _patience(self, awaits: set[Awaits], step: str) -> float:
+        """How long the agent may stand still before we take it that it will never come to the step."""
+        if not awaits:
+            return _PATIENCE_WHEN_CERTAIN
+        if self._is_replaced(step, awaits):
+            return _PATIENCE_WITH_EVIDENCE
+        note = self._notes.called.get(step)
+        cancelled = self._notes.cancelled.get(step)
+        took = note.lead + (cancelled.at - note.at if cancelled else 0) if note else 0
+        return (_PATIENCE_TO_BLOCK_WITH_A_JOB if Awaits.JOB in awaits else _PATIENCE_TO_BLOCK) + 2 * took
+
+    def _is_replaced(self, step: str, awaits: set[Awaits]) -> bool:
+        """Whether the agent has made another call in the step's place, and its busy tasks seem to be mere helpers."""
+        checkpoint, note = self._execution.history.checkpoints.get(step), self._notes.called.get(step)
+        asked = list(self._replay.unrecorded.values())
+        if checkpoint is None or not asked:
+            return False
+        if note is None or not note.branch:
+            return awaits == {Awaits.EVENT} or (awaits <= {Awaits.EVENT, Awaits.POLL} and bool(self._execution.heir()))
+        own = next((call for call in asked if call.branch == note.branch), None)
+        if own is None:
+            return awaits == {Awaits.EVENT} and note.branch not in self._branches.names()
+        # Tasks may be made in another order, and those that run the same function may share out their work anew.
+        if own.name != checkpoint.name and "." in note.branch:
+            return awaits == {Awaits.EVENT}
+        tasks = self._branches.tasks
+        askers = {function_of(task) for task, branch in tasks.items() if own in branch.awaited}
+        idle = (task for task, branch in tasks.items() if not branch.awaited and task is not asyncio.current_task())
+        return not any(function_of(task) in askers for task in idle)
+
+    def _cancelled_calls(self) -> list[Call]:
+        """Those that the agent cancelled on an earlier pass, and is still waiting for."""
+        return [call for call in self._branches.awaiting if self._replay.was_cancelled(call.id)]
+
+    def _maybe_timed_out(self) -> list[Call]:
+        """A run that began at format 1 has no notes. A result that came after the missed step may have been late."""
+        history = self._execution.history
+        calls = self._branches.awaiting if self._execution.claim.start.format < 2 else ()
+        return [call for call in calls if call.id in history.checkpoints or call.id in history.waits]
+
+    def _fire_timeout_around(self, calls: list[Call]) -> bool:
+        timeouts = [timer for timer in self._timers.pending() if not timer.is_sleep]
+        around = [timer for timer in timeouts if any(call in timer.branch.awaited for call in calls)]
+        if around:
+            self._timers.fire(min(around, key=lambda timer: timer.due))
+        return bool(around)
+
+    def _block_for(self, call: Call) -> None:
+        problem = (
+            f"The code no longer matches the journal: the agent waits for step {quoted(call.name)} ({call.id}), "
+            "which it had cancelled."
+        )
+        self._execution.stop(halts.blocked(self._execution.run_id, problem, "Restore the code, then run:"))
+
+    async def _park(self, awaits: set[Awaits], quiet: float) -> None:
+        execution = self._execution
+        if not execution.room.expecting:
+            return
+        timers = [timer for timer in self._timers.pending() if execution.takes_notes and _outlives_a_park(timer)]
+        if self._paused is None and any(not timer.is_sleep for timer in timers):
+            self._paused = await execution.work(lambda: execution.mode.io(paused_seconds, execution))
+            return
+        now = execution.now()
+        due = {timer: self._due(timer, now) for timer in timers}
+        if timers and due[first := min(timers, key=due.__getitem__)] <= now:
+            self._timers.fire(first)
+        elif not awaits or quiet >= (_PATIENCE_TO_PARK_WITH_A_JOB if Awaits.JOB in awaits else _PATIENCE_TO_PARK):
+            notes = [
+                TimerSet(type="timer_set", at=now, timer=timer.id, due=at, paused_before=self._paused or 0)
+                for timer, at in due.items()
+                if timer.id not in self._notes.timers
+            ]
+            soon, wake_at = now + execution.host.linger, min(due.values(), default=0)
+            execution.room.park_if_worthwhile(soon, len(execution.claim.mail), wake_at, notes)
+
+    def _due(self, timer: Timer, now: float) -> float:
+        """On the coordinator's clock. A timer that was running when the run last parked keeps its time."""
+        note = self._notes.timers.get(timer.id)
+        if note is None:
+            return now + timer.due - asyncio.get_running_loop().time()
+        # Paused time counts against no timeout.
+        due = note.due + (0 if timer.is_sleep else (self._paused or 0) - note.paused_before)
+        if timer not in self._restored:
+            self._restored.add(timer)
+            self._timers.reset(timer, due - now)
+        return due
+
+
+def _outlives_a_park(timer: Timer) -> bool:
+    return timer.number <= (_MOST_SLEEPS if timer.is_sleep else _MOST_TIMEOUTS) and math.isfinite(timer.due)

@@ -1,0 +1,191 @@
+"""The asyncio timers of an agent: those of `timeout`, `wait_for`, `wait` and `sleep`.
+
+One that fires may decide what the agent does next. So the journal notes it, and a
+replay fires it at the same place among the results, however much time has passed.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import functools
+import math
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from layby.checkpoints.format.records import TimerFired
+from layby.workers.concurrency.agent_tasks import Branch, Branches
+from layby.workers.concurrency.event_loop import untracked_call_at
+
+if TYPE_CHECKING:
+    from layby.workers.engine.execution import Execution
+
+# A loop that polls for ever must not fill the journal.
+_MOST_NOTES_OF_A_TIMER = 200
+_LONGEST_DELAY = 10.0
+_LOOK_AGAIN_AFTER = 0.05
+
+
+class Timer:
+    handle: asyncio.TimerHandle
+    """Whoever set the timer cancels this."""
+
+    def __init__(self, branch: Branch, due: float, callback: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        self.branch = branch
+        self.due = due
+        """On the loop's clock."""
+        self.length = due - asyncio.get_running_loop().time()
+        self.is_sleep = getattr(callback, "__name__", "") == "_set_result_unless_cancelled"
+        task = asyncio.current_task()
+        self.is_whole_task = task is not None and getattr(task.get_coro(), "cr_code", None) is asyncio.sleep.__code__
+        """The task does nothing but sleep, as one does that is raced against a call."""
+        kind = "sleep" if self.is_sleep else "timeout"
+        branch.made[kind] += 1
+        self.number = branch.made[kind]
+        self.held_back = False
+        self.fired = False
+        self._created = branch.name, f":{kind} {self.number}"
+        # The callback of anyio looks at the clock, so its scope is given a deadline that has passed.
+        scope: Any = getattr(callback, "__self__", None)
+        anyio = getattr(callback, "__qualname__", "") == "CancelScope._timeout"
+        expire = functools.partial(setattr, scope, "deadline", -math.inf)
+        self._callback: Callable[[], Any] = expire if anyio else functools.partial(callback, *args)
+        self._context = contextvars.copy_context()
+
+    @property
+    def id(self) -> str:
+        """The same on every pass."""
+        return f"{self._created[0]}{self._created[1]}"
+
+    @property
+    def pending(self) -> bool:
+        return not self.fired and not self.handle.cancelled()
+
+    def fire(self) -> None:
+        self.fired = True
+        self.handle.cancel()
+        asyncio.get_running_loop().call_soon(self._callback, context=self._context)
+
+
+class Timers:
+    """A label names a timer by the call that it bounds, or else by its branch: "CALL<HEIGHT:N" or "BRANCH:KIND"."""
+
+    def __init__(self, execution: Execution, branches: Branches) -> None:
+        self._execution = execution
+        self._branches = branches
+        self._noted = Counter(each.timer for each in execution.history.branches.events if isinstance(each, TimerFired))
+        # A run that began before timers were noted may have had timeouts that its journal does not show.
+        self._all_noted = execution.claim.start.format >= 2
+        self._due: deque[Timer] = deque()
+        self._held: list[Timer] = []
+        branches.on_timer = self._set
+
+    def pending(self) -> Iterator[Timer]:
+        for branch in list(self._branches.tasks.values()):
+            yield from _pending(branch)
+
+    def find(self, label: str) -> Timer | None:
+        name, _, index = label.rpartition(":")
+        step, _, height = name.partition("<")
+        if not height:
+            return next((timer for timer in self.pending() if _own_label(timer) == label), None)
+        below = [branch for call, branch in self._branches.awaiting.items() if call.id == step]
+        owners = [each for branch in below for each in list(branch.lineage())[int(height) :][:1]]
+        return next((timer for branch in owners for timer in _pending(branch)[int(index) :][:1]), None)
+
+    def is_recorded(self, timer: Timer) -> bool:
+        replay = self._execution.replay
+        return replay.expects(self._label(timer)) or replay.expects(_own_label(timer))
+
+    def _must_not_fire(self, timer: Timer) -> bool:
+        """The timers that fired are in the journal, so a replay that is slower than the first pass must not add one."""
+        if self._execution.caught_up or not self._all_noted:
+            return False
+        if timer.branch.awaited and not timer.is_sleep:
+            return True
+        # Any other may be all that ends a wait, so it is only delayed.
+        limits_others = not timer.is_sleep or (timer.is_whole_task and bool(self._branches.awaiting))
+        return limits_others and timer.number == 1 and asyncio.get_running_loop().time() < timer.due + _LONGEST_DELAY
+
+    def fire_recorded(self, timer: Timer) -> None:
+        self._fire(timer)
+        self._execution.pass_timer()
+
+    def fire(self, timer: Timer) -> None:
+        """Fire a timer that the journal does not have."""
+        execution = self._execution
+        may_decide = self._branches.awaiting or (timer.number == 1 and (self._branches.forked or not timer.is_sleep))
+        if execution.caught_up and may_decide:
+            label = self._label(timer)
+            self._noted[label] += 1
+            if max(self._noted[label], timer.number) <= _MOST_NOTES_OF_A_TIMER:
+                after = execution.replay.last_result
+                execution.note(TimerFired(type="timer_fired", at=execution.now(), timer=label, after=after))
+        self._fire(timer)
+
+    def reset(self, timer: Timer, seconds: float) -> None:
+        timer.due = asyncio.get_running_loop().time() + seconds
+        untracked_call_at(timer.due, self._when_due, timer)
+
+    def _fire(self, timer: Timer) -> None:
+        timer.fire()
+        self._branches.stir()
+
+    def _set(self, branch: Branch, due: float, callback: Callable[..., Any], *args: Any) -> asyncio.TimerHandle:
+        timer = Timer(branch, due, callback, args)
+        timer.handle = untracked_call_at(due, self._when_due, timer)
+        branch.timers = [*_pending(branch), timer]
+        return timer.handle
+
+    def _when_due(self, timer: Timer) -> None:
+        if timer.pending and timer.due <= asyncio.get_running_loop().time() + 0.001:
+            self._due.append(timer)
+            if len(self._due) == 1:
+                self._take_due()
+
+    def _take_due(self) -> None:
+        """One at a time, so that the agent has acted on each before the next."""
+        execution, now = self._execution, asyncio.get_running_loop().time()
+        while self._due and not self._branches.unsettled:
+            timer = self._due.popleft()
+            if not timer.pending:
+                continue
+            if execution.room.closed:
+                timer.fire()
+            elif execution.replay.timer in (self._label(timer), _own_label(timer)):
+                self.fire_recorded(timer)
+            elif self.is_recorded(timer) or self._must_not_fire(timer):
+                timer.held_back = True
+                if not self._held:
+                    untracked_call_at(now + _LOOK_AGAIN_AFTER, self._look_at_held)
+                self._held.append(timer)
+            elif timer.held_back and not timer.is_sleep and execution.caught_up:
+                # The replay used up its time, which the live calls must not pay for.
+                timer.held_back = False
+                self.reset(timer, timer.length)
+            else:
+                self.fire(timer)
+        if self._due:
+            untracked_call_at(now, self._take_due)
+
+    def _look_at_held(self) -> None:
+        held, self._held = self._held, []
+        for timer in held:
+            self._when_due(timer)
+
+    def _label(self, timer: Timer) -> str:
+        branch = timer.branch
+        if timer.is_sleep or not branch.awaited:
+            return _own_label(timer)
+        call, index = next(iter(branch.awaited)), _pending(branch).index(timer)
+        return f"{call.id}<{list(self._branches.awaiting[call].lineage()).index(branch)}:{index}"
+
+
+def _own_label(timer: Timer) -> str:
+    """Sleeps in a row share one, since a loop that polls may go round more often on one pass than on another."""
+    return f"{timer.branch.name}:sleep" if timer.is_sleep else timer.id
+
+
+def _pending(branch: Branch) -> list[Timer]:
+    return [timer for timer in branch.timers if timer.pending]

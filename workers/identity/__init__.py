@@ -1,0 +1,1 @@
+"""Turns a call's arguments into the digests that identify it."""

@@ -1,0 +1,143 @@
+"""Child runs: starting one exactly once, and waiting for its outcome."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from layby.checkpoints.format.records import ENDED, Failure, Origin
+from layby.checkpoints.values.codec import Codec, codec_for
+from layby.control.log.actors import Actor
+from layby.control.runs import actions, lookup, once_claims
+from layby.control.runs.start import NewRun, start_runs
+from layby.control.state import transitions
+from layby.control.state.rows import entry_from_store
+from layby.errors import Conflict, Damaged, RunCancelled, RunFailed, Unstorable
+from layby.workers import halts
+from layby.workers.concurrency.branches import Expecting
+from layby.workers.definitions.agent import Definition
+from layby.workers.engine.execution import Execution
+from layby.workers.identity.call import Call
+from layby.workers.operations.leases import Leases
+from layby.workers.operations.waits import open_wait
+
+R = TypeVar("R")
+
+# A child tells only its own parent when it ends.
+_LOOK_AT_BORROWED_EVERY = 30.0
+
+
+@dataclass(frozen=True)
+class Child(Generic[R]):
+    """A run that `ctx.spawn` started. `ctx.join` waits for it."""
+
+    id: str
+    agent: str
+    _codec: Codec = field(repr=False, compare=False)
+
+
+async def spawn(
+    execution: Execution, leases: Leases, call: Call, agent: Definition[..., Any], given: bytes
+) -> Child[Any]:
+    parent, deployment = execution.claim.entry.run, execution.host.deployment
+
+    def start(child_id: str) -> None:
+        # A fork's children ask before they repeat a `once` step, as it does itself.
+        origin = execution.claim.start.origin
+        asking = Origin(run=origin.run, step="", checkpoints=[], once=origin.once) if origin and origin.once else None
+        lineage = once_claims.of_child(execution.claim.start, call.position, execution.keyring)
+        new = [NewRun(given, child_id, asking, lineage=lineage)]
+        execution.claim.attempt(
+            lambda: start_runs(deployment, agent.info, new, parent=parent, same_input=agent.same_input)
+        )
+
+    async def live() -> str:
+        # Noted first, so that a cancel finds a child whose start a crash kept from being checkpointed.
+        await open_wait(execution, call, "spawn", None)
+        return await execution.work(start_and_keep)
+
+    async def start_and_keep() -> str:
+        child_id = parent.child_id(call.id)
+        await leases.verify_after_resume()
+        await execution.admit(call.id, call.name)
+        try:
+            await execution.mode.io(start, child_id)
+            value = execution.keyring.pack(json.dumps(child_id).encode())
+            await execution.store(execution.checkpoint(call, "spawn", value=value))
+        finally:
+            execution.gate.landed(call.id)
+        return child_id
+
+    started = await execution.outcome(call, codec_for(str), live)
+    return Child(started, agent.name, agent.result_codec)
+
+
+async def join(execution: Execution, leases: Leases, call: Call, child: Child[Any]) -> Any:
+    claim = execution.claim
+    expecting = Expecting(f"Waiting for its child run {child.id}.", awaits=[transitions.awaited("child", child.id)])
+
+    def heard_since(read: int) -> bool:
+        return any(mail.type == "child" and mail.name == child.id for mail in claim.mail[read:])
+
+    async def try_to_end(opened_at: float) -> Any:
+        await execution.admit()
+        return await execution.mode.io(_keep_outcome, execution, call, child, opened_at)
+
+    async def live() -> Any:
+        if execution.retry and call.id in execution.retry.forget and call.id not in execution.history.waits:
+            await execution.work(leases.verify_after_resume)
+            await execution.work(lambda: execution.mode.io(claim.attempt, lambda: _retry_too(execution, child)))
+        opened = await open_wait(execution, call, "join", None)
+        while True:
+            read = len(claim.mail)
+            result = await execution.work(lambda: try_to_end(opened.at))
+            if call.id in execution.history.checkpoints:
+                return result
+            timeout = _LOOK_AT_BORROWED_EVERY if _is_borrowed(execution, child) else None
+            until = dataclasses.replace(expecting, wake_at=execution.now() + timeout if timeout else 0)
+            await execution.room.until(call.id, functools.partial(heard_since, read), until, timeout)
+
+    return await execution.outcome(call, child._codec, live)
+
+
+def _is_borrowed(execution: Execution, child: Child[Any]) -> bool:
+    """A fork may join a child of the run that it came from, which must stay as it is."""
+    origin = execution.claim.start.origin
+    values = (each.value for each in (origin.checkpoints if origin else ()) if each.kind == "spawn")
+    return any(value and json.loads(execution.keyring.unpack(value)) == child.id for value in values)
+
+
+def _retry_too(execution: Execution, child: Child[Any]) -> None:
+    """The parent failed because this child did, so carrying the parent on means carrying the child on."""
+    deployment = execution.host.deployment
+    entry = lookup.require(deployment, child.id)
+    if entry.state == "failed" and not _is_borrowed(execution, child):
+        # An operator may have retried or cancelled the child first.
+        with suppress(Conflict):
+            actions.retry(deployment, entry, Actor(f"run {execution.run_id}", audited=False))
+
+
+def _keep_outcome(execution: Execution, call: Call, child: Child[Any], opened_at: float) -> Any:
+    deployment, claim = execution.host.deployment, execution.claim
+    # From the store: a child tells its parent before it tells the coordinator.
+    entry = claim.attempt(lambda: entry_from_store(deployment.store, child.id))
+    if entry is None:
+        raise Damaged(f"The child run {child.id} is missing from the store. Restore it from a copy.")
+    if entry.state not in ENDED:
+        return None
+    waited = round(execution.now() - opened_at, 3)
+    try:
+        text = claim.attempt(lambda: lookup.result(deployment, entry))
+        result = child._codec.decode(text, f"the result of its child run {child.id}")
+    except (RunFailed, RunCancelled) as error:
+        failure = Failure.saying(type(error).__name__, str(error), execution.keyring)
+        claim.append(execution.checkpoint(call, "join", failure=failure, seconds=waited))
+        return None
+    except Unstorable as problem:
+        raise execution.stop(halts.blocked(execution.run_id, f"The run cannot go on: {problem}.")) from None
+    claim.append(execution.checkpoint(call, "join", value=execution.keyring.pack(text), seconds=waited))
+    return result

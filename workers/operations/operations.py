@@ -1,0 +1,166 @@
+"""What a context can do, written once for sync and async agents. Each checks its arguments and names its step."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import uuid
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+from layby.checkpoints.names import check_label, quoted
+from layby.checkpoints.values.codec import codec_for, plain
+from layby.control.times import Duration, as_time, seconds
+from layby.errors import BadInput, LaybyError, Unstorable
+from layby.workers.definitions import annotations as declared
+from layby.workers.definitions.agent import Definition
+from layby.workers.definitions.step import Step, running_step
+from layby.workers.engine import step_ids
+from layby.workers.engine.execution import Execution
+from layby.workers.identity.arguments import read_arguments
+from layby.workers.identity.canonical import Writer, canonical
+from layby.workers.operations import children, waits
+from layby.workers.operations.children import Child
+from layby.workers.operations.lease import Terms
+from layby.workers.operations.leases import Leases
+from layby.workers.operations.signal_waits import SignalWait
+from layby.workers.operations.step import StepCall, keyed, run_all
+
+Pending = Coroutine[Any, Any, Any]
+
+
+class Operations:
+    def __init__(self, execution: Execution, leases: Leases) -> None:
+        self.execution = execution
+        self._leases = leases
+
+    @property
+    def in_step(self) -> bool:
+        """There, steps are plain calls: the outer one is checkpointed whole."""
+        step = running_step.get()
+        return step is not None and step.run_id == self.execution.run_id
+
+    def step(
+        self, step: str | Step, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> Pending:
+        if self.in_step:
+            return self.execution.mode.call(functools.partial(function, *args, **kwargs), None)
+        return StepCall(self.execution, self._leases, _as_step(step), function, args, kwargs).result()
+
+    def step_call(self, step: Step, function: Callable[[], Any], *, by_branch: bool) -> StepCall:
+        """For an adapter, which needs the call as well as its result."""
+        return StepCall(self.execution, self._leases, step, function, (), {}, by_branch=by_branch)
+
+    def map(self, step: str | Step, function: Callable[..., Any], items: Iterable[Any], concurrency: int) -> Pending:
+        if isinstance(concurrency, bool) or not isinstance(concurrency, int) or concurrency < 1:
+            raise BadInput(f"The concurrency of ctx.map must be a whole number from 1 up, not {quoted(concurrency)}.")
+        if self.in_step:
+            return self._one_by_one(step, function, items)
+        # One key cannot tell the items apart, so it only tells this map from others.
+        options = _as_step(step)
+        with self.scope(["map", options.key]):
+            each = dataclasses.replace(options, key=None)
+            calls = [StepCall(self.execution, self._leases, each, function, (item,), {}, in_map=True) for item in items]
+        return run_all(self.execution, calls, concurrency)
+
+    def lease(
+        self, name: str, acquire: Callable[[], Any], ttl: Duration, on_expiry: str, secret: bool, **callbacks: Any
+    ) -> Pending:
+        self._refuse_in_step("ctx.lease")
+        check_label("lease name", name)
+        if on_expiry not in ("block", "reacquire"):
+            raise BadInput(f'A lease\'s on_expiry is "block" or "reacquire", not {quoted(on_expiry)}.')
+        if not (length := seconds(ttl, "A lease's ttl")):
+            raise BadInput("A lease's ttl must be longer than 0.")
+        if not callable(acquire) or not all(each is None or callable(each) for each in callbacks.values()):
+            raise BadInput(f"The acquire, check, renew and release of the lease {quoted(name)} must be functions.")
+        try:
+            codec = None if secret else codec_for(declared.result_type(acquire))
+        except Unstorable as problem:
+            message = f"The lease {quoted(name)} cannot be kept: {problem}. Return an id, or set secret=True."
+            raise self.execution.fail(message, "Unstorable") from None
+        return self._leases.take(
+            name, Terms(acquire, length, reacquire=on_expiry == "reacquire", codec=codec, **callbacks)
+        )
+
+    def sleep(self, duration: Duration) -> Pending:
+        self._refuse_in_step("ctx.sleep")
+        length = seconds(duration, "The duration of ctx.sleep")
+        # Not known by its length, which is often worked out from the time and so differs on a replay.
+        return waits.sleep(self.execution, self.execution.identify("sleep", "sleep"), length)
+
+    def wait_for(self, name: str, returns: Any, show: Any, timeout: Duration | None, key: Any, early: bool) -> Pending:
+        self._refuse_in_step("ctx.wait_for")
+        check_label("signal name", name)
+        length = None if timeout is None else seconds(timeout, "The timeout of ctx.wait_for")
+        given, version = [show] if key is None else keyed(key), self.execution.claim.start.format
+        call = self.execution.identify("signal", name, read_arguments(given, version, by_order=key is not None))
+        return SignalWait(self.execution, call, returns, show, length, early).answer()
+
+    def spawn(self, agent: Definition[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Pending:
+        self._refuse_in_step("Starting a child run")
+        if not isinstance(agent, Definition):
+            raise BadInput(f"A child run needs a function with @app.agent, not a {type(agent).__name__}.")
+        given = agent.encode_call(args, kwargs)
+        call = self.execution.identify("spawn", agent.name, self._input_text(agent, given))
+        return children.spawn(self.execution, self._leases, call, agent, given)
+
+    def join(self, child: Child[Any]) -> Pending:
+        self._refuse_in_step("ctx.join")
+        if not isinstance(child, Child):
+            raise BadInput(f"ctx.join takes what ctx.spawn returned, not a {type(child).__name__}.")
+        return children.join(
+            self.execution, self._leases, self.execution.identify("join", child.agent, canonical(child.id)), child
+        )
+
+    def call(self, agent: Definition[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Pending:
+        async def then_join(spawning: Pending) -> Any:
+            return await self.join(await spawning)
+
+        return then_join(self.spawn(agent, args, kwargs))
+
+    def now(self) -> Pending:
+        return self._value("now", datetime, lambda: as_time(self.execution.now()))
+
+    def uuid(self) -> Pending:
+        return self._value("uuid", uuid.UUID, uuid.uuid4)
+
+    @contextmanager
+    def scope(self, key: Any) -> Iterator[None]:
+        token = step_ids.scope.set((*step_ids.scope.get(), canonical(keyed(key))))
+        try:
+            yield
+        finally:
+            step_ids.scope.reset(token)
+
+    def _input_text(self, agent: Definition[..., Any], given: bytes) -> str:
+        as_json = plain(given)
+        if self.execution.claim.start.format >= 2:
+            # The JSON lists a set in the order of this process, and leaves out a subclass's fields.
+            values, writer = agent.decode_input(given).arguments, Writer()
+            text = writer.text({name: values[name] for name in as_json if name in values})
+            if not writer.left_out:
+                return text
+        return canonical(as_json)
+
+    def _value(self, name: str, kind: type, make: Callable[[], Any]) -> Pending:
+        if self.in_step:
+            return self.execution.mode.call(make, None)
+        return waits.recorded_value(self.execution, self.execution.identify("value", name), kind, make)
+
+    async def _one_by_one(self, step: str | Step, function: Callable[..., Any], items: Iterable[Any]) -> list[Any]:
+        return [await self.step(step, function, (item,), {}) for item in items]
+
+    def _refuse_in_step(self, what: str) -> None:
+        if self.in_step:
+            raise LaybyError(
+                f"{what} is not allowed inside a step, which cannot park half-way. Move it into the agent."
+            )
+
+
+def _as_step(step: str | Step) -> Step:
+    if not isinstance(step, str | Step):
+        raise BadInput(f"A step's name comes first, as in ctx.step(name, function). This was a {type(step).__name__}.")
+    return Step(step) if isinstance(step, str) else step

@@ -1,0 +1,159 @@
+"""`ctx.wait_for`: taking a signal from the run's inbox, or timing out."""
+
+from __future__ import annotations
+
+import functools
+import json
+import threading
+from typing import Any
+
+from layby.checkpoints.format.records import Failure, Mail, PassedOver, WaitOpened
+from layby.checkpoints.names import quoted
+from layby.checkpoints.values.codec import codec_for
+from layby.control.runs import signals
+from layby.control.state import transitions
+from layby.control.times import as_time
+from layby.control.upgrade import require_format
+from layby.errors import BadInput, Damaged, StepFailed, Unstorable, WaitTimeout
+from layby.workers import halts
+from layby.workers.concurrency.branches import Expecting
+from layby.workers.definitions.answer import Answer, value_type
+from layby.workers.engine.execution import Execution, paused_seconds
+from layby.workers.identity.call import Call
+from layby.workers.operations.waits import open_wait
+
+# Parallel waits of one name must not take the same signal.
+_taking = threading.Lock()
+
+
+class SignalWait:
+    def __init__(
+        self, execution: Execution, call: Call, returns: Any, show: Any, timeout: float | None, early: bool
+    ) -> None:
+        kind, self._with_sender = value_type(returns)
+        self._codec = codec_for(kind)
+        self._execution = execution
+        self._call = call
+        self._show = show
+        self._timeout = timeout
+        self._early = early
+        self._deadline = 0.0
+
+    async def answer(self) -> Any:
+        try:
+            value = await self._execution.outcome(self._call, self._codec, self._wait)
+        except StepFailed as failure:
+            # The cause tells `layby retry` which wait to open again.
+            raise WaitTimeout(failure.message) from failure
+        if not self._with_sender:
+            return value
+        taken = self._execution.history.checkpoints[self._call.id]
+        return Answer(value, taken.by, taken.reason, as_time(taken.sent_at or taken.at))
+
+    async def _wait(self) -> Any:
+        execution, call = self._execution, self._call
+        if self._with_sender or not self._early:
+            await execution.work(lambda: execution.mode.io(self._require_format_2))
+        shown = None if self._show is None else execution.keyring.pack(codec_for(Any).encode(self._show)[0])
+        schema = json.dumps(self._codec.json_schema())
+        opened = await open_wait(
+            execution, call, "signal", self._timeout, show=shown, answer_schema=schema, early=self._early
+        )
+        awaits = [transitions.awaited("signal", name) for name in (call.name, call.id)]
+        while True:
+            answer = await execution.work(functools.partial(self._try_to_end, opened))
+            if call.id in execution.history.checkpoints:
+                return answer
+            reason = f"Waiting for the signal {quoted(call.name)}."
+            if any(call.id in waits for waits in list(execution.history.passed_over.values())):
+                reason += f" One that came before was passed over: it is not a {self._codec.type_name}."
+            left = self._deadline - execution.now() if self._deadline else None
+            expecting = Expecting(reason, self._deadline, awaits)
+            await execution.room.until(call.id, lambda: bool(self._candidates(opened)), expecting, left)
+
+    def _require_format_2(self) -> None:
+        execution, feature = self._execution, "A wait with early=False" if not self._early else "Answer"
+        try:
+            execution.claim.attempt(lambda: require_format(execution.host.deployment, 2, feature))
+        except BadInput as refusal:
+            raise execution.stop(halts.blocked(execution.run_id, f"{refusal}.")) from None
+
+    async def _try_to_end(self, opened: WaitOpened) -> Any:
+        execution, claim = self._execution, self._execution.claim
+        await execution.admit()
+        if opened.until is not None:
+            # Paused time counts against no timeout.
+            self._deadline = opened.until + await execution.mode.io(paused_seconds, execution) - opened.paused_before
+        overdue = 0 < self._deadline <= execution.now() or bool(self._closing_message())
+        if overdue:
+            # A stored signal beats the timeout, even one whose sender died before telling the coordinator.
+            await execution.mode.io(claim.look_for_mail)
+        while True:
+            read = len(claim.mail)
+            if taken := await self._take(opened):
+                number, answer = taken
+                sent = claim.mail[number - 1]
+                await self._end(opened, value=sent.value, mail=number, by=sent.by, reason=sent.reason, sent_at=sent.at)
+                return answer
+            if not overdue:
+                return None
+            if not self._must_close(opened) or 0 < self._closing_message() <= read:
+                break
+            await execution.mode.io(claim.close_wait, opened.step, read)
+        assert opened.until is not None
+        message = f"No signal {quoted(opened.name)} came within {opened.until - opened.at:.6g}s."
+        failure = Failure.saying(WaitTimeout.__name__, message, execution.keyring)
+        await self._end(opened, failure=failure, mail=self._closing_message())
+        return None
+
+    async def _end(self, opened: WaitOpened, **fields: Any) -> None:
+        execution = self._execution
+        waited = round(execution.now() - opened.at, 3)
+        await execution.store(execution.checkpoint(self._call, "signal", seconds=waited, **fields))
+
+    def _must_close(self, opened: WaitOpened) -> bool:
+        """Whether a sender could have an answer to this very wait confirmed while it times out."""
+        # A wait with no time ends before anyone can learn its id. Format 1 has no message that closes a wait.
+        addressable = opened.until != opened.at or opened.name in self._execution.history.strict
+        return addressable and self._execution.host.deployment.format >= 2
+
+    def _closing_message(self) -> int:
+        consumed = self._execution.history.consumed
+        closing = (number for number, mail in self._inbox() if (mail.type, mail.name) == ("closed", self._call.id))
+        return next((number for number in closing if number not in consumed), 0)
+
+    def _inbox(self) -> enumerate[Mail]:
+        return enumerate(list(self._execution.claim.mail), 1)
+
+    def _candidates(self, opened: WaitOpened) -> list[int]:
+        history, taken = self._execution.history, self._execution.taken_mail
+        return [
+            number
+            for number, mail in self._inbox()
+            if number not in taken and signals.can_answer(history, opened, number, mail)
+        ]
+
+    async def _take(self, opened: WaitOpened) -> tuple[int, Any] | None:
+        """The first signal that fits, with its number. Those before it are recorded as passed over."""
+        execution, taken, refused = self._execution, None, []
+        with _taking:
+            for number in self._candidates(opened):
+                mail = execution.claim.mail[number - 1]
+                if mail.value is None:
+                    raise Damaged(f"Entry {number} of the run's inbox is a signal without a value.")
+                try:
+                    taken = number, self._codec.decode(execution.keyring.unpack(mail.value), "The answer")
+                except Unstorable as problem:
+                    cause = execution.keyring.pack(json.dumps(f"{problem}.").encode())
+                    refused.append(PassedOver(mail=number, cause=cause, final=self._was_meant(opened, mail)))
+                else:
+                    execution.taken_mail.add(number)
+                    break
+        if refused:
+            await execution.store(opened.model_copy(update={"passed_over": refused}))
+        return taken
+
+    def _was_meant(self, opened: WaitOpened, mail: Mail) -> bool:
+        """Whether the sender meant this wait: it was named by id, or was the only open one of its name."""
+        namesakes = [wait for wait in list(self._execution.history.waits.values()) if wait.name == opened.name]
+        return mail.name == opened.step or (mail.at > opened.at and len(namesakes) == 1)

@@ -1,0 +1,1 @@
+"""Pauses the tasks of a joined Celery app."""

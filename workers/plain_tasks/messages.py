@@ -1,0 +1,65 @@
+"""The messages of plain tasks: which queue each came from, and putting one back there untouched."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from kombu.transport import virtual
+
+from layby.workers.process.lane_queues import lane_of
+
+_ORIGIN = "layby_origin"
+
+
+def mark_origins(task_consumer: Any) -> None:
+    """A message names its exchange and routing key, which may match several queues, but not the one that it left."""
+    consume, receive = task_consumer._basic_consume, task_consumer._receive_callback
+
+    def consume_marking(queue: Any, *args: Any, **options: Any) -> Any:
+        task_consumer._receive_callback = functools.partial(_mark, [queue.name, lane_of(queue)], receive)
+        return consume(queue, *args, **options)
+
+    task_consumer._basic_consume = consume_marking
+
+
+def origin(message: Any) -> tuple[str, str]:
+    """The queue, and its lane if it is one."""
+    queue, lane = message.delivery_info.get(_ORIGIN, ("", ""))
+    return queue, lane
+
+
+def put_back(message: Any, queue: str) -> None:
+    channel, tag = message.channel, message.delivery_tag
+    if not isinstance(channel, virtual.Channel):
+        message.requeue()
+        return
+    route = message.delivery_info
+    # Without a real broker, kombu routes the message anew, and would copy it to every queue that matches.
+    if list(channel._lookup(route["exchange"], route["routing_key"])) != [queue]:
+        route.update(exchange="", routing_key=queue)
+        channel.qos.append(message, tag)
+    if hasattr(channel.qos, "restore_by_tag"):
+        # On Redis, `requeue` would send it to the end of the line.
+        channel.qos.restore_by_tag(tag)
+        virtual.QoS.ack(channel.qos, tag)
+    else:
+        message.requeue()
+
+
+def put_back_latecomers(channel: Any, queue: str) -> None:
+    """On Redis, a fetch that is under way can still bring a message from a queue that we have left."""
+
+    def on_latecomer(raw: Any) -> None:
+        message = channel.Message(raw, channel=channel)
+        channel.qos.append(message, message.delivery_tag)
+        put_back(message, queue)
+
+    if isinstance(channel, virtual.Channel):
+        channel.connection._callbacks[queue] = on_latecomer
+
+
+def _mark(origin: list[str], receive: Callable[[Any], Any], message: Any) -> Any:
+    message.delivery_info[_ORIGIN] = origin
+    return receive(message)

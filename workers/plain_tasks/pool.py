@@ -1,0 +1,93 @@
+"""Hands admitted plain tasks to Celery's pool, and learns when each is over."""
+
+from __future__ import annotations
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from celery.exceptions import TaskRevokedError
+
+from layby.workers.plain_tasks.in_flight import PlainTask
+from layby.workers.plain_tasks.revocations import PlainRevocations
+
+log = logging.getLogger("layby")
+
+
+class PlainPool:
+    """`ended` may be called more than once for a task."""
+
+    def __init__(self, pool: Any, hub: Any, revocations: PlainRevocations, ended: Callable[[PlainTask], None]) -> None:
+        self._pool = pool
+        self._hub = hub
+        self._revocations = revocations
+        self._ended = ended
+        self._starting: deque[PlainTask] = deque()
+        self._forked: dict[PlainTask, Any] = {}
+
+    @property
+    def size(self) -> int:
+        """It changes with `--autoscale` and `pool_grow`."""
+        return int(self._pool.num_processes)
+
+    def submit(self, task: PlainTask) -> None:
+        if self._hub:
+            # With an event loop, Celery's pools and requests belong to the main thread.
+            self._starting.append(task)
+            self._hub.call_soon(self._start_all)
+        else:
+            self._start(task)
+
+    def disconnected(self) -> None:
+        """The broker gives out again what has not started."""
+        while self._starting:
+            self._ended(self._starting.popleft())
+        for task, job in list(self._forked.items()):
+            if job.ready() or job._job in job._cache:
+                continue
+            # Celery has just forgotten each job that no child has answered. One that was sent runs all the same.
+            if job._write_to and job._write_to._is_alive():
+                job._cache[job._job] = job
+            else:
+                self._end(task)
+
+    def _start_all(self) -> None:
+        while self._starting:
+            self._start(self._starting.popleft())
+
+    def _start(self, task: PlainTask) -> None:
+        request = task.request
+        request.on_success = self._then_end(task, request.on_success)
+        request.on_failure = self._then_end(task, request.on_failure)
+        try:
+            self._revocations.apply(request)
+            job = request.execute_using_pool(self._pool)
+        except TaskRevokedError:
+            job = None
+        except Exception:
+            log.exception("The pool did not take the task %s.", request.id)
+            job = None
+        finally:
+            # The pool has them now.
+            del request.on_success, request.on_failure
+        if job is None:
+            self._end(task)
+        elif future := getattr(job, "f", None):
+            # A thread calls neither handler if it is cancelled, or if Celery's own code fails.
+            future.add_done_callback(lambda _: self._end(task))
+        elif self._hub:
+            self._forked[task] = job
+
+    def _then_end(self, task: PlainTask, handler: Callable[..., Any]) -> Callable[..., Any]:
+        def handle(*args: Any, **options: Any) -> Any:
+            try:
+                return handler(*args, **options)
+            finally:
+                self._end(task)
+
+        return handle
+
+    def _end(self, task: PlainTask) -> None:
+        self._forked.pop(task, None)
+        self._ended(task)

@@ -1,0 +1,1 @@
+"""One worker's slots and background threads."""

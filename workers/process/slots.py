@@ -1,0 +1,82 @@
+"""What runs in a pool slot, be it a thread of the worker or a forked child."""
+
+from __future__ import annotations
+
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from layby.broker_config.coordinator.data import Entry
+from layby.checkpoints.per_process import PerProcess
+from layby.control.deployment import Deployment
+from layby.workers.definitions.agent import Definition
+from layby.workers.engine.environment import Host
+from layby.workers.process.monitor import Watch
+from layby.workers.runner import Runner
+
+log = logging.getLogger("layby")
+
+_current: list[Slots] = []
+
+
+class Slots:
+    """Made before the pool forks, so that children inherit it."""
+
+    def __init__(self, deployment: Callable[[], Deployment], agents: Mapping[str, Definition[..., Any]]) -> None:
+        # Shared memory, because Celery tells its children nothing of a shutdown.
+        self._stopping = multiprocessing.RawValue("b", 0)
+        self._parent = os.getpid()
+        self.on_progress: Callable[[str], None] = lambda run_id: None
+        self._host = PerProcess(lambda: Host(deployment(), agents, self.is_stopping, on_progress=self._progress))
+        self._watch = PerProcess(lambda: Watch(self._host()))
+        _current[:] = [self]
+
+    def stop(self) -> None:
+        # A process that a step has forked shares the flag, and must not stop the worker.
+        if os.getpid() == self._parent:
+            self._stopping.value = 1
+
+    def is_stopping(self) -> bool:
+        return bool(self._stopping.value)
+
+    def run(self, entry: Entry) -> bool:
+        """True if the run is over for good."""
+        host = self._host()
+        runner = Runner(host, entry)
+        if os.getpid() == self._parent or threading.current_thread() is not threading.main_thread():
+            self._carry_on(runner)
+        else:
+            self._carry_on_in_child(runner)
+        return runner.state in ("completed", "cancelled")
+
+    def _carry_on(self, runner: Runner) -> None:
+        if not runner.claim.deployment.knows_the_time:
+            runner.claim.attempt(runner.claim.deployment.pulse)
+        with self._watch().over(runner):
+            runner.run()
+
+    def _carry_on_in_child(self, runner: Runner) -> None:
+        # An init system may signal the whole process group. By default that would kill the step in flight.
+        # Celery ignores SIGINT. A handler does the same, but the step's subprocesses do not inherit it.
+        usual = {number: signal.signal(number, lambda *_: None) for number in (signal.SIGTERM, signal.SIGINT)}
+        try:
+            self._carry_on(runner)
+        finally:
+            for number, handler in usual.items():
+                signal.signal(number, handler)
+
+    def _progress(self, run_id: str) -> None:
+        self.on_progress(run_id)
+
+
+def run_in_slot(entry: Entry) -> bool:
+    """The pool's job. It raises nothing: a run that it leaves owned is recovered like any other."""
+    try:
+        return _current[0].run(entry)
+    except BaseException:
+        log.exception("Run %s was dropped by its slot, and will be recovered.", entry.id)
+        return False

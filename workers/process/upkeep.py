@@ -1,0 +1,186 @@
+"""The deployment's housekeeping. Every worker does it, so there is no further daemon."""
+
+from __future__ import annotations
+
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+
+from layby.broker_config.coordinator.data import Pulse
+from layby.control.deployment import Deployment
+from layby.control.log.catalog import CATALOG
+from layby.control.log.control_log import CONTROL_LOG
+from layby.control.ownership.takeover import Lookout
+from layby.control.rules import holds
+from layby.control.state import inbox, rebuild, rows, transitions
+from layby.control.telemetry import meters
+from layby.errors import BadInput, LaybyError, Unavailable
+from layby.workers.concurrency.event_loop import threads
+from layby.workers.process import local_workers
+from layby.workers.process.companion import Companion
+from layby.workers.process.dispatcher import Dispatcher
+
+_EVERY = 0.5
+_READ_CONTROL_EVERY = 2.0
+_NOTE_FINISHED_EVERY = 60.0
+
+log = logging.getLogger("layby")
+
+
+class Upkeep:
+    def __init__(
+        self,
+        deployment: Deployment,
+        dispatcher: Dispatcher,
+        companion: Companion,
+        on_holds: Callable[[int, Sequence[str]], None],
+    ) -> None:
+        self._deployment = deployment
+        self._dispatcher = dispatcher
+        self._companion = companion
+        self._on_holds = on_holds
+        self._lookout = Lookout(deployment)
+        self._sampler = Sampler(deployment)
+        self._control_read_at = 0.0
+        self._finished_noted_at = time.monotonic()
+        self._completing: Future[Pulse] | None = None
+        """The finished runs come back last, and nothing else waits for them."""
+        self._problems: dict[str, tuple[str, str]] = {}
+        self._over = threading.Event()
+        self._thread = threading.Thread(target=self._keep_going, name="layby-upkeep", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._over.set()
+        self._thread.join(5)
+
+    def _keep_going(self) -> None:
+        chores = [
+            self._complete_rebuild,
+            self._fire_timers,
+            self._read_control,
+            self._expire_holds,
+            self._sweep,
+            self._follow_up,
+            self._note_finished,
+            self._sampler.sample,
+        ]
+        while not self._over.is_set():
+            self._try("companion", self._companion.restart_if_ended)
+            if pulse := self._try("pulse", self._pulse):
+                self._lookout.saw_coordinator()
+                # Each by itself: one that keeps failing must not hold up the others.
+                for chore in chores:
+                    self._try(chore.__name__, lambda: chore(pulse))  # noqa: B023
+            self._over.wait(_EVERY)
+
+    def _try(self, name: str, chore: Callable[[], Pulse | None], subject: str = "Upkeep") -> Pulse | None:
+        try:
+            result = chore()
+        except LaybyError as problem:
+            if (subject, str(problem)) not in self._problems.values():
+                level = logging.WARNING if isinstance(problem, Unavailable) else logging.ERROR
+                log.log(level, "%s waits. %s", subject, problem)
+            self._problems[name] = subject, str(problem)
+        except Exception:
+            log.exception("%s failed, and goes on.", subject)
+        else:
+            self._problems.pop(name, None)
+            return result
+        return None
+
+    def _pulse(self) -> Pulse:
+        try:
+            pulse = rebuild.ready(self._deployment)
+        except BadInput as wrong_store:
+            # The coordinator was rebuilt from another store, whose runs we could only find missing.
+            self._dispatcher.trouble = str(wrong_store)
+            raise
+        self._dispatcher.trouble = ""
+        return pulse
+
+    def _complete_rebuild(self, pulse: Pulse) -> None:
+        if self._completing and self._completing.done():
+            ended, self._completing = self._completing, None
+            self._try("rebuild", ended.result, "The rebuild of finished runs")
+        if "complete" not in pulse.facts and self._completing is None:
+            self._completing = threads().submit(rebuild.ready, self._deployment, with_finished=True)
+
+    def _read_control(self, pulse: Pulse) -> None:
+        head = CONTROL_LOG.cached(pulse)
+        if time.monotonic() - self._control_read_at >= _READ_CONTROL_EVERY:
+            # The writer of a pause or a resume may have died before it told the coordinator.
+            self._control_read_at = time.monotonic()
+            head = CONTROL_LOG.sync(self._deployment, pulse)
+        rules = head.state.rules()
+        self._on_holds(head.number, rules.held)
+        self._dispatcher.pacing.intervals = rules.intervals
+
+    def _expire_holds(self, pulse: Pulse) -> None:
+        holds.expire(self._deployment, pulse)
+
+    def _sweep(self, pulse: Pulse) -> None:
+        self._lookout.sweep()
+        local_workers.recover_from_dead(self._deployment)
+        runnable = self._deployment.coordinator.tally().runnable
+        lanes = {
+            lane for lane, queues in runnable.items() if any(queue.endswith(transitions.SUSPECT) for queue in queues)
+        }
+        self._dispatcher.lanes_with_suspects = lanes
+        if lanes:
+            self._dispatcher.wake()
+
+    def _fire_timers(self, pulse: Pulse) -> None:
+        while rows.fire_timers(self._deployment):
+            self._dispatcher.wake()
+            self._deployment.hints.wake_all()
+
+    def _follow_up(self, pulse: Pulse) -> None:
+        inbox.follow_up(self._deployment, pulse.now)
+
+    def _note_finished(self, pulse: Pulse) -> None:
+        finished = self._dispatcher.finished
+        if finished and time.monotonic() - self._finished_noted_at >= _NOTE_FINISHED_EVERY:
+            run_ids = finished[:]
+            self._finished_noted_at = time.monotonic()
+            rebuild.note_finished(self._deployment, run_ids)
+            del finished[: len(run_ids)]
+
+
+class Sampler:
+    """Every worker looks, and a lock lets one of them record."""
+
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment = deployment
+        self._watching_since = deployment.now()
+        self._drained: set[tuple[str, float]] = set()
+        self._sampled_in = 0
+
+    def sample(self, pulse: Pulse) -> None:
+        self._time_drains(pulse)
+        period = int(pulse.now / meters.SAMPLE_EVERY)
+        if period != self._sampled_in:
+            self._sampled_in = period
+            if self._is_first(f"throughput {period % 100}"):
+                meters.sample_throughput(self._deployment.coordinator, pulse.now)
+
+    def _time_drains(self, pulse: Pulse) -> None:
+        deployment, control = self._deployment, CONTROL_LOG.cached(pulse).state
+        lanes = CATALOG.cached(pulse).state.lanes if control.holds else []
+        pauses = {(lane, since) for lane in lanes if (since := control.paused_since(lane) or 0) > self._watching_since}
+        self._drained &= pauses
+        counts = deployment.coordinator.tally().counts if pauses - self._drained else {}
+        for lane, since in pauses - self._drained:
+            if not counts.get(lane, {}).get("running"):
+                self._drained.add((lane, since))
+                if self._is_first(f"drain {lane} {since}"):
+                    deployment.meter.observe("drain", lane, max(0, pulse.now - since))
+                    deployment.meter.flush(deployment.coordinator)
+
+    def _is_first(self, what: str) -> bool:
+        return self._deployment.coordinator.lock(what, secrets.token_hex(8), 60)
