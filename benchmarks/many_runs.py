@@ -53,19 +53,19 @@ def filled(fleet, size):
     # After the oldest, which the inbox lists, and before the newest, which a page of runs lists.
     first, last = real[len(waiting) - 1].created, real[len(waiting)].created
     copies = (
-        copy_of(entry, number, first + (last - first) * number / size)
-        for number, entry in zip(range(1, size - len(real) + 1), itertools.cycle(real), strict=False)
+        copy_of(row, number, first + (last - first) * number / size)
+        for number, row in zip(range(1, size - len(real) + 1), itertools.cycle(real), strict=False)
     )
-    while batch := [Change(entry.id, "", entry) for entry in itertools.islice(copies, BATCH)]:
+    while batch := [Change(row.id, "", row) for row in itertools.islice(copies, BATCH)]:
         deployment.coordinator.swap(batch)
     assert sum(sum(lane.runs.values()) for lane in status.status(deployment).lanes) == size
     return deployment
 
 
-def copy_of(entry, number, created):
+def copy_of(row, number, created):
     # Real leases do not expire by the thousand in the same microsecond.
-    lease_at = entry.lease_at and entry.lease_at + number / 1000
-    return entry.model_copy(update={"id": f"copy-{number}", "created": created, "lease_at": lease_at})
+    lease_at = row.lease_at and row.lease_at + number / 1000
+    return row.model_copy(update={"id": f"copy-{number}", "created": created, "lease_at": lease_at})
 
 
 def requests_to(stack, deployment):

@@ -76,19 +76,19 @@ def park(fleet, agents, count):
     worker.stop()
     deployment = fleet.deployment()
     store, coordinator = deployment.store, deployment.coordinator
-    [entry], start = coordinator.get([run.id]), read_start(store, run.id)
-    pages = journal_of(store, entry.run).read_range(1, entry.pages)
+    [row], start = coordinator.get([run.id]), read_start(store, run.id)
+    pages = journal_of(store, row.run).read_range(1, row.pages)
     journal = Page(writer=pages[0].writer, records=[record for page in pages for record in page.records])
 
     def copy(number):
         twin = RunRef(id=f"{run.id}-{number}", incarnation=secrets.token_hex(8))
         write_start(store, start.model_copy(update={"run": twin}))
         journal_of(store, twin).write(1, journal)
-        return Change(twin.id, "", transitions.changed(entry, id=twin.id, incarnation=twin.incarnation, pages=1))
+        return Change(twin.id, "", transitions.changed(row, id=twin.id, incarnation=twin.incarnation, pages=1))
 
     for first in range(1, count, BATCH):
         coordinator.swap(in_parallel(copy, range(first, min(count, first + BATCH))))
-    assert coordinator.tally().counts["main"]["waiting"] == count
+    assert coordinator.run_counts().counts["main"]["waiting"] == count
     return agents.app.get_run(f"{run.id}-{count - 1}")
 
 

@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from layby.broker_config.broker.wakeups import Hints
-from layby.broker_config.coordinator.data import Pulse
+from layby.broker_config.broker.wakeups import Wakeups
+from layby.broker_config.coordinator.data import Snapshot
 from layby.broker_config.coordinator.protocol import Coordinator
 from layby.broker_config.settings import Settings
 from layby.checkpoints.format import envelope
@@ -31,7 +31,7 @@ class Deployment:
         self.settings = settings
         self.keyring = Keyring(settings.keys())
         self.celery = celery or (lambda: self._own_celery)
-        self.hints = Hints(self.celery, settings.namespace)
+        self.wakeups = Wakeups(self.celery, settings.namespace)
         self.meter = Meter()
         self.store_checked_in = ""
         """The generation in which the coordinator was last seen to belong to this store."""
@@ -61,31 +61,31 @@ class Deployment:
 
         return SqliteCoordinator(self.settings.home / "coordinator.db")
 
-    def pulse(self) -> Pulse:
+    def snapshot(self) -> Snapshot:
         asked = time.monotonic()
-        pulse = self.coordinator.pulse()
+        snapshot = self.coordinator.snapshot()
         answered = time.monotonic()
         # A slow answer says little about the time.
         if self._clock_offset is None or answered - asked < 0.25:
-            self._clock_offset = pulse.now - answered
-        return pulse
+            self._clock_offset = snapshot.now - answered
+        return snapshot
 
-    def check_store(self, pulse: Pulse) -> None:
+    def check_store(self, snapshot: Snapshot) -> None:
         """Refuse to mix one store's truth with live state that was built from another."""
-        if "store" not in pulse.facts:
+        if "store" not in snapshot.published:
             return
-        if self.store_checked_in != pulse.generation:
+        if self.store_checked_in != snapshot.generation:
             identity = envelope.load(self.store, _IDENTITY, Identity)
-            expected, _, location = pulse.facts["store"].partition(" ")
+            expected, _, location = snapshot.published["store"].partition(" ")
             if identity is None or identity.id != expected:
                 raise BadInput(
                     f"The coordinator at {self.coordinator.location} serves the store that was at {location}, and "
                     f"{self.store.location} is not that store. Correct LAYBY_STORE_URL, or give this deployment "
                     "a LAYBY_NAMESPACE or LAYBY_HOME of its own."
                 )
-            self.store_checked_in = pulse.generation
+            self.store_checked_in = snapshot.generation
         if self.format < envelope.FORMAT:
-            envelope.learn_format(self.store, pulse.record("control"))
+            envelope.learn_format(self.store, snapshot.record("control"))
 
     @property
     def format(self) -> int:

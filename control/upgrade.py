@@ -50,7 +50,7 @@ def require_format(deployment: Deployment, version: int, feature: str) -> None:
 
 
 def _refuse_older_workers(deployment: Deployment) -> None:
-    alive = (each.info for each in members.presences(deployment) if each.info and not each.overdue)
+    alive = (each.info for each in members.member_statuses(deployment) if each.info and not each.overdue)
     if older := sorted({info.name for info in alive if info.format < FORMAT}):
         raise BadInput(
             f"These workers run an older release, which cannot read format {FORMAT}: {', '.join(older)}. "

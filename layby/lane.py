@@ -119,9 +119,9 @@ class Lane:
 
     def check(self) -> list[Misfit]:
         """The unfinished runs that this app's code could not carry on. It runs no step and resumes nothing."""
-        from layby.workers.replay_check import rehearse
+        from layby.workers.replay_check import check_replay
 
-        return rehearse(self._deployment(), self._agents, [self.name])[1]
+        return check_replay(self._deployment(), self._agents, [self.name])[1]
 
     def status(self) -> LaneStatus:
         return fleet.status(self._deployment(), [self.name], self._own_lanes()).lanes[0]

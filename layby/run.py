@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from layby.broker_config.coordinator.data import Entry
+from layby.broker_config.coordinator.data import RunRow
 from layby.checkpoints.names import quoted
 from layby.checkpoints.values.codec import Codec, encode_untyped, plain
 from layby.control.deployment import Deployment
@@ -31,22 +31,22 @@ class Run(Generic[R]):
 
     def status(self) -> RunStatus:
         """Its `state`, and the `reason` for that where there is one."""
-        return lookup.status_of(self._deployment(), self._entry())
+        return lookup.status_of(self._deployment(), self._row())
 
     def result(self, timeout: Duration | None = None) -> R:
         """Wait for the result. Raises `RunFailed`, `RunCancelled`, `RunBlocked` or `TimeoutError`."""
         deployment = self._deployment()
         limit = seconds_or_none(timeout, "The timeout")
-        entry = lookup.wait_for_runs(deployment, [self.id], limit).get(self.id)
-        if entry is None:
+        row = lookup.wait_for_runs(deployment, [self.id], limit).get(self.id)
+        if row is None:
             raise TimeoutError(f"Run {quoted(self.id)} has not ended within {limit:g}s. It carries on.")
-        text = lookup.result(deployment, entry)
+        text = lookup.result(deployment, row)
         result: R = self._codec.decode(text, f"The result of run {quoted(self.id)}") if self._codec else plain(text)
         return result
 
     def show(self) -> RunReport:
         """All that `layby show` has: its steps and their results, what it waits for, and its leases."""
-        return report.report(self._deployment(), self._entry())
+        return report.report(self._deployment(), self._row())
 
     def signal(
         self, name: str, value: object = None, *, by: str = "", reason: str = "", idempotency_key: str | None = None
@@ -56,7 +56,7 @@ class Run(Generic[R]):
         With `by` or `reason`, it is audited. A second signal with the same `idempotency_key` is dropped.
         """
         actor = Actor(by, reason, audited=bool(by or reason))
-        warn(signals.send(self._deployment(), self._entry(), name, _as_json(value), actor, idempotency_key))
+        warn(signals.send(self._deployment(), self._row(), name, _as_json(value), actor, idempotency_key))
 
     def pause(self, reason: str = "", *, wait: bool = False, timeout: Duration | None = None) -> RunStatus:
         """Once this returns, no step of this run is admitted. `wait` and `timeout` are as for a lane."""
@@ -64,45 +64,45 @@ class Run(Generic[R]):
         waiting = wait or limit is not None
         if waiting and step and step.run_id == self.id:
             raise BadInput("A step cannot wait for its own run to park: it is in flight itself. Use pause() alone.")
-        warn(actions.pause(self._deployment(), self._entry(), Actor(reason=reason)))
+        warn(actions.pause(self._deployment(), self._row(), Actor(reason=reason)))
         if waiting:
             actions.wait_until_parked(self._deployment(), self.id, limit)
         return self.status()
 
     def resume(self, reason: str = "") -> RunStatus:
         """Undo `pause`. It lifts no hold of the lane."""
-        deployment, entry = self._deployment(), self._entry()
-        warn(actions.resume(deployment, entry, Actor(reason=reason)))
-        warn(actions.still_held(deployment, entry))
+        deployment, row = self._deployment(), self._row()
+        warn(actions.resume(deployment, row, Actor(reason=reason)))
+        warn(actions.still_held(deployment, row))
         return self.status()
 
     def step(self, reason: str = "", *, timeout: Duration | None = None) -> StepReport | None:
         """Let one step of a paused run through, and give it. None if the run ended or had to wait before one."""
         limit = seconds_or_none(timeout, "The timeout")
-        return single_step.step(self._deployment(), self._entry(), Actor(reason=reason), limit).step
+        return single_step.step(self._deployment(), self._row(), Actor(reason=reason), limit).step
 
     def fork(self, step: str, *, result: object = ..., run_id: str | None = None, reason: str = "") -> Run[R]:
         """A new run with the checkpoints before `step`. It runs that step again, or takes `result` for it."""
         given = None if result is ... else _as_json(result)
-        forked = fork.fork(self._deployment(), self._entry(), step, given, Actor(reason=reason), run_id)
+        forked = fork.fork(self._deployment(), self._row(), step, given, Actor(reason=reason), run_id)
         return Run(forked, self._deployment, self._codec)
 
     def cancel(self, reason: str = "") -> None:
         """Steps in flight finish, no other starts, leases are released and children are cancelled."""
-        warn(actions.cancel(self._deployment(), self._entry(), Actor(reason=reason)))
+        warn(actions.cancel(self._deployment(), self._row(), Actor(reason=reason)))
 
     def retry(self, *, keep_checkpoints: bool = False, reason: str = "") -> None:
         """Carry a failed or blocked run on from its last checkpoint."""
-        actions.retry(self._deployment(), self._entry(), Actor(reason=reason), keep_checkpoints=keep_checkpoints)
+        actions.retry(self._deployment(), self._row(), Actor(reason=reason), keep_checkpoints=keep_checkpoints)
 
     def resolve(self, step: str, *, result: object = ..., rerun: bool = False, reason: str = "") -> None:
         """Settle a `once` step that blocks the run: give its result, or have it run again."""
         if rerun == (result is not ...):
             raise BadInput("Give either result= or rerun=True.")
         given = None if rerun else _as_json(result)
-        actions.resolve(self._deployment(), self._entry(), step, given, Actor(reason=reason))
+        actions.resolve(self._deployment(), self._row(), step, given, Actor(reason=reason))
 
-    def _entry(self) -> Entry:
+    def _row(self) -> RunRow:
         return lookup.require(self._deployment(), self.id)
 
 

@@ -8,7 +8,7 @@ import logging
 import threading
 from typing import Any
 
-from layby.broker_config.coordinator.data import Entry
+from layby.broker_config.coordinator.data import RunRow
 from layby.checkpoints.format.records import Failure, RunState
 from layby.checkpoints.values.payloads import Payload
 from layby.control.ownership.owned_run import Fenced
@@ -17,15 +17,15 @@ from layby.control.state import rebuild, transitions
 from layby.errors import Damaged, StepFailed, Unavailable, Unstorable
 from layby.workers import halts
 from layby.workers.concurrency import user_code
-from layby.workers.concurrency.event_loop import branches, run_on_loop
+from layby.workers.concurrency.event_loop import agent_tasks, run_on_loop
 from layby.workers.concurrency.modes import Async, Sync
 from layby.workers.context import AsyncContext, Context, running_context
-from layby.workers.engine.buffered_run import BufferedClaim
-from layby.workers.engine.environment import Host, running_entry
+from layby.workers.engine.buffered_run import BufferedRun
+from layby.workers.engine.environment import Environment, running_row
 from layby.workers.engine.execution import Execution
 from layby.workers.engine.run_span import RunSpan
 from layby.workers.engine.standstill import Standstill
-from layby.workers.engine.worker_run import Claim
+from layby.workers.engine.worker_run import WorkerRun
 from layby.workers.halts import Halt
 from layby.workers.operations.leases import Leases
 from layby.workers.operations.operations import Operations
@@ -46,10 +46,10 @@ class Runner:
     execution: Execution
     leases: Leases
 
-    def __init__(self, host: Host, entry: Entry) -> None:
-        self._host = host
-        self._agent = host.agents[entry.agent]
-        self.claim = (BufferedClaim if self._agent.buffered else Claim)(host, entry)
+    def __init__(self, env: Environment, row: RunRow) -> None:
+        self._env = env
+        self._agent = env.agents[row.agent]
+        self.owned = (BufferedRun if self._agent.buffered else WorkerRun)(env, row)
         self.started = False
         self.state: RunState | None = None
         """What the run was left as, if it was still ours."""
@@ -62,19 +62,19 @@ class Runner:
         # A context of its own, since the slot's thread goes on to serve other runs.
         contextvars.Context().run(self._run)
 
-    def rehearse(self) -> Halt | None:
+    def check_replay(self) -> Halt | None:
         """Replay the journal up to the first new step, and say how that went."""
-        self.claim.load()
-        self.claim.history.intents.clear()
+        self.owned.load()
+        self.owned.history.intents.clear()
         contextvars.Context().run(self._execute)
-        self.execution.room.close()
-        return self.execution.room.halt
+        self.execution.branches.close()
+        return self.execution.branches.halt
 
     def conclude(self) -> None:
         """Let the steps in flight finish, then park or end the run."""
-        execution, claim = self.execution, self.claim
-        execution.room.close()
-        execution.room.wait_for_work()
+        execution, owned = self.execution, self.owned
+        execution.branches.close()
+        execution.branches.wait_for_work()
         with self._concluding:
             if self._concluded:
                 return
@@ -85,42 +85,42 @@ class Runner:
             if state is None:
                 raise Fenced
             if state == "cancelled":
-                actions.cancel_children(claim)
-            claim.rest(state, *(halt.records if halt else ()), *released, **self._rest_fields(halt))
+                actions.cancel_children(owned)
+            owned.park_or_end(state, *(halt.records if halt else ()), *released, **self._stop_fields(halt))
             self.state = state
             level = logging.WARNING if state in ("failed", "blocked") else logging.DEBUG
-            log.log(level, "Run %s: %s. `layby show %s` has the details.", claim.entry.id, state, claim.entry.id)
+            log.log(level, "Run %s: %s. `layby show %s` has the details.", owned.row.id, state, owned.row.id)
 
     def _run(self) -> None:
-        running_entry.set(self.claim.entry)
+        running_row.set(self.owned.row)
         try:
-            with RunSpan(self.claim) as span:
-                if self.claim.begin(span.open):
+            with RunSpan(self.owned) as span:
+                if self.owned.begin(span.open):
                     self._execute()
                     self.conclude()
         except Fenced:
-            log.warning("Run %s has been taken over by another worker.", self.claim.entry.id)
+            log.warning("Run %s has been taken over by another worker.", self.owned.row.id)
         except Damaged as problem:
-            log.error("Run %s is blocked. %s", self.claim.entry.id, problem)
+            log.error("Run %s is blocked. %s", self.owned.row.id, problem)
             damage = problem
-            self.claim.update(lambda entry: transitions.damaged(entry, damage))
+            self.owned.update(lambda row: transitions.damaged(row, damage))
         except Unavailable as outage:
-            log.warning("Run %s is left for another worker to recover. %s", self.claim.entry.id, outage)
+            log.warning("Run %s is left for another worker to recover. %s", self.owned.row.id, outage)
 
     def _execute(self) -> None:
-        claim = self.claim
+        owned = self.owned
         mode = Async() if self._agent.is_async else Sync()
-        self.execution = execution = Execution(self._host, claim, mode)
-        execution.room.at_standstill = Standstill(execution)
+        self.execution = execution = Execution(self._env, owned, mode)
+        execution.branches.at_standstill = Standstill(execution)
         self.leases = Leases(execution)
         self.started = True
-        if claim.cancelled and not claim.history.held_leases():
+        if owned.cancelled and not owned.history.held_leases():
             return
-        if claim.history.intents and not claim.cancelled:
-            execution.stop(halts.in_doubt(execution.run_id, next(iter(claim.history.intents.values()))))
+        if owned.history.intents and not owned.cancelled:
+            execution.stop(halts.in_doubt(execution.run_id, next(iter(owned.history.intents.values()))))
             return
         try:
-            given = self._agent.decode_input(execution.keyring.unpack(claim.start.input))
+            given = self._agent.decode_input(execution.keyring.unpack(owned.start.input))
         except Unstorable as problem:
             unfit = f"The run does not fit the agent's signature: {problem}."
             execution.stop(halts.blocked(execution.run_id, unfit, "Cancel the run, or mend the agent and run:"))
@@ -130,7 +130,7 @@ class Runner:
         try:
             agent = functools.partial(self._agent.function, context, *given.args, **given.kwargs)
             if isinstance(mode, Async):
-                branches.set(mode.branches)
+                agent_tasks.set(mode.agent_tasks)
                 result = run_on_loop(user_code.awaited(agent()))
             else:
                 result = user_code.call(agent)
@@ -139,11 +139,11 @@ class Runner:
         else:
             self._returned(result)
         finally:
-            branches.set(None)
+            agent_tasks.set(None)
 
     def _returned(self, result: Any) -> None:
         execution = self.execution
-        if execution.room.halt:
+        if execution.branches.halt:
             return
         if mismatch := execution.mismatch("returned without it"):
             execution.stop(mismatch)
@@ -155,7 +155,7 @@ class Runner:
 
     def _raised(self, error: BaseException) -> None:
         execution = self.execution
-        if execution.room.halt is None:
+        if execution.branches.halt is None:
             self.failed_steps = [failure.step_id for failure in _step_failures(error, set())]
             while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
                 error = error.exceptions[0]
@@ -163,30 +163,30 @@ class Runner:
             execution.stop(execution.mismatch(f"raised {type(error).__name__} before it") or failed)
 
     def _final_halt(self) -> Halt | None:
-        claim, halt = self.claim, self.execution.room.halt
-        if halt is None and self.execution.gate.just_admitted() and not claim.cancelled:
+        owned, halt = self.owned, self.execution.branches.halt
+        if halt is None and self.execution.gate.just_admitted() and not owned.cancelled:
             return None
-        if halt is None or halt.cause == "failed" or (claim.cancelled and halt.cause != "fenced"):
+        if halt is None or halt.cause == "failed" or (owned.cancelled and halt.cause != "fenced"):
             # Before leases are released: they are the next owner's, if there is one. A late cancel is seen here too.
             try:
-                while (verdict := claim.attempt(self.execution.gate.look)) == "rebuilding":
-                    claim.attempt(lambda: rebuild.ready(claim.deployment))
+                while (verdict := owned.attempt(self.execution.gate.look)) == "rebuilding":
+                    owned.attempt(lambda: rebuild.ready(owned.deployment))
             except Unavailable:
                 return halts.STOPPING
             if verdict == "not_owner":
                 return halts.FENCED
-            if claim.cancelled:
+            if owned.cancelled:
                 return halts.CANCELLED
         return halt
 
-    def _rest_fields(self, halt: Halt | None) -> dict[str, Any]:
+    def _stop_fields(self, halt: Halt | None) -> dict[str, Any]:
         if halt is None:
             return {"value": self._result}
         if halt.cause == "cancelled":
-            return {"reason": actions.cancel_reason(self.claim)}
+            return {"reason": actions.cancel_reason(self.owned)}
         if halt.failure:
             return {"reason": halt.failure.type_name, "failure": halt.failure, "failed_steps": self.failed_steps}
-        earlier = self.claim.history.rest
+        earlier = self.owned.history.rest
         fields = {
             "reason": halt.reason,
             "runnable": halt.cause in ("held", "stopping"),

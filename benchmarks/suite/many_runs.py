@@ -95,13 +95,13 @@ def _watch_rebuild(layby: Rig) -> tuple[float, float]:
 
     def is_ready() -> bool:
         # The runs first: if some are there, the hold must have been there before.
-        has_runs = any(size for lane in observer.coordinator.tally().counts.values() for size in lane.values())
-        pulse = observer.pulse()
-        if CONTROL_LOG.cached(pulse).state.holds_on(layby.lane.name):
+        has_runs = any(size for lane in observer.coordinator.run_counts().counts.values() for size in lane.values())
+        snapshot = observer.snapshot()
+        if CONTROL_LOG.cached(snapshot).state.holds_on(layby.lane.name):
             held.append(time.monotonic())
-        elif has_runs or pulse.ready:
+        elif has_runs or snapshot.ready:
             raise Wrong("Runs came back before the hold did.")
-        return bool(pulse.ready)
+        return bool(snapshot.ready)
 
     layby.wait(is_ready, "the rebuild", every=0.05)
     return held[0] - began, time.monotonic() - began

@@ -20,7 +20,7 @@ _REST_AFTER_FAILURE = 2.0
 log = logging.getLogger("layby")
 
 
-class Hints:
+class Wakeups:
     def __init__(self, celery: Callable[[], Celery], namespace: str = "") -> None:
         self._celery = celery
         self._namespace = namespace

@@ -41,7 +41,7 @@ def is_held(held: Sequence[str], lane: str) -> bool:
     return lane in held or (ALL_LANES in held and f"-{lane}" not in held)
 
 
-class Entry(BaseModel, frozen=True):
+class RunRow(BaseModel, frozen=True):
     """What the coordinator knows of one run. Flat, with "" and 0 for "none", to fit a hash or a row."""
 
     id: str
@@ -84,23 +84,23 @@ class Change:
     id: str
     expected: str
     """The revision to replace; "" if the run must be absent."""
-    entry: Entry | None
+    row: RunRow | None
 
 
 @dataclass(frozen=True)
-class Pulse:
+class Snapshot:
     now: float
     generation: str
     """Changes whenever the state may have been lost. A new generation starts empty and not ready."""
-    facts: dict[str, str]
+    published: dict[str, str]
 
     @property
     def ready(self) -> bool:
-        return "ready" in self.facts
+        return "ready" in self.published
 
     def record(self, log: str) -> bytes:
         """The newest record of that log as it is stored, or nothing if none has been published."""
-        return self.facts.get(log, "").partition(" ")[2].encode()
+        return self.published.get(log, "").partition(" ")[2].encode()
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class TaskReport:
 
 
 @dataclass
-class Tally:
+class RunCounts:
     counts: dict[str, dict[str, int]] = field(default_factory=dict)
     """Runs by lane and state."""
     runnable: dict[str, dict[str, int]] = field(default_factory=dict)

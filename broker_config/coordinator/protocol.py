@@ -9,12 +9,12 @@ from typing import Protocol
 from layby.broker_config.coordinator.data import (
     Change,
     Commit,
-    Entry,
     Exemption,
     Member,
-    Pulse,
     Rules,
-    Tally,
+    RunCounts,
+    RunRow,
+    Snapshot,
     TaskReport,
     Verdict,
     View,
@@ -31,7 +31,7 @@ class Coordinator(Protocol):
     def failures(self) -> int:
         """How many calls have failed in this process. A change means that we may have missed something."""
 
-    def pulse(self) -> Pulse: ...
+    def snapshot(self) -> Snapshot: ...
 
     def publish(self, generation: str, name: str, number: int, fact: str, rules: Rules | None = None) -> bool:
         """Set a fact, and with it the rules, unless one with this number or higher is set.
@@ -42,7 +42,7 @@ class Coordinator(Protocol):
     def lock(self, name: str, holder: str, seconds: float) -> bool:
         """Take or extend a lock. It only saves duplicate work: nothing may rely on it for safety."""
 
-    def get(self, ids: Sequence[str]) -> list[Entry | None]: ...
+    def get(self, ids: Sequence[str]) -> list[RunRow | None]: ...
 
     def swap(self, changes: Sequence[Change], generation: str = "") -> list[bool]:
         """Compare and set each entry. With `generation`, nothing changes once that one is over.
@@ -50,16 +50,16 @@ class Coordinator(Protocol):
         An owner that is not a member becomes one, so that its silence is noticed.
         """
 
-    def find(self, view: View, key: str = "", limit: int = 100_000) -> list[Entry]:
+    def find(self, view: View, key: str = "", limit: int = 100_000) -> list[RunRow]:
         """An owner's runs, those whose timer is due, or a lane's with leases, lost steps or a wait for a signal.
 
         Timers and leases come soonest first, the others oldest first.
         """
 
-    def page(self, lanes: Sequence[str], states: Sequence[str], before: float, limit: int) -> list[Entry]:
+    def page(self, lanes: Sequence[str], states: Sequence[str], before: float, limit: int) -> list[RunRow]:
         """Runs created at or before a time, newest first; among equals, the highest id first."""
 
-    def tally(self) -> Tally: ...
+    def run_counts(self) -> RunCounts: ...
 
     def claim(
         self,
@@ -70,7 +70,7 @@ class Coordinator(Protocol):
         limit: int,
         urgent_only: bool = False,
         generation: str = "",
-    ) -> list[Entry]:
+    ) -> list[RunRow]:
         """Own up to `limit` of the lowest-ranked runs in these (lane, queue) pairs.
 
         Each gets `token`, a dot and its id as token. A lane that is held, or has its most running, yields only

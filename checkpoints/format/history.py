@@ -12,14 +12,14 @@ from layby.checkpoints.format.records import (
     Called,
     Checkpoint,
     Claimed,
+    InboxMessage,
     Intent,
     LeaseState,
-    Mail,
     Origin,
     Page,
+    ParkedOrEnded,
     Record,
     Renamed,
-    Rested,
     Retried,
     TimerFired,
     TimerSet,
@@ -53,7 +53,7 @@ class History:
     leases: dict[str, LeaseState] = field(default_factory=dict)
     consumed: set[int] = field(default_factory=set)
     """Numbers of the inbox entries that have had their effect."""
-    rest: Rested | None = None
+    rest: ParkedOrEnded | None = None
     """The last time that the run parked or ended, unless it was retried since."""
     retry: Retried | None = None
     """A retry whose permissions still stand: they end with the next checkpoint."""
@@ -118,7 +118,7 @@ class History:
                 self.rerun.update(record.forget)
                 self.consumed.add(record.mail)
                 self.rest, self.retry = None, record
-            case Rested():
+            case ParkedOrEnded():
                 self.rest = record
                 if record.state == "blocked":
                     self.in_doubt = dict.fromkeys(self.intents, record.mail)
@@ -137,7 +137,7 @@ class History:
         held = (lease for lease in self.leases.values() if not lease.released and not lease.secret)
         return sorted(held, key=lambda lease: lease.expires_at)
 
-    def resolves(self, number: int, mail: Mail) -> bool:
+    def resolves(self, number: int, mail: InboxMessage) -> bool:
         """Whether that inbox entry settles a step which is still in doubt."""
         return mail.type == "resolve" and number > self.in_doubt.get(mail.name, number) and number not in self.consumed
 

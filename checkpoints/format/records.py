@@ -233,7 +233,7 @@ class Lost(_Record):
     steps: list[str] = []
 
 
-class Rested(_Record):
+class ParkedOrEnded(_Record):
     """The run parked or ended. It is the last record of its object, and nobody owns the run after it."""
 
     type: Literal["rested"]
@@ -254,7 +254,17 @@ class Rested(_Record):
 
 
 Record = Annotated[
-    Claimed | Checkpoint | Attempt | Intent | WaitOpened | LeaseState | Renamed | Retried | Lost | Rested | BranchNote,
+    Claimed
+    | Checkpoint
+    | Attempt
+    | Intent
+    | WaitOpened
+    | LeaseState
+    | Renamed
+    | Retried
+    | Lost
+    | ParkedOrEnded
+    | BranchNote,
     Field(discriminator="type"),
 ]
 
@@ -311,12 +321,12 @@ class Page(Model):
     """Of a buffered run: the journal, up to this page, holds the writer's commits up to this number."""
 
     @property
-    def rest(self) -> Rested | None:
+    def rest(self) -> ParkedOrEnded | None:
         last = self.records[-1]
-        return last if isinstance(last, Rested) else None
+        return last if isinstance(last, ParkedOrEnded) else None
 
 
-class Mail(Model):
+class InboxMessage(Model):
     """One entry of a run's inbox."""
 
     type: Literal["cancel", "retry", "signal", "child", "resolve", "pause", "resume", "step", "closed"]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from layby.checkpoints.format import envelope
 from layby.checkpoints.format.numbered import NumberedObjects
-from layby.checkpoints.format.records import Mail, Page, RunRef, Start
+from layby.checkpoints.format.records import InboxMessage, Page, RunRef, Start
 from layby.checkpoints.stores.protocol import Store
 
 _STARTS = "runs/"
@@ -37,11 +37,11 @@ def journal_of(store: Store, run: RunRef) -> NumberedObjects[Page]:
     return NumberedObjects(store, f"{JOURNALS}{run.id}/{run.incarnation}/", Page)
 
 
-def inbox_of(store: Store, run: RunRef) -> NumberedObjects[Mail]:
-    return NumberedObjects(store, f"inboxes/{run.id}/{run.incarnation}/", Mail)
+def inbox_of(store: Store, run: RunRef) -> NumberedObjects[InboxMessage]:
+    return NumberedObjects(store, f"inboxes/{run.id}/{run.incarnation}/", InboxMessage)
 
 
-def run_ids_with_mail(store: Store) -> set[str]:
+def run_ids_with_messages(store: Store) -> set[str]:
     return {key.split("/")[1] for key in store.keys("inboxes/")}
 
 

@@ -49,12 +49,12 @@ class RunView(BaseModel):
 @router.get("/overview")
 def overview(deployment: Deployed, request: Request, chart: bool = False) -> Overview:
     report, approvals = status(deployment), len(_inbox(request).waiting(_LISTED + 1))
-    pulse = deployment.pulse()
+    snapshot = deployment.snapshot()
     return Overview(
-        now=pulse.now,
+        now=snapshot.now,
         status=report,
         throughput=meters.throughput(deployment.coordinator) if chart else [],
-        agents=sorted({agent.name for agent in CATALOG.cached(pulse).state.agents}),
+        agents=sorted({agent.name for agent in CATALOG.cached(snapshot).state.agents}),
         approvals=min(approvals, _LISTED),
         more_approvals=approvals > _LISTED,
         namespace=deployment.settings.namespace,
@@ -69,27 +69,27 @@ def inbox(request: Request, most: Annotated[int, Query(ge=1, le=250)] = _LISTED)
 
 @router.get("/runs/{run}")
 def run_view(
-    entry: NamedRun, deployment: Deployed, request: Request, most: Annotated[int, Query(ge=1)] = 200, known: str = ""
+    row: NamedRun, deployment: Deployed, request: Request, most: Annotated[int, Query(ge=1)] = 200, known: str = ""
 ) -> RunView:
     # An owner adds to the journal without changing the entry.
-    version = "" if entry.owner else entry.revision
+    version = "" if row.owner else row.revision
     if version and version == known:
         raise HTTPException(304)
     try:
         # The timeline has these values, in a form that is cut short.
-        report = run_reports.report(deployment, entry).model_copy(
+        report = run_reports.report(deployment, row).model_copy(
             update={"steps": [], "open_steps": [], "input": None, "result": None}
         )
-        moments = timeline.of(deployment, entry)
+        moments = timeline.of(deployment, row)
     except Damaged as problem:
-        report = RunReport(**dict(lookup.brief(entry)))
-        questions = _inbox(request).questions(entry)
+        report = RunReport(**dict(lookup.brief(row)))
+        questions = _inbox(request).questions(row)
         return RunView(run=report, version="", questions=questions, timeline=[], earlier=0, problem=str(problem))
     return RunView(
         run=report,
         version=version,
-        own_pause=entry.awaits == transitions.RESUME,
-        questions=_inbox(request).questions(entry),
+        own_pause=row.awaits == transitions.RESUME,
+        questions=_inbox(request).questions(row),
         timeline=moments[-most:],
         earlier=max(0, len(moments) - most),
     )

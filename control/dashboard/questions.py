@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from layby.broker_config.coordinator.data import Entry
+from layby.broker_config.coordinator.data import RunRow
 from layby.checkpoints.stores.protocol import in_parallel
 from layby.control.deployment import Deployment
 from layby.control.runs import lookup, timeline
@@ -55,20 +55,20 @@ class Inbox:
         # A parked run's journal stays as it is until its entry changes, so polling need not read the store.
         self._read_once = functools.lru_cache(maxsize=512)(self._read)
 
-    def waiting(self, most: int) -> list[Entry]:
+    def waiting(self, most: int) -> list[RunRow]:
         coordinator = self._deployment.coordinator
-        lanes = [lane for lane, counts in coordinator.tally().counts.items() if counts.get("waiting")]
-        found = [entry for lane in lanes for entry in coordinator.find("signal", lane, most)]
-        return sorted(found, key=lambda entry: entry.created)[:most]
+        lanes = [lane for lane, counts in coordinator.run_counts().counts.items() if counts.get("waiting")]
+        found = [row for lane in lanes for row in coordinator.find("signal", lane, most)]
+        return sorted(found, key=lambda row: row.created)[:most]
 
     def listing(self, most: int) -> Listing:
         rebuild.ready(self._deployment)
         coordinator = self._deployment.coordinator
         waiting = self.waiting(most + 1)
-        blocked = coordinator.page(list(coordinator.tally().counts), ["blocked"], float("inf"), most + 1)
+        blocked = coordinator.page(list(coordinator.run_counts().counts), ["blocked"], float("inf"), most + 1)
 
-        def item(entry: Entry) -> Item:
-            return Item(run=lookup.brief(entry), questions=self.questions(entry))
+        def item(row: RunRow) -> Item:
+            return Item(run=lookup.brief(row), questions=self.questions(row))
 
         return Listing(
             approvals=in_parallel(item, waiting[:most]),
@@ -77,19 +77,19 @@ class Inbox:
             more_blocked=len(blocked) > most,
         )
 
-    def questions(self, entry: Entry) -> list[Question]:
-        if entry.state == "blocked" and entry.awaits != transitions.RESOLUTION:
-            return [] if entry.awaits == transitions.REMOVAL else [Question(action="retry")]
-        if entry.state not in ("blocked", "waiting"):
+    def questions(self, row: RunRow) -> list[Question]:
+        if row.state == "blocked" and row.awaits != transitions.RESOLUTION:
+            return [] if row.awaits == transitions.REMOVAL else [Question(action="retry")]
+        if row.state not in ("blocked", "waiting"):
             return []
         try:
-            return self._read_once(entry)
+            return self._read_once(row)
         except Damaged as problem:
-            return [Question(action="resolve" if entry.state == "blocked" else "signal", problem=str(problem))]
+            return [Question(action="resolve" if row.state == "blocked" else "signal", problem=str(problem))]
 
-    def _read(self, entry: Entry) -> list[Question]:
-        history = lookup.history_of(self._deployment, entry)
-        if entry.state == "blocked":
+    def _read(self, row: RunRow) -> list[Question]:
+        history = lookup.history_of(self._deployment, row)
+        if row.state == "blocked":
             return [
                 Question(action="resolve", step=intent.step, name=intent.name, since=as_time(intent.at))
                 for intent in history.intents.values()

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from fastapi import Depends, HTTPException, Path, Request
 from pydantic import BaseModel, ConfigDict, Field
 
-from layby.broker_config.coordinator.data import Entry
+from layby.broker_config.coordinator.data import RunRow
 from layby.control.dashboard.sessions import Sessions
 from layby.control.deployment import Deployment
 from layby.control.log.actors import Actor, whoami
@@ -44,7 +44,7 @@ async def _deployment(request: Request) -> Deployment:
 Deployed = Annotated[Deployment, Depends(_deployment)]
 
 
-def _entry(deployment: Deployed, run: Annotated[str, Path(description="The run's whole id.")]) -> Entry:
+def _row(deployment: Deployed, run: Annotated[str, Path(description="The run's whole id.")]) -> RunRow:
     # First, so that wrong settings are not reported as a missing run.
     rebuild.ready(deployment)
     try:
@@ -53,7 +53,7 @@ def _entry(deployment: Deployed, run: Annotated[str, Path(description="The run's
         raise HTTPException(404, str(missing)) from None
 
 
-NamedRun = Annotated[Entry, Depends(_entry)]
+NamedRun = Annotated[RunRow, Depends(_row)]
 
 
 def stored(value: Any, what: str) -> bytes:

@@ -77,54 +77,54 @@ def list_runs(
 
 
 @router.get("/runs/{run}", response_model=RunReport)
-def show_run(entry: NamedRun, deployment: Deployed) -> Response:
+def show_run(row: NamedRun, deployment: Deployed) -> Response:
     """One run with its steps, as from `layby show --json`."""
-    return _with_results(report.report(deployment, entry))
+    return _with_results(report.report(deployment, row))
 
 
 @router.post("/runs/{run}/signal")
-def signal_run(entry: NamedRun, deployment: Deployed, request: Request, body: Signal) -> Acted:
+def signal_run(row: NamedRun, deployment: Deployed, request: Request, body: Signal) -> Acted:
     """Answer a wait. One that is given by its id takes only one answer."""
     value = stored(body.value, "The answer")
-    note = signals.send(deployment, entry, body.name, value, body.actor(request), body.idempotency_key)
-    return _now(deployment, entry.id, note)
+    note = signals.send(deployment, row, body.name, value, body.actor(request), body.idempotency_key)
+    return _now(deployment, row.id, note)
 
 
 @router.post("/runs/{run}/cancel")
-def cancel_run(entry: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Acted:
+def cancel_run(row: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Acted:
     """End a run once its steps in flight have finished."""
-    return _now(deployment, entry.id, actions.cancel(deployment, entry, (body or Action()).actor(request)))
+    return _now(deployment, row.id, actions.cancel(deployment, row, (body or Action()).actor(request)))
 
 
 @router.post("/runs/{run}/retry")
-def retry_run(entry: NamedRun, deployment: Deployed, request: Request, body: Retry | None = None) -> Acted:
+def retry_run(row: NamedRun, deployment: Deployed, request: Request, body: Retry | None = None) -> Acted:
     """Carry a failed or blocked run on from its last checkpoint."""
     body = body or Retry()
-    actions.retry(deployment, entry, body.actor(request), keep_checkpoints=body.keep_checkpoints)
-    return _now(deployment, entry.id)
+    actions.retry(deployment, row, body.actor(request), keep_checkpoints=body.keep_checkpoints)
+    return _now(deployment, row.id)
 
 
 @router.post("/runs/{run}/resolve")
-def resolve_step(entry: NamedRun, deployment: Deployed, request: Request, body: Resolve) -> Acted:
+def resolve_step(row: NamedRun, deployment: Deployed, request: Request, body: Resolve) -> Acted:
     """Settle a `once` step whose outcome is unknown."""
     if body.rerun == ("result" in body.model_fields_set):
         raise BadInput("Give either a result or rerun.")
     result = None if body.rerun else stored(body.result, "The result")
-    actions.resolve(deployment, entry, body.step, result, body.actor(request))
-    return _now(deployment, entry.id)
+    actions.resolve(deployment, row, body.step, result, body.actor(request))
+    return _now(deployment, row.id)
 
 
 @router.post("/runs/{run}/pause")
-def pause_run(entry: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Acted:
+def pause_run(row: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Acted:
     """Stop one run at its next boundary."""
-    return _now(deployment, entry.id, actions.pause(deployment, entry, (body or Action()).actor(request)))
+    return _now(deployment, row.id, actions.pause(deployment, row, (body or Action()).actor(request)))
 
 
 @router.post("/runs/{run}/resume")
-def resume_run(entry: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Acted:
+def resume_run(row: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Acted:
     """Undo the pause of one run. It releases no hold of the lane."""
-    note = actions.resume(deployment, entry, (body or Action()).actor(request))
-    return _now(deployment, entry.id, note, actions.still_held(deployment, entry))
+    note = actions.resume(deployment, row, (body or Action()).actor(request))
+    return _now(deployment, row.id, note, actions.still_held(deployment, row))
 
 
 @router.post(
@@ -132,19 +132,19 @@ def resume_run(entry: NamedRun, deployment: Deployed, request: Request, body: Ac
     response_model=Stepped,
     responses={202: {"model": Problem, "description": "Let through, but not ended yet."}},
 )
-def step_run(entry: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Response:
+def step_run(row: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Response:
     """Let exactly one step of a paused run through, and wait up to 20 seconds for it."""
     try:
-        return _with_results(single_step.step(deployment, entry, (body or Action()).actor(request), _STEP_PATIENCE))
+        return _with_results(single_step.step(deployment, row, (body or Action()).actor(request), _STEP_PATIENCE))
     except TimeoutError as not_yet:
         raise HTTPException(202, str(not_yet)) from None
 
 
 @router.post("/runs/{run}/fork")
-def fork_run(entry: NamedRun, deployment: Deployed, request: Request, body: Fork) -> Acted:
+def fork_run(row: NamedRun, deployment: Deployed, request: Request, body: Fork) -> Acted:
     """Start a new run from the checkpoints before a step."""
     result = stored(body.result, "The result") if "result" in body.model_fields_set else None
-    return _now(deployment, fork.fork(deployment, entry, body.step, result, body.actor(request), body.id))
+    return _now(deployment, fork.fork(deployment, row, body.step, result, body.actor(request), body.id))
 
 
 def _with_results(document: BaseModel) -> Response:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 
-from layby.broker_config.coordinator.data import ALL_LANES, Entry, Pulse
+from layby.broker_config.coordinator.data import ALL_LANES, RunRow, Snapshot
 from layby.checkpoints.format import envelope
 from layby.checkpoints.format.records import Model
 from layby.checkpoints.names import check_name
@@ -44,11 +44,11 @@ class Verification(Model):
     problems: list[str]
 
 
-def record(deployment: Deployment, actor: Actor, action: str, entry: Entry, detail: str = "") -> None:
+def record(deployment: Deployment, actor: Actor, action: str, row: RunRow, detail: str = "") -> None:
     """Call it before acting, so that nothing is ever done off the record."""
     if actor.audited:
         change = ControlChange(deployment)
-        change.note(actor.event(deployment.now(), action, lanes=[entry.lane], run=entry.id, detail=detail))
+        change.note(actor.event(deployment.now(), action, lanes=[row.lane], run=row.id, detail=detail))
 
 
 def events(deployment: Deployment, lane: str | None = None, before: int | None = None) -> Iterator[AuditEvent]:
@@ -88,7 +88,7 @@ def events(deployment: Deployment, lane: str | None = None, before: int | None =
 
 def verify(deployment: Deployment) -> Verification:
     """Each record names the digest of the one before. The coordinator's copy vouches for the last."""
-    log, copy = CONTROL_LOG.objects(deployment), CONTROL_LOG.cached(_pulse(deployment))
+    log, copy = CONTROL_LOG.objects(deployment), CONTROL_LOG.cached(_snapshot(deployment))
     last = max(log.last_number(), copy.number)
     problems: list[str] = []
     previous: str | None = ""
@@ -112,15 +112,15 @@ def verify(deployment: Deployment) -> Verification:
 
 def _last_number(deployment: Deployment) -> int:
     with suppress(Damaged):
-        return CONTROL_LOG.latest(deployment, _pulse(deployment)).number
+        return CONTROL_LOG.latest(deployment, _snapshot(deployment)).number
     return CONTROL_LOG.objects(deployment).last_number()
 
 
-def _pulse(deployment: Deployment) -> Pulse | None:
+def _snapshot(deployment: Deployment) -> Snapshot | None:
     """The trail is in the store, so it can be read while the coordinator is away."""
     try:
-        pulse = deployment.pulse()
+        snapshot = deployment.snapshot()
     except Unavailable:
         return None
-    deployment.check_store(pulse)
-    return pulse
+    deployment.check_store(snapshot)
+    return snapshot

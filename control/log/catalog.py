@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from layby.broker_config.broker.backlog import QueueAddress
-from layby.broker_config.coordinator.data import Pulse
+from layby.broker_config.coordinator.data import Snapshot
 from layby.checkpoints.format.records import Model
 from layby.control.deployment import Deployment
 from layby.control.log.state_log import Head, StateLog
@@ -43,7 +43,7 @@ def agent_key(name: str, version: str) -> str:
 
 def publish(
     deployment: Deployment,
-    pulse: Pulse,
+    snapshot: Snapshot,
     agents: Iterable[AgentInfo],
     lanes: Iterable[str] = (),
     *,
@@ -63,4 +63,4 @@ def publish(
         catalog = Catalog(lanes=all_lanes, agents=list(known.values()), plain_lanes=plain)
         return None if catalog == head.state else catalog
 
-    CATALOG.publish(deployment, pulse, CATALOG.append(deployment, CATALOG.latest(deployment, pulse), decide))
+    CATALOG.publish(deployment, snapshot, CATALOG.append(deployment, CATALOG.latest(deployment, snapshot), decide))

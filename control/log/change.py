@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 from collections.abc import Callable, Collection, Sequence
 
-from layby.broker_config.coordinator.data import ALL_LANES, Pulse
+from layby.broker_config.coordinator.data import ALL_LANES, Snapshot
 from layby.checkpoints.names import check_name, unknown
 from layby.control.deployment import Deployment, identify
 from layby.control.log.catalog import CATALOG
@@ -23,21 +23,23 @@ class ControlChange:
         self._lanes = [check_name("lane name", lane) for lane in lanes if lane != ALL_LANES]
         self._deployment = deployment
         self._ticket = ticket
-        self._pulse: Pulse | None = None
+        self._snapshot: Snapshot | None = None
         self._outage: Unavailable | None = None
         try:
-            self._pulse = deployment.pulse()
+            self._snapshot = deployment.snapshot()
         except Unavailable as outage:
             self._outage = outage
         else:
-            deployment.check_store(self._pulse)
-        self._head = CONTROL_LOG.latest(deployment, self._pulse)
+            deployment.check_store(self._snapshot)
+        self._head = CONTROL_LOG.latest(deployment, self._snapshot)
 
     def require_known_lanes(self, way_out: str = "", also_known: Collection[str] = ()) -> None:
         control = self._head.state
-        known = {*also_known, *control.clocks, *control.limits, *CATALOG.cached(self._pulse).state.lanes} - {ALL_LANES}
+        known = {*also_known, *control.clocks, *control.limits, *CATALOG.cached(self._snapshot).state.lanes} - {
+            ALL_LANES
+        }
         if not known.issuperset(self._lanes):
-            known.update(CATALOG.latest(self._deployment, self._pulse).state.lanes)
+            known.update(CATALOG.latest(self._deployment, self._snapshot).state.lanes)
         if self._outage and not known:
             raise self._outage
         for lane in self._lanes:
@@ -64,13 +66,13 @@ class ControlChange:
         # The store comes first: if we die here, upkeep still finds the record and sets the gate.
         head = CONTROL_LOG.append(self._deployment, self._head, decide, upgrade_to)
         try:
-            CONTROL_LOG.publish(self._deployment, self._pulse or self._deployment.pulse(), head)
+            CONTROL_LOG.publish(self._deployment, self._snapshot or self._deployment.snapshot(), head)
         except Unavailable as outage:
             if unconfirmed:
                 raise PauseUnconfirmed(f"{unconfirmed} {outage}") from None
         finally:
             if unconfirmed:
-                self._deployment.hints.wake_all(head.number, head.state.rules().held)
+                self._deployment.wakeups.wake_all(head.number, head.state.rules().held)
         return head.state.write == write
 
     def change_rules(

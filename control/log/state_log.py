@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 from pydantic import BaseModel
 
-from layby.broker_config.coordinator.data import Pulse, Rules
+from layby.broker_config.coordinator.data import Rules, Snapshot
 from layby.checkpoints.format import envelope
 from layby.checkpoints.format.numbered import NumberedObjects, numbered_key
 from layby.checkpoints.stores.protocol import create_once
@@ -37,13 +37,13 @@ class StateLog(Generic[M]):
         self._model = model
         self._rules = rules
 
-    def cached(self, pulse: Pulse | None) -> Head[M]:
-        number, _, text = (pulse.facts.get(self._name, "0") if pulse else "0").partition(" ")
+    def cached(self, snapshot: Snapshot | None) -> Head[M]:
+        number, _, text = (snapshot.published.get(self._name, "0") if snapshot else "0").partition(" ")
         return self._head(int(number), text.encode())
 
-    def latest(self, deployment: Deployment, pulse: Pulse | None) -> Head[M]:
-        head = self.cached(pulse)
-        if pulse is None or self._name not in pulse.facts:
+    def latest(self, deployment: Deployment, snapshot: Snapshot | None) -> Head[M]:
+        head = self.cached(snapshot)
+        if snapshot is None or self._name not in snapshot.published:
             last = self.objects(deployment).last_number()
             head = self._read(deployment, last) or head
         return self._read_on(deployment, head)
@@ -62,18 +62,18 @@ class StateLog(Generic[M]):
             head = self._read_on(deployment, head)
         return head
 
-    def publish(self, deployment: Deployment, pulse: Pulse, head: Head[M]) -> None:
+    def publish(self, deployment: Deployment, snapshot: Snapshot, head: Head[M]) -> None:
         fact = f"{head.number} {head.data.decode()}"
         rules = self._rules(head.state) if self._rules else None
-        while pulse.facts.get(self._name) != fact:
-            if deployment.coordinator.publish(pulse.generation, self._name, head.number, fact, rules):
+        while snapshot.published.get(self._name) != fact:
+            if deployment.coordinator.publish(snapshot.generation, self._name, head.number, fact, rules):
                 return
-            pulse = deployment.pulse()
+            snapshot = deployment.snapshot()
 
-    def sync(self, deployment: Deployment, pulse: Pulse) -> Head[M]:
+    def sync(self, deployment: Deployment, snapshot: Snapshot) -> Head[M]:
         """Bring the coordinator's copy up to date, in case a writer died or could not reach it."""
-        head = self.latest(deployment, pulse)
-        self.publish(deployment, pulse, head)
+        head = self.latest(deployment, snapshot)
+        self.publish(deployment, snapshot, head)
         return head
 
     def objects(self, deployment: Deployment) -> NumberedObjects[M]:

@@ -11,10 +11,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from layby.broker_config.coordinator.data import Entry
+from layby.broker_config.coordinator.data import RunRow
 from layby.checkpoints.format import bundles
 from layby.checkpoints.format.history import History
-from layby.checkpoints.format.records import ENDED, Mail, Page, Record, Rested, RunState, Start
+from layby.checkpoints.format.records import ENDED, InboxMessage, Page, ParkedOrEnded, Record, RunState, Start
 from layby.checkpoints.format.run_objects import inbox_of, journal_of, read_start
 from layby.control.deployment import Deployment
 from layby.control.state import copies, rows, transitions
@@ -28,19 +28,19 @@ class Fenced(Exception):
     """The run is somebody else's now."""
 
 
-class Tenure:
+class OwnedRun:
     start: Start
 
-    def __init__(self, deployment: Deployment, entry: Entry) -> None:
+    def __init__(self, deployment: Deployment, row: RunRow) -> None:
         self.deployment = deployment
-        self.entry = entry
+        self.row = row
         self.history = History()
-        self.mail: list[Mail] = []
+        self.messages: list[InboxMessage] = []
         self.pages = 0
         self.unbundled: list[tuple[int, Page]] = []
         self.on_stored: Callable[[Record], None] = lambda record: None
-        self._journal = journal_of(deployment.store, entry.run)
-        self._inbox = inbox_of(deployment.store, entry.run)
+        self._journal = journal_of(deployment.store, row.run)
+        self._inbox = inbox_of(deployment.store, row.run)
         self._pending: list[Record] = []
         self._writing = threading.Lock()
         self._reading = threading.Lock()
@@ -58,11 +58,11 @@ class Tenure:
     def load(self, *, look: bool = True) -> None:
         """Read what we have not read. Without `look`, the journal is taken to be as long as the entry says."""
         if not hasattr(self, "start"):
-            copy = copies.start_of(self.deployment, self.entry)
-            self.start = copy or self.attempt(lambda: read_start(self.deployment.store, self.entry.id))
+            copy = copies.start_of(self.deployment, self.row)
+            self.start = copy or self.attempt(lambda: read_start(self.deployment.store, self.row.id))
             self.history.inherit(self.start.origin)
-        last = max(self.entry.pages, self.attempt(self._journal.last_number) if look else 0)
-        store, run = self.deployment.store, self.entry.run
+        last = max(self.row.pages, self.attempt(self._journal.last_number) if look else 0)
+        store, run = self.deployment.store, self.row.run
         pages, loose = self.attempt(lambda: bundles.read_pages(store, run, self.pages + 1, last))
         for number, page in enumerate(pages, self.pages + 1):
             if number in loose and bundles.is_small(page):
@@ -71,26 +71,26 @@ class Tenure:
                 self.history.add(record)
         self.pages = max(self.pages, last)
         self._fenced = False
-        self.read_mail(self.entry.mail)
+        self.read_inbox(self.row.mail)
 
-    def read_mail(self, posted: int) -> None:
+    def read_inbox(self, posted: int) -> None:
         with self._reading:
-            self.mail += self.attempt(lambda: self._inbox.read_range(len(self.mail) + 1, posted))
+            self.messages += self.attempt(lambda: self._inbox.read_range(len(self.messages) + 1, posted))
 
     @property
     def cancelled(self) -> bool:
-        return any(mail.type == "cancel" for mail in self.mail)
+        return any(mail.type == "cancel" for mail in self.messages)
 
     @property
     def paused(self) -> bool:
-        return bool(self.mail) and transitions.standing_pause(self.mail) is not None
+        return bool(self.messages) and transitions.standing_pause(self.messages) is not None
 
     def append(self, *records: Record) -> None:
         """Return once the records are in the store. Those of parallel steps share one write."""
         self._pending.extend(records)
         with self._writing:
             if batch := self._take_pending():
-                self._write(Page(writer=self.entry.token, records=batch))
+                self._write(Page(writer=self.row.token, records=batch))
                 self._apply(batch)
 
     def bundle(self) -> None:
@@ -99,57 +99,59 @@ class Tenure:
             while len(self.unbundled) >= bundles.FEWEST_PAGES:
                 pages = dict(self.unbundled[: bundles.MOST_PAGES])
                 del self.unbundled[: len(pages)]
-                bundles.write(self.deployment.store, self.entry.run, pages)
+                bundles.write(self.deployment.store, self.row.run, pages)
 
-    def rest(self, state: RunState, *before: Record, **fields: Any) -> None:
+    def park_or_end(self, state: RunState, *before: Record, **fields: Any) -> None:
         """Park or end the run: first in the journal, then in the coordinator."""
         leases = [] if state in ENDED else self.history.held_leases()
         if leases:
             fields.update(lease_name=leases[0].name, lease_at=leases[0].expires_at)
-        read = fields.get("mail", len(self.mail))
+        read = fields.get("mail", len(self.messages))
         # A cancel or a resolution that has not had its effect counts as unread, so that it wakes the run again.
         pending = (
             number - 1
-            for number, mail in enumerate(self.mail[:read], 1)
+            for number, mail in enumerate(self.messages[:read], 1)
             if mail.type == "cancel" or self.history.resolves(number, mail)
         )
         fields["mail"] = read = read if state in ENDED else next(pending, read)
         if state in transitions.PAUSABLE:
             # So does a `layby step` that came while the run was ours.
-            if permit := transitions.unused_permit(self.mail, self.history.consumed):
+            if permit := transitions.unused_permit(self.messages, self.history.consumed):
                 fields["mail"] = read = min(read, permit - 1)
-            if pause := transitions.standing_pause(self.mail[:read]):
-                state, reason = "paused", transitions.pause_reason(self.entry.id, pause)
+            if pause := transitions.standing_pause(self.messages[:read]):
+                state, reason = "paused", transitions.pause_reason(self.row.id, pause)
                 fields.update(reason=reason, runnable=False, wake_at=0, awaits=json.loads(transitions.RESUME))
-        rest = Rested(type="rested", at=self.deployment.now(), state=state, **fields)
+        rest = ParkedOrEnded(type="rested", at=self.deployment.now(), state=state, **fields)
         self.append(*before, rest)
         if rest.value:
-            copies.keep_result(self.deployment, self.entry, rest.value)
+            copies.keep_result(self.deployment, self.row, rest.value)
         elif state not in ENDED:
             self.bundle()
         self.release(rest)
 
-    def release(self, rest: Rested, **fields: Any) -> None:
-        def decide(entry: Entry) -> Entry:
+    def release(self, rest: ParkedOrEnded, **fields: Any) -> None:
+        def decide(row: RunRow) -> RunRow:
             # The swap fails if more mail comes, so nothing is slept through.
-            self.read_mail(entry.mail)
-            return transitions.changed(transitions.at_rest(entry, rest, self.pages, self.mail[rest.mail :]), **fields)
+            self.read_inbox(row.mail)
+            return transitions.changed(
+                transitions.after_release(row, rest, self.pages, self.messages[rest.mail :]), **fields
+            )
 
         if rest.state in ENDED:
             self.attempt(lambda: tell_parent(self.deployment, self.start))
         rows.announce(self.deployment, self.update(decide))
 
-    def update(self, decide: Callable[[Entry], Entry | None]) -> Entry | None:
+    def update(self, decide: Callable[[RunRow], RunRow | None]) -> RunRow | None:
         """Change the run's entry, if it is still ours."""
 
-        def if_ours(entry: Entry) -> Entry | None:
-            return decide(entry) if entry.token == self.entry.token else None
+        def if_ours(row: RunRow) -> RunRow | None:
+            return decide(row) if row.token == self.row.token else None
 
-        return self.attempt(lambda: rows.update(self.deployment, self.entry.id, if_ours, self.entry))
+        return self.attempt(lambda: rows.update(self.deployment, self.row.id, if_ours, self.row))
 
     def owns_run(self) -> bool:
-        entry = self.attempt(lambda: self.deployment.coordinator.get([self.entry.id]))[0]
-        return entry is not None and entry.token == self.entry.token
+        row = self.attempt(lambda: self.deployment.coordinator.get([self.row.id]))[0]
+        return row is not None and row.token == self.row.token
 
     def _take_pending(self) -> list[Record]:
         if self._fenced:

@@ -9,9 +9,9 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from layby.broker_config.coordinator.data import Change, Entry
+from layby.broker_config.coordinator.data import Change, RunRow
 from layby.checkpoints.format.numbered import NumberedObjects
-from layby.checkpoints.format.records import ENDED, Attempt, Checkpoint, Lost, Page, Record, Rested, Retried
+from layby.checkpoints.format.records import ENDED, Attempt, Checkpoint, Lost, Page, ParkedOrEnded, Record, Retried
 from layby.checkpoints.format.run_objects import inbox_of, journal_of, read_start
 from layby.checkpoints.stores.protocol import in_parallel
 from layby.control.deployment import Deployment
@@ -25,7 +25,7 @@ PROBATION = 1.5
 _BLINK = 2.0
 
 
-class Lookout:
+class LostWorkerDetector:
     """Declares a worker lost only after watching it be silent: a gap in our own sight proves nothing."""
 
     def __init__(self, deployment: Deployment) -> None:
@@ -67,63 +67,63 @@ def sign_off(deployment: Deployment, member: str) -> None:
 def orphan_claims(deployment: Deployment, tokens: Mapping[str, str]) -> None:
     """Orphan those of these runs, given as id to token, that still have that token."""
     found = deployment.coordinator.get(list(tokens))
-    orphan(deployment, [entry for entry in found if entry and entry.token == tokens[entry.id]])
+    orphan(deployment, [row for row in found if row and row.token == tokens[row.id]])
 
 
-def orphan(deployment: Deployment, runs: list[Entry]) -> None:
+def orphan(deployment: Deployment, runs: list[RunRow]) -> None:
     """From here on, the gate admits none of these runs' steps."""
-    deployment.coordinator.swap([Change(entry.id, entry.revision, transitions.orphaned(entry)) for entry in runs])
+    deployment.coordinator.swap([Change(row.id, row.revision, transitions.orphaned(row)) for row in runs])
 
 
 def recover_orphans(deployment: Deployment) -> None:
-    if orphans := deployment.coordinator.find("owner", transitions.ORPHANAGE):
-        in_parallel(lambda entry: _recover(deployment, entry), orphans)
-        deployment.hints.wake_all()
+    if orphans := deployment.coordinator.find("owner", transitions.LOST_OWNER):
+        in_parallel(lambda row: _recover(deployment, row), orphans)
+        deployment.wakeups.wake_all()
         deployment.meter.flush(deployment.coordinator)
 
 
-def _recover(deployment: Deployment, orphan: Entry) -> None:
-    def released(entry: Entry) -> Entry | None:
-        if entry.token != orphan.token:
+def _recover(deployment: Deployment, orphan: RunRow) -> None:
+    def released(row: RunRow) -> RunRow | None:
+        if row.token != orphan.token:
             return None
         try:
-            return _fence(deployment, entry)
+            return _fence(deployment, row)
         except Damaged as problem:
-            return transitions.damaged(entry, problem)
+            return transitions.damaged(row, problem)
 
     if rows.update(deployment, orphan.id, released, orphan):
         deployment.meter.observe("takeover", orphan.lane)
 
 
-def _fence(deployment: Deployment, entry: Entry) -> Entry | None:
+def _fence(deployment: Deployment, row: RunRow) -> RunRow | None:
     """End the journal with a record of our own, so that the lost owner's next write collides."""
-    journal, inbox = journal_of(deployment.store, entry.run), inbox_of(deployment.store, entry.run)
+    journal, inbox = journal_of(deployment.store, row.run), inbox_of(deployment.store, row.run)
     while True:
-        pages = max(entry.pages, journal.last_number())
+        pages = max(row.pages, journal.last_number())
         last = journal.read(pages) if pages else None
         # After the read: were the run given out meanwhile, we would be fencing its rightful owner.
-        current = deployment.coordinator.get([entry.id])[0]
-        if current is None or current.token != entry.token:
+        current = deployment.coordinator.get([row.id])[0]
+        if current is None or current.token != row.token:
             return None
         if last is None:
-            return transitions.with_mail(_new_again(deployment, entry), 0, inbox.read_range(1, entry.mail))
+            return transitions.with_messages(_new_again(deployment, row), 0, inbox.read_range(1, row.mail))
         if last.rest:
             break
-        journal.write(pages + 1, _adopted(deployment, entry, last) or _lost_page(deployment, entry, journal, pages))
+        journal.write(pages + 1, _adopted(deployment, row, last) or _lost_page(deployment, row, journal, pages))
 
     if last.rest.state in ENDED:
         with suppress(Damaged):
-            tell_parent(deployment, read_start(deployment.store, entry.id))
-    resting = transitions.at_rest(entry, last.rest, pages, inbox.read_range(last.rest.mail + 1, entry.mail))
+            tell_parent(deployment, read_start(deployment.store, row.id))
+    resting = transitions.after_release(row, last.rest, pages, inbox.read_range(last.rest.mail + 1, row.mail))
     first = last.records[0]
     return transitions.changed(resting, lost=json.dumps(first.steps) if isinstance(first, Lost) and first.steps else "")
 
 
-def _adopted(deployment: Deployment, entry: Entry, last: Page) -> Page | None:
+def _adopted(deployment: Deployment, row: RunRow, last: Page) -> Page | None:
     """What a buffered run's owner committed and did not live to store. The gate takes no more of its commits."""
     records: list[Record] = []
     number = last.commit
-    for text in deployment.coordinator.buffer(entry.id):
+    for text in deployment.coordinator.buffer(row.id):
         try:
             committed = Page.model_validate_json(text)
         except ValidationError:
@@ -135,33 +135,33 @@ def _adopted(deployment: Deployment, entry: Entry, last: Page) -> Page | None:
     return Page(writer=last.writer, records=records, commit=number) if records else None
 
 
-def _new_again(deployment: Deployment, entry: Entry) -> Entry:
-    return transitions.new_entry(read_start(deployment.store, entry.id))
+def _new_again(deployment: Deployment, row: RunRow) -> RunRow:
+    return transitions.new_row(read_start(deployment.store, row.id))
 
 
-def _lost_page(deployment: Deployment, entry: Entry, journal: NumberedObjects[Page], pages: int) -> Page:
+def _lost_page(deployment: Deployment, row: RunRow, journal: NumberedObjects[Page], pages: int) -> Page:
     since_progress, finished = _since_progress(journal, pages)
     crashes = 1 + sum(isinstance(record, Lost) for record in since_progress)
-    steps = [flight["name"] for flight in json.loads(entry.flights or "[]") if flight["step"] not in finished]
+    steps = [flight["name"] for flight in json.loads(row.flights or "[]") if flight["step"] not in finished]
     blocked = crashes >= transitions.CRASHES_TO_BLOCK
     reason = (
         f"Its worker died {crashes} times without a checkpoint between"
         + (f', last in step "{steps[0]}"' if steps else "")
-        + f". Mend the cause, then run: layby retry {entry.id}"
+        + f". Mend the cause, then run: layby retry {row.id}"
     )
     now = deployment.now()
-    rest = Rested(
+    rest = ParkedOrEnded(
         type="rested",
         at=now,
         state="blocked" if blocked else "queued",
         reason=reason if blocked else "",
         runnable=not blocked,
-        mail=_mail_dealt_with(deployment, entry) if blocked else 0,
+        mail=_messages_handled(deployment, row) if blocked else 0,
         crashes=crashes,
-        lease_name=entry.lease_name,
-        lease_at=entry.lease_at,
+        lease_name=row.lease_name,
+        lease_at=row.lease_at,
     )
-    return Page(writer=entry.token, records=[Lost(type="lost", at=now, worker=entry.worker, steps=steps), rest])
+    return Page(writer=row.token, records=[Lost(type="lost", at=now, worker=row.worker, steps=steps), rest])
 
 
 def _since_progress(journal: NumberedObjects[Page], pages: int) -> tuple[list[Record], set[str]]:
@@ -175,7 +175,7 @@ def _since_progress(journal: NumberedObjects[Page], pages: int) -> tuple[list[Re
     return records, set()
 
 
-def _mail_dealt_with(deployment: Deployment, entry: Entry) -> int:
+def _messages_handled(deployment: Deployment, row: RunRow) -> int:
     """Old retries must not free the run again, but a cancel that it never acted on must still reach it."""
-    inbox = inbox_of(deployment.store, entry.run).read_range(1, entry.mail)
-    return next((read for read, mail in enumerate(inbox) if mail.type == "cancel"), entry.mail)
+    inbox = inbox_of(deployment.store, row.run).read_range(1, row.mail)
+    return next((read for read, mail in enumerate(inbox) if mail.type == "cancel"), row.mail)

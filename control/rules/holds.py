@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from datetime import datetime
 
-from layby.broker_config.coordinator.data import Pulse
+from layby.broker_config.coordinator.data import Snapshot
 from layby.checkpoints.names import check_name, quoted
 from layby.control.deployment import Deployment
 from layby.control.log.actors import Actor
@@ -85,20 +85,20 @@ def resume(
     )
 
 
-def expire(deployment: Deployment, pulse: Pulse) -> None:
+def expire(deployment: Deployment, snapshot: Snapshot) -> None:
     """Whoever first sees that a hold's time is up records its end."""
-    for due in CONTROL_LOG.cached(pulse).state.holds:
-        if due.until is not None and due.until <= pulse.now:
-            _end(deployment, due, pulse.now)
+    for due in CONTROL_LOG.cached(snapshot).state.holds:
+        if due.until is not None and due.until <= snapshot.now:
+            _end(deployment, due, snapshot.now)
 
 
 def catch_up_after_outage(deployment: Deployment, *, force: bool = False) -> None:
     """A pause may have been stored while the coordinator was away. Read the log before trusting the gate."""
     failures = deployment.coordinator.failures
     if force or failures != deployment.control_read_at:
-        pulse = deployment.pulse()
-        deployment.check_store(pulse)
-        CONTROL_LOG.sync(deployment, pulse)
+        snapshot = deployment.snapshot()
+        deployment.check_store(snapshot)
+        CONTROL_LOG.sync(deployment, snapshot)
         deployment.control_read_at = failures
 
 

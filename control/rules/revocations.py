@@ -10,7 +10,7 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from layby.broker_config.coordinator.data import ALL_LANES, Pulse
+from layby.broker_config.coordinator.data import ALL_LANES, Snapshot
 from layby.checkpoints.format import envelope
 from layby.checkpoints.format.records import Model
 from layby.control.deployment import Deployment
@@ -54,13 +54,13 @@ def targets_of_stamps(stamps: object) -> list[Target]:
     return [(str(name), json.dumps(value, default=str)) for name, values in pairs for value in _listed(values)]
 
 
-def record(deployment: Deployment, pulse: Pulse, targets: Collection[Target]) -> tuple[str, Revocation]:
+def record(deployment: Deployment, snapshot: Snapshot, targets: Collection[Target]) -> tuple[str, Revocation]:
     """Returns the key and the object. Workers that hear the same command within a minute write the same key."""
-    clocks = CONTROL_LOG.cached(pulse).state.clocks
-    paused_seconds = {lane: clock.read(pulse.now) for lane, clock in clocks.items()}
-    revocation = Revocation(targets=sorted(set(targets)), at=pulse.now, paused_seconds=paused_seconds)
+    clocks = CONTROL_LOG.cached(snapshot).state.clocks
+    paused_seconds = {lane: clock.read(snapshot.now) for lane, clock in clocks.items()}
+    revocation = Revocation(targets=sorted(set(targets)), at=snapshot.now, paused_seconds=paused_seconds)
     digest = hashlib.sha256(json.dumps(revocation.targets).encode()).hexdigest()[:32]
-    key = f"{FOLDER}{int(pulse.now // 60)}-{digest}.json"
+    key = f"{FOLDER}{int(snapshot.now // 60)}-{digest}.json"
     envelope.create(deployment.store, key, revocation)
     return key, revocation
 

@@ -11,9 +11,9 @@ import secrets
 import time
 from contextlib import suppress
 
-from layby.broker_config.coordinator.data import Entry
+from layby.broker_config.coordinator.data import RunRow
 from layby.checkpoints.format.history import History
-from layby.checkpoints.format.records import ENDED, Checkpoint, Intent, Mail, Page, WaitOpened
+from layby.checkpoints.format.records import ENDED, Checkpoint, InboxMessage, Intent, Page, WaitOpened
 from layby.checkpoints.names import quoted
 from layby.checkpoints.values.codec import plain
 from layby.control.deployment import Deployment
@@ -21,26 +21,26 @@ from layby.control.log import audit
 from layby.control.log.actors import Actor, whoami
 from layby.control.log.change import ControlChange
 from layby.control.log.control_log import CONTROL_LOG, NO_CHANGE
-from layby.control.ownership.owned_run import Fenced, Tenure
-from layby.control.ownership.takeover import Lookout, recover_orphans
+from layby.control.ownership.owned_run import Fenced, OwnedRun
+from layby.control.ownership.takeover import LostWorkerDetector, recover_orphans
 from layby.control.runs import decisions, lookup
 from layby.control.runs.decisions import Inbox, NoChange, Send, sender
 from layby.control.schema.check import SchemaCheck
 from layby.control.state import rows, transitions
 from layby.control.state.in_flight import steps_in_flight
-from layby.control.state.rows import UNKNOWN, entry_from_store, entry_of
+from layby.control.state.rows import UNKNOWN, row_from_store, row_of
 from layby.control.times import spoken
 from layby.errors import BadInput, Conflict, Damaged, DrainTimeout
 
 _KEEPING = "keeping checkpoints"
 
 
-def cancel(deployment: Deployment, entry: Entry, actor: Actor) -> str:
+def cancel(deployment: Deployment, row: RunRow, actor: Actor) -> str:
     """Steps in flight finish, no other starts, and leases are released. An ended run is left as it is."""
-    if entry.awaits == transitions.REPAIR:
-        raise Damaged(f"Run {quoted(entry.id)} cannot be cancelled until it is repaired. {entry.reason}")
-    if entry.state in ENDED:
-        return decisions.unchanged(deployment, entry, actor, "cancel", _already_ended(entry))
+    if row.awaits == transitions.REPAIR:
+        raise Damaged(f"Run {quoted(row.id)} cannot be cancelled until it is repaired. {row.reason}")
+    if row.state in ENDED:
+        return decisions.unchanged(deployment, row, actor, "cancel", _already_ended(row))
 
     def check(inbox: Inbox) -> Send | NoChange:
         try:
@@ -49,52 +49,52 @@ def cancel(deployment: Deployment, entry: Entry, actor: Actor) -> str:
             return NoChange(str(earlier))
         return Send()
 
-    note = decisions.submit(deployment, entry, actor, "cancel", check)
-    _end_without_worker(deployment, entry.id)
+    note = decisions.submit(deployment, row, actor, "cancel", check)
+    _end_without_worker(deployment, row.id)
     return note
 
 
-def cancel_children(tenure: Tenure) -> None:
-    deployment = tenure.deployment
+def cancel_children(owned: OwnedRun) -> None:
+    deployment = owned.deployment
 
     def cancel_child(child_id: str) -> None:
-        if child := entry_of(deployment, child_id):
-            cancel(deployment, child, Actor(f"run {tenure.entry.id}", audited=False))
+        if child := row_of(deployment, child_id):
+            cancel(deployment, child, Actor(f"run {owned.row.id}", audited=False))
 
-    steps: list[Checkpoint | WaitOpened] = [*tenure.history.checkpoints.values(), *tenure.history.waits.values()]
+    steps: list[Checkpoint | WaitOpened] = [*owned.history.checkpoints.values(), *owned.history.waits.values()]
     for step in steps:
         if step.kind == "spawn":
             with suppress(Damaged):
-                tenure.attempt(functools.partial(cancel_child, tenure.entry.run.child_id(step.step)))
+                owned.attempt(functools.partial(cancel_child, owned.row.run.child_id(step.step)))
 
 
-def cancel_reason(tenure: Tenure) -> str:
-    posted = next(posted for posted in tenure.mail if posted.type == "cancel")
+def cancel_reason(owned: OwnedRun) -> str:
+    posted = next(posted for posted in owned.messages if posted.type == "cancel")
     return f"Cancelled by {posted.by}" + (f": {posted.reason}" if posted.reason else ".")
 
 
-def retry(deployment: Deployment, entry: Entry, actor: Actor, *, keep_checkpoints: bool = False) -> None:
+def retry(deployment: Deployment, row: RunRow, actor: Actor, *, keep_checkpoints: bool = False) -> None:
     def check(inbox: Inbox) -> Send:
-        stuck = entry.state in ("failed", "blocked")
-        earlier = inbox.latest("retry", after=entry.mail if stuck else 0)
+        stuck = row.state in ("failed", "blocked")
+        earlier = inbox.latest("retry", after=row.mail if stuck else 0)
         if not stuck:
-            refusal = f"Run {quoted(entry.id)} is {entry.state}. Only a failed or blocked run can be retried."
+            refusal = f"Run {quoted(row.id)} is {row.state}. Only a failed or blocked run can be retried."
             inbox.refuse_if_cancelled()
             raise Conflict(f"{refusal} It was retried {sender(earlier)}.") if earlier else BadInput(refusal)
         if earlier:
-            raise Conflict(f"Run {quoted(entry.id)} has already been retried {sender(earlier)}.")
+            raise Conflict(f"Run {quoted(row.id)} has already been retried {sender(earlier)}.")
         inbox.refuse_if_cancelled()
         return Send(_KEEPING * keep_checkpoints, {"keep_checkpoints": keep_checkpoints})
 
-    if entry.awaits == transitions.REPAIR:
-        audit.record(deployment, actor, "retry", entry)
-        _read_again(deployment, entry)
-    elif entry.awaits == transitions.REMOVAL:
-        raise decisions.being_removed(entry)
-    elif entry.awaits == transitions.RESOLUTION:
-        raise BadInput(f"A retry cannot free run {quoted(entry.id)}. {entry.reason}")
+    if row.awaits == transitions.REPAIR:
+        audit.record(deployment, actor, "retry", row)
+        _read_again(deployment, row)
+    elif row.awaits == transitions.REMOVAL:
+        raise decisions.being_removed(row)
+    elif row.awaits == transitions.RESOLUTION:
+        raise BadInput(f"A retry cannot free run {quoted(row.id)}. {row.reason}")
     else:
-        decisions.submit(deployment, entry, actor, "retry", check)
+        decisions.submit(deployment, row, actor, "retry", check)
 
 
 def retry_lane(
@@ -106,79 +106,79 @@ def retry_lane(
     detail = detail if stuck else f"{NO_CHANGE}: {detail}"
     ControlChange(deployment).note(actor.event(deployment.now(), "retry", lanes=[lane], detail=detail))
     retried, refusals = [], []
-    for entry in stuck:
+    for row in stuck:
         try:
-            retry(deployment, entry, Actor(actor.by, actor.reason, audited=False), keep_checkpoints=keep_checkpoints)
+            retry(deployment, row, Actor(actor.by, actor.reason, audited=False), keep_checkpoints=keep_checkpoints)
         except BadInput as refusal:
             refusals.append(str(refusal))
         else:
-            retried.append(entry.id)
+            retried.append(row.id)
     return retried, refusals
 
 
-def pause(deployment: Deployment, entry: Entry, actor: Actor) -> str:
+def pause(deployment: Deployment, row: RunRow, actor: Actor) -> str:
     """Once this returns, no further step of the run is admitted. Its children go on."""
-    if entry.state in ("completed", "cancelled"):
-        raise BadInput(f"Run {quoted(entry.id)} is {entry.state}, so there is nothing to pause.")
-    if entry.awaits == transitions.REPAIR:
-        raise Damaged(f"Run {quoted(entry.id)} cannot be paused until it is repaired. {entry.reason}")
+    if row.state in ("completed", "cancelled"):
+        raise BadInput(f"Run {quoted(row.id)} is {row.state}, so there is nothing to pause.")
+    if row.awaits == transitions.REPAIR:
+        raise Damaged(f"Run {quoted(row.id)} cannot be paused until it is repaired. {row.reason}")
 
     def check(inbox: Inbox) -> Send | NoChange:
         # After a `layby step`, a second pause does change something: it takes that permission back.
         latest = inbox.latest("pause", "resume", "step")
         if latest and latest.type == "pause" and actor.reason in ("", latest.reason):
-            return NoChange(f"Run {quoted(entry.id)} was already paused {sender(latest)}.")
-        return Send(fields={"lane_paused": _lane_paused(deployment, entry)})
+            return NoChange(f"Run {quoted(row.id)} was already paused {sender(latest)}.")
+        return Send(fields={"lane_paused": _lane_paused(deployment, row)})
 
-    return decisions.submit(deployment, entry, actor, "pause", check)
+    return decisions.submit(deployment, row, actor, "pause", check)
 
 
 def wait_until_parked(deployment: Deployment, run_id: str, timeout: float | None) -> None:
-    began, lookout = time.monotonic(), Lookout(deployment)
-    while (entry := lookup.require(deployment, run_id)).owner:
+    began, detector = time.monotonic(), LostWorkerDetector(deployment)
+    while (row := lookup.require(deployment, run_id)).owner:
         waited = time.monotonic() - began
         if timeout is not None and waited >= timeout:
             steps = [
-                f"step {quoted(each.step)} for {spoken(each.age)}" for each in steps_in_flight(entry, deployment.now())
+                f"step {quoted(each.step)} for {spoken(each.age)}" for each in steps_in_flight(row, deployment.now())
             ]
             raise DrainTimeout(
                 f"Run {quoted(run_id)} has not parked yet. Its pause stays in place. "
-                f"Still in flight on {entry.worker}: {', '.join(steps) or 'no step'}."
+                f"Still in flight on {row.worker}: {', '.join(steps) or 'no step'}."
             )
         # Its worker may be dead, with no other left to notice.
-        lookout.sweep()
+        detector.sweep()
         time.sleep(min(0.25, 0.02 + waited / 10))
 
 
-def resume(deployment: Deployment, entry: Entry, actor: Actor) -> str:
+def resume(deployment: Deployment, row: RunRow, actor: Actor) -> str:
     """Undo `pause`. It lifts no hold of the lane, and answers no wait."""
 
     def check(inbox: Inbox) -> Send | NoChange:
         latest = inbox.latest("pause", "resume")
         if latest and latest.type == "pause":
-            return Send(fields={"lane_paused": _lane_paused(deployment, entry)})
-        return NoChange(f"Run {quoted(entry.id)} had no pause of its own.")
+            return Send(fields={"lane_paused": _lane_paused(deployment, row)})
+        return NoChange(f"Run {quoted(row.id)} had no pause of its own.")
 
-    if entry.state in ("completed", "cancelled"):
-        return decisions.unchanged(deployment, entry, actor, "resume", _already_ended(entry))
-    if entry.awaits == transitions.REPAIR:
-        damaged = NoChange(f"Run {quoted(entry.id)} must be repaired first.")
-        return decisions.unchanged(deployment, entry, actor, "resume", damaged)
-    return decisions.submit(deployment, entry, actor, "resume", check)
+    if row.state in ("completed", "cancelled"):
+        return decisions.unchanged(deployment, row, actor, "resume", _already_ended(row))
+    if row.awaits == transitions.REPAIR:
+        damaged = NoChange(f"Run {quoted(row.id)} must be repaired first.")
+        return decisions.unchanged(deployment, row, actor, "resume", damaged)
+    return decisions.submit(deployment, row, actor, "resume", check)
 
 
-def still_held(deployment: Deployment, entry: Entry) -> str:
+def still_held(deployment: Deployment, row: RunRow) -> str:
     """A note if the run's lane is paused, which a resume of the run does not change."""
-    if entry.state in ENDED or not CONTROL_LOG.cached(deployment.pulse()).state.holds_on(entry.lane):
+    if row.state in ENDED or not CONTROL_LOG.cached(deployment.snapshot()).state.holds_on(row.lane):
         return ""
-    return f"Run {entry.id} still waits, because its lane {quoted(entry.lane)} is paused."
+    return f"Run {row.id} still waits, because its lane {quoted(row.lane)} is paused."
 
 
-def resolve(deployment: Deployment, entry: Entry, step: str, result: bytes | None, actor: Actor) -> Intent:
+def resolve(deployment: Deployment, row: RunRow, step: str, result: bytes | None, actor: Actor) -> Intent:
     """Settle a `once` step whose outcome a crash left unknown: with its result, or with None to run it again."""
-    pages = lookup.pages_of(deployment, entry)
+    pages = lookup.pages_of(deployment, row)
     history = History.of(pages)
-    doubtful = [] if entry.state in ENDED else [history.intents[each] for each in history.in_doubt]
+    doubtful = [] if row.state in ENDED else [history.intents[each] for each in history.in_doubt]
     meant = [intent for intent in doubtful if step in (intent.step, intent.name)]
 
     def check(inbox: Inbox) -> Send:
@@ -189,7 +189,7 @@ def resolve(deployment: Deployment, entry: Entry, step: str, result: bytes | Non
                     raise _already_resolved(step, earlier)
         inbox.refuse_if_cancelled()
         if not doubtful:
-            raise BadInput(f"Run {quoted(entry.id)} is {entry.state} and has no step to resolve.")
+            raise BadInput(f"Run {quoted(row.id)} is {row.state} and has no step to resolve.")
         if len(meant) != 1:
             choices = ", ".join(f"{intent.step} ({quoted(intent.name)})" for intent in doubtful)
             raise BadInput(
@@ -204,7 +204,7 @@ def resolve(deployment: Deployment, entry: Entry, step: str, result: bytes | Non
         SchemaCheck(json.loads(intent.result_schema or "{}")).encode(plain(result), "The result does not fit the step")
         return Send(f"{intent.name}: result given", {"name": intent.step, "value": deployment.keyring.pack(result)})
 
-    decisions.submit(deployment, entry, actor, "resolve", check)
+    decisions.submit(deployment, row, actor, "resolve", check)
     return meant[0]
 
 
@@ -212,45 +212,45 @@ def _intents(pages: list[Page]) -> list[Intent]:
     return [record for page in pages for record in page.records if isinstance(record, Intent)]
 
 
-def _already_resolved(step: str, earlier: Mail) -> Conflict:
+def _already_resolved(step: str, earlier: InboxMessage) -> Conflict:
     how = "gave its result" if earlier.value else "asked for a rerun"
     return Conflict(f"Step {quoted(step)} has already been resolved {sender(earlier)}, who {how}.")
 
 
-def _already_ended(entry: Entry) -> NoChange:
-    return NoChange(f"Run {entry.id} had already ended as {entry.state}.")
+def _already_ended(row: RunRow) -> NoChange:
+    return NoChange(f"Run {row.id} had already ended as {row.state}.")
 
 
-def _lane_paused(deployment: Deployment, entry: Entry) -> float:
-    pulse = deployment.pulse()
-    return CONTROL_LOG.cached(pulse).state.paused_seconds(entry.lane, pulse.now)
+def _lane_paused(deployment: Deployment, row: RunRow) -> float:
+    snapshot = deployment.snapshot()
+    return CONTROL_LOG.cached(snapshot).state.paused_seconds(row.lane, snapshot.now)
 
 
 def _end_without_worker(deployment: Deployment, run_id: str) -> None:
     """A parked run with no lease to release needs no agent code to end, so we own it for a moment."""
     me = f"client-{secrets.token_hex(6)}"
 
-    def take(entry: Entry) -> Entry | None:
-        idle = not entry.owner and not entry.lease_at and entry.state not in ENDED
-        return transitions.owned(entry, me, f"{me}.{run_id}", whoami()) if idle else None
+    def take(row: RunRow) -> RunRow | None:
+        idle = not row.owner and not row.lease_at and row.state not in ENDED
+        return transitions.owned(row, me, f"{me}.{run_id}", whoami()) if idle else None
 
-    if entry := rows.update(deployment, run_id, take):
-        tenure = Tenure(deployment, entry)
+    if row := rows.update(deployment, run_id, take):
+        owned = OwnedRun(deployment, row)
         try:
-            tenure.load()
-            cancel_children(tenure)
-            if not tenure.owns_run():
+            owned.load()
+            cancel_children(owned)
+            if not owned.owns_run():
                 return
-            tenure.rest("cancelled", reason=cancel_reason(tenure))
+            owned.park_or_end("cancelled", reason=cancel_reason(owned))
         except (Fenced, Damaged):
             # The cancel is in the inbox, so a worker will see to it.
-            tenure.update(transitions.orphaned)
+            owned.update(transitions.orphaned)
             recover_orphans(deployment)
 
 
-def _read_again(deployment: Deployment, entry: Entry) -> None:
-    def restored(blocked: Entry) -> Entry | None:
-        fresh = entry_from_store(deployment.store, blocked.id) if blocked.awaits == transitions.REPAIR else None
+def _read_again(deployment: Deployment, row: RunRow) -> None:
+    def restored(blocked: RunRow) -> RunRow | None:
+        fresh = row_from_store(deployment.store, blocked.id) if blocked.awaits == transitions.REPAIR else None
         if fresh is None:
             return None
         if fresh.lane == UNKNOWN:
@@ -259,5 +259,5 @@ def _read_again(deployment: Deployment, entry: Entry) -> None:
         fresh = transitions.changed(fresh, pages=max(fresh.pages, blocked.pages))
         return transitions.orphaned(fresh) if fresh.owner else fresh
 
-    rows.announce(deployment, rows.update(deployment, entry.id, restored, entry))
+    rows.announce(deployment, rows.update(deployment, row.id, restored, row))
     recover_orphans(deployment)

@@ -7,7 +7,7 @@ import secrets
 from layby.checkpoints.format import envelope
 from layby.checkpoints.format.records import Model
 from layby.control.deployment import Deployment
-from layby.control.state.rows import entry_of
+from layby.control.state.rows import row_of
 
 _FOLDER = "borrowed/"
 # A note is written before its fork, so a fork that is absent may be about to start.
@@ -30,7 +30,7 @@ def still_needed(deployment: Deployment, *, tidy: bool) -> set[str]:
     needed: set[str] = set()
     for key in list(deployment.store.keys(_FOLDER)):
         if borrowed := envelope.load(deployment.store, key, Borrowed):
-            fork = entry_of(deployment, borrowed.fork)
+            fork = row_of(deployment, borrowed.fork)
             over = fork.state in ("completed", "cancelled") if fork else deployment.now() > borrowed.at + _TIME_TO_START
             if not over:
                 needed.update(borrowed.children)

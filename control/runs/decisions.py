@@ -12,8 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from layby.broker_config.coordinator.data import Entry
-from layby.checkpoints.format.records import Mail
+from layby.broker_config.coordinator.data import RunRow
+from layby.checkpoints.format.records import InboxMessage
 from layby.checkpoints.format.run_objects import inbox_of
 from layby.checkpoints.names import quoted
 from layby.checkpoints.stores.protocol import in_parallel
@@ -23,7 +23,7 @@ from layby.control.log.actors import Actor
 from layby.control.log.control_log import NO_CHANGE
 from layby.control.state import transitions
 from layby.control.state.inbox import catch_up, reminder
-from layby.control.state.rows import entry_of
+from layby.control.state.rows import row_of
 from layby.control.times import as_time, rfc3339
 from layby.errors import Conflict, Damaged, Unavailable
 
@@ -53,24 +53,24 @@ class NoChange:
 class Inbox:
     """A run's inbox, whose messages are read only when a check asks for them."""
 
-    def __init__(self, deployment: Deployment, entry: Entry) -> None:
-        self._entry = entry
-        self._objects = inbox_of(deployment.store, entry.run)
-        self._messages: dict[int, Mail] = {}
-        self.length = entry.mail
+    def __init__(self, deployment: Deployment, row: RunRow) -> None:
+        self._row = row
+        self._objects = inbox_of(deployment.store, row.run)
+        self._messages: dict[int, InboxMessage] = {}
+        self.length = row.mail
 
     def read_to_end(self) -> None:
         while message := self._objects.find(self.length + 1):
             self.length += 1
             self._messages[self.length] = message
 
-    def after(self, number: int, skip: Collection[int] = ()) -> dict[int, Mail]:
+    def after(self, number: int, skip: Collection[int] = ()) -> dict[int, InboxMessage]:
         """The messages that follow that number, oldest first."""
         numbers = [each for each in range(number + 1, self.length + 1) if each not in skip]
         self._read(numbers)
         return {each: self._messages[each] for each in numbers}
 
-    def latest(self, *types: str, after: int = 0) -> Mail | None:
+    def latest(self, *types: str, after: int = 0) -> InboxMessage | None:
         return next((message for message in self._newest_first(after) if message.type in types), None)
 
     def refuse_if_cancelled(self, after: int = 0) -> None:
@@ -78,14 +78,14 @@ class Inbox:
         latest = self.latest("cancel", "signal", "retry", "resolve", after=after)
         if latest and latest.type == "cancel":
             if latest.name == BY_GC:
-                raise being_removed(self._entry)
-            raise Conflict(f"Run {quoted(self._entry.id)} was cancelled {sender(latest)}.")
+                raise being_removed(self._row)
+            raise Conflict(f"Run {quoted(self._row.id)} was cancelled {sender(latest)}.")
 
-    def append(self, message: Mail) -> bool:
+    def append(self, message: InboxMessage) -> bool:
         """False if another writer has added a message since the inbox was read."""
         return self._objects.write(self.length + 1, message)
 
-    def _newest_first(self, after: int) -> Iterator[Mail]:
+    def _newest_first(self, after: int) -> Iterator[InboxMessage]:
         last, batch = self.length, 1
         while last > after:
             numbers = range(last, max(after, last - batch), -1)
@@ -99,61 +99,61 @@ class Inbox:
 
 
 def submit(
-    deployment: Deployment, entry: Entry, actor: Actor, action: str, check: Callable[[Inbox], Send | NoChange]
+    deployment: Deployment, row: RunRow, actor: Actor, action: str, check: Callable[[Inbox], Send | NoChange]
 ) -> str:
     """Send the decision unless `check` refuses it. Returns a note if it changed nothing, and "" otherwise."""
-    inbox, audited = Inbox(deployment, entry), False
+    inbox, audited = Inbox(deployment, row), False
     while True:
         try:
             inbox.read_to_end()
             verdict = check(inbox)
         except Damaged:
-            _refuse_if_removed(deployment, entry)
+            _refuse_if_removed(deployment, row)
             raise
         except Conflict as conflict:
             if audited:
-                audit.record(deployment, actor, action, entry, f"refused: {conflict}")
-            _finish_earlier_sends(deployment, entry, inbox)
+                audit.record(deployment, actor, action, row, f"refused: {conflict}")
+            _finish_earlier_sends(deployment, row, inbox)
             raise
         if isinstance(verdict, NoChange):
-            _finish_earlier_sends(deployment, entry, inbox)
-            return unchanged(deployment, entry, actor, action, verdict)
+            _finish_earlier_sends(deployment, row, inbox)
+            return unchanged(deployment, row, actor, action, verdict)
         if not audited:
-            audit.record(deployment, actor, action, entry, verdict.detail)
+            audit.record(deployment, actor, action, row, verdict.detail)
             audited = True
         signed = {"write": secrets.token_hex(8), "at": deployment.now(), "by": actor.by, "reason": actor.reason}
-        with reminder(deployment, [entry.id]):
-            if inbox.append(Mail.model_validate({"type": action, **signed, **verdict.fields})):
-                catch_up(deployment, entry.id)
+        with reminder(deployment, [row.id]):
+            if inbox.append(InboxMessage.model_validate({"type": action, **signed, **verdict.fields})):
+                catch_up(deployment, row.id)
                 break
-    if entry.state == "failed":
+    if row.state == "failed":
         # The write also succeeds if `gc` has already deleted the whole inbox.
-        _refuse_if_removed(deployment, entry)
+        _refuse_if_removed(deployment, row)
     return ""
 
 
-def unchanged(deployment: Deployment, entry: Entry, actor: Actor, action: str, verdict: NoChange) -> str:
-    audit.record(deployment, actor, action, entry, f"{NO_CHANGE}: {verdict.why}")
+def unchanged(deployment: Deployment, row: RunRow, actor: Actor, action: str, verdict: NoChange) -> str:
+    audit.record(deployment, actor, action, row, f"{NO_CHANGE}: {verdict.why}")
     return verdict.note
 
 
-def sender(message: Mail) -> str:
+def sender(message: InboxMessage) -> str:
     return f"by {message.by} at {rfc3339(as_time(message.at))}"
 
 
-def being_removed(entry: Entry) -> Conflict:
-    return Conflict(f"Run {quoted(entry.id)} is being removed by `layby gc`. Start it again once that is done.")
+def being_removed(row: RunRow) -> Conflict:
+    return Conflict(f"Run {quoted(row.id)} is being removed by `layby gc`. Start it again once that is done.")
 
 
-def _refuse_if_removed(deployment: Deployment, entry: Entry) -> None:
-    now = entry_of(deployment, entry.id)
-    if now is None or now.run != entry.run or now.awaits == transitions.REMOVAL:
-        raise being_removed(entry) from None
+def _refuse_if_removed(deployment: Deployment, row: RunRow) -> None:
+    now = row_of(deployment, row.id)
+    if now is None or now.run != row.run or now.awaits == transitions.REMOVAL:
+        raise being_removed(row) from None
 
 
-def _finish_earlier_sends(deployment: Deployment, entry: Entry, inbox: Inbox) -> None:
+def _finish_earlier_sends(deployment: Deployment, row: RunRow, inbox: Inbox) -> None:
     """The sender who was first may have died before it told the coordinator."""
     # Changing the entry after gc's cancel would make gc skip the run.
-    if inbox.length > entry.mail and entry.state != "failed":
+    if inbox.length > row.mail and row.state != "failed":
         with suppress(Unavailable):
-            catch_up(deployment, entry.id)
+            catch_up(deployment, row.id)

@@ -6,7 +6,7 @@ import json
 import secrets
 from collections.abc import Sequence
 
-from layby.broker_config.coordinator.data import Entry
+from layby.broker_config.coordinator.data import RunRow
 from layby.checkpoints.format.history import History
 from layby.checkpoints.format.records import ENDED, Checkpoint, Intent, Origin, Page, Start, StepKind, WaitOpened
 from layby.checkpoints.format.run_objects import find_start, read_start
@@ -18,15 +18,15 @@ from layby.control.log.catalog import AgentInfo
 from layby.control.runs import borrowing, lookup, once_claims
 from layby.control.runs.start import NewRun, start_runs
 from layby.control.schema.check import SchemaCheck
-from layby.control.state.rows import entry_of
+from layby.control.state.rows import row_of
 from layby.errors import BadInput
 
 
 def fork(
-    deployment: Deployment, entry: Entry, step: str, result: bytes | None, actor: Actor, run_id: str | None = None
+    deployment: Deployment, row: RunRow, step: str, result: bytes | None, actor: Actor, run_id: str | None = None
 ) -> str:
     """The new run does `step` again, or takes `result` for it. Returns its id."""
-    start, pages = read_start(deployment.store, entry.id), lookup.pages_of(deployment, entry)
+    start, pages = read_start(deployment.store, row.id), lookup.pages_of(deployment, row)
     history, keyring = History.of(pages, start.origin), deployment.keyring
     step_id, name, kind = _meant(history, step)
     kept = []
@@ -55,7 +55,7 @@ def fork(
         history.optional |= {*history.branches.forget_after(undone), *undone[1:]}
     history.branches.forget_after(history.checkpoints.keys() - (kept_ids - {step_id}))
     origin = Origin(
-        run=entry.id,
+        run=row.id,
         step=step_id,
         checkpoints=kept,
         optional=sorted(history.optional & kept_ids),
@@ -67,7 +67,7 @@ def fork(
         if not earlier.origin or _point(deployment, earlier.origin) != _point(deployment, origin):
             raise BadInput(f"The id {quoted(run_id)} belongs to another run. Choose another id.")
     else:
-        audit.record(deployment, actor, "fork", entry, f"as {run_id}, from {name}" + ", result given" * bool(result))
+        audit.record(deployment, actor, "fork", row, f"as {run_id}, from {name}" + ", result given" * bool(result))
     borrowing.note(deployment, run_id, _children(deployment, kept))
     lineage = once_claims.add_fork(deployment, start, run_id)
     agent = AgentInfo(name=start.agent, version=start.version, lane=start.lane)
@@ -109,7 +109,7 @@ def _once_steps(deployment: Deployment, start: Start, pages: Sequence[Page], kep
     spawns = {each.step for each in own if isinstance(each, WaitOpened) and each.kind == "spawn"} - kept_ids
     borrowed = _children(deployment, [each for each in inherited if each.step not in kept_ids])
     for child_id in [*map(start.run.child_id, spawns), *borrowed]:
-        if child := entry_of(deployment, child_id):
+        if child := row_of(deployment, child_id):
             called |= _once_steps(
                 deployment, read_start(deployment.store, child_id), lookup.pages_of(deployment, child), set()
             )
@@ -125,7 +125,7 @@ def _refuse_running_children(deployment: Deployment, kept: Sequence[Checkpoint])
     """A child tells only its own parent when it ends."""
     for checkpoint in kept:
         for child_id in _children(deployment, [checkpoint]):
-            if (child := entry_of(deployment, child_id)) and child.state not in ENDED:
+            if (child := row_of(deployment, child_id)) and child.state not in ENDED:
                 raise BadInput(
                     f"The child run {child.id} is {child.state}, and two runs cannot share it. "
                     f"Let it end, or fork from the step that started it: {checkpoint.step}"

@@ -10,10 +10,10 @@ from contextlib import suppress
 from datetime import datetime
 from typing import get_args
 
-from layby.broker_config.coordinator.data import Entry
+from layby.broker_config.coordinator.data import RunRow
 from layby.checkpoints.format import bundles
 from layby.checkpoints.format.history import History
-from layby.checkpoints.format.records import ENDED, Failure, Model, Page, Rested, RunState
+from layby.checkpoints.format.records import ENDED, Failure, Model, Page, ParkedOrEnded, RunState
 from layby.checkpoints.format.run_objects import journal_of, stored_run_ids
 from layby.checkpoints.names import check_name, quoted, unknown
 from layby.checkpoints.stores.protocol import in_parallel
@@ -22,7 +22,7 @@ from layby.control.deployment import Deployment
 from layby.control.log.catalog import CATALOG
 from layby.control.log.control_log import CONTROL_LOG
 from layby.control.state import copies, rebuild
-from layby.control.state.rows import entry_of
+from layby.control.state.rows import row_of
 from layby.control.times import as_time
 from layby.errors import BadInput, Damaged, RunBlocked, RunCancelled, RunFailed, Unavailable
 
@@ -47,16 +47,16 @@ class RunStatus(Model):
     created_at: datetime
 
 
-def require(deployment: Deployment, run_id: str) -> Entry:
+def require(deployment: Deployment, run_id: str) -> RunRow:
     check_name("run id", run_id)
     rebuild.ready(deployment)
-    entry = entry_of(deployment, run_id)
-    if entry is None:
+    row = row_of(deployment, run_id)
+    if row is None:
         raise BadInput(f"No run has the id {quoted(run_id)}. `layby runs` lists them.")
-    return entry
+    return row
 
 
-def by_prefix(deployment: Deployment, typed: str, *, to_change: bool = False) -> Entry:
+def by_prefix(deployment: Deployment, typed: str, *, to_change: bool = False) -> RunRow:
     """For people, who may type only as much of an id as is unique. Programs use `require`."""
     try:
         return require(deployment, typed)
@@ -82,17 +82,17 @@ def ids_starting_with(deployment: Deployment, prefix: str, limit: int) -> list[s
     return sorted(itertools.islice(stored_run_ids(deployment.store, prefix), limit))
 
 
-def brief(entry: Entry) -> RunStatus:
-    agent, _, version = entry.agent.partition("@")
+def brief(row: RunRow) -> RunStatus:
+    agent, _, version = row.agent.partition("@")
     return RunStatus(
-        id=entry.id,
+        id=row.id,
         agent=agent,
         version=version,
-        lane=entry.lane,
-        state=entry.state,
-        reason=entry.reason or None,
-        worker=entry.worker if entry.owner else None,
-        created_at=as_time(entry.created),
+        lane=row.lane,
+        state=row.state,
+        reason=row.reason or None,
+        worker=row.worker if row.owner else None,
+        created_at=as_time(row.created),
     )
 
 
@@ -102,11 +102,15 @@ def matching(
     states: Sequence[str] = STATES,
     agent: str | None = None,
     before: tuple[float, str] = (float("inf"), ""),
-) -> Iterator[Entry]:
+) -> Iterator[RunRow]:
     """Newest first, from below a time of creation and an id."""
-    pulse = rebuild.ready(deployment, with_finished=True)
-    catalog = CATALOG.cached(pulse).state
-    lanes = {*catalog.lanes, *deployment.coordinator.tally().counts, *CONTROL_LOG.cached(pulse).state.held_lanes()}
+    snapshot = rebuild.ready(deployment, with_finished=True)
+    catalog = CATALOG.cached(snapshot).state
+    lanes = {
+        *catalog.lanes,
+        *deployment.coordinator.run_counts().counts,
+        *CONTROL_LOG.cached(snapshot).state.held_lanes(),
+    }
     if lane is not None and lane not in lanes:
         raise unknown("lane", lane, lanes)
     if agent is not None and not catalog.newest(agent):
@@ -117,57 +121,57 @@ def matching(
     last, size = before, 64
     while True:
         page = deployment.coordinator.page([lane] if lane else sorted(lanes), states, last[0], size)
-        unseen = [entry for entry in page if (entry.created, entry.id) < last]
-        yield from (entry for entry in unseen if agent in (None, entry.agent, entry.agent.partition("@")[0]))
+        unseen = [row for row in page if (row.created, row.id) < last]
+        yield from (row for row in unseen if agent in (None, row.agent, row.agent.partition("@")[0]))
         if len(page) < size:
             return
         # A page of runs that were all created at one instant cannot be paged past, only widened.
         last, size = ((unseen[-1].created, unseen[-1].id), _PAGE) if unseen else (last, size * 2)
 
 
-def pages_of(deployment: Deployment, entry: Entry) -> list[Page]:
-    journal = journal_of(deployment.store, entry.run)
-    return bundles.read_pages(deployment.store, entry.run, 1, max(entry.pages, journal.last_number()))[0]
+def pages_of(deployment: Deployment, row: RunRow) -> list[Page]:
+    journal = journal_of(deployment.store, row.run)
+    return bundles.read_pages(deployment.store, row.run, 1, max(row.pages, journal.last_number()))[0]
 
 
-def history_of(deployment: Deployment, entry: Entry) -> History:
+def history_of(deployment: Deployment, row: RunRow) -> History:
     """Without what a fork has inherited."""
-    return History.of(pages_of(deployment, entry))
+    return History.of(pages_of(deployment, row))
 
 
-def ending(deployment: Deployment, entry: Entry) -> Rested:
+def ending(deployment: Deployment, row: RunRow) -> ParkedOrEnded:
     """The record with which a run ended."""
-    rest = journal_of(deployment.store, entry.run).read(entry.pages).rest
+    rest = journal_of(deployment.store, row.run).read(row.pages).rest
     assert rest is not None
     return rest
 
 
-def status_of(deployment: Deployment, entry: Entry) -> RunStatus:
+def status_of(deployment: Deployment, row: RunRow) -> RunStatus:
     """Like `brief`, with a failure's message, which the coordinator does not hold."""
-    failure = ending(deployment, entry).failure if entry.state == "failed" else None
-    status = brief(entry)
+    failure = ending(deployment, row).failure if row.state == "failed" else None
+    status = brief(row)
     return status.model_copy(update={"reason": described(failure, deployment.keyring)}) if failure else status
 
 
-def statuses_of(deployment: Deployment, listed: Sequence[Entry]) -> list[RunStatus]:
+def statuses_of(deployment: Deployment, listed: Sequence[RunRow]) -> list[RunStatus]:
     """One run whose journal cannot be read does not spoil the list."""
 
-    def read(entry: Entry) -> RunStatus:
+    def read(row: RunRow) -> RunStatus:
         with suppress(Damaged):
-            return status_of(deployment, entry)
-        return brief(entry)
+            return status_of(deployment, row)
+        return brief(row)
 
     failed = {status.id: status for status in in_parallel(read, [each for each in listed if each.state == "failed"])}
-    return [failed.get(entry.id) or brief(entry) for entry in listed]
+    return [failed.get(row.id) or brief(row) for row in listed]
 
 
-def result(deployment: Deployment, entry: Entry) -> bytes:
+def result(deployment: Deployment, row: RunRow) -> bytes:
     """The JSON that an ended or blocked run returned, or the error that says why there is none."""
-    if entry.state == "completed":
-        value = copies.result_of(deployment, entry) or ending(deployment, entry).value
+    if row.state == "completed":
+        value = copies.result_of(deployment, row) or ending(deployment, row).value
         return deployment.keyring.unpack(value) if value else b"null"
-    error = {"failed": RunFailed, "cancelled": RunCancelled}.get(entry.state, RunBlocked)
-    raise error(entry.id, status_of(deployment, entry).reason or "")
+    error = {"failed": RunFailed, "cancelled": RunCancelled}.get(row.state, RunBlocked)
+    raise error(row.id, status_of(deployment, row).reason or "")
 
 
 def wait_for_runs(
@@ -175,17 +179,17 @@ def wait_for_runs(
     run_ids: Sequence[str],
     timeout: float | None,
     on_progress: Callable[[int], None] = lambda done: None,
-) -> dict[str, Entry]:
+) -> dict[str, RunRow]:
     """The runs that have ended or are blocked: all of them, unless the time ran out."""
-    settled: dict[str, Entry] = {}
+    settled: dict[str, RunRow] = {}
     began, last_answer = time.monotonic(), None
     while True:
         pending = [run_id for run_id in run_ids if run_id not in settled]
         try:
             for run_id, known in zip(pending, deployment.coordinator.get(pending), strict=True):
-                entry = known or require(deployment, run_id)
-                if entry.state in (*ENDED, "blocked"):
-                    settled[run_id] = entry
+                row = known or require(deployment, run_id)
+                if row.state in (*ENDED, "blocked"):
+                    settled[run_id] = row
             last_answer = time.monotonic()
         except Unavailable:
             # Runs outlive an outage, so a wait that has begun sits one out.

@@ -13,8 +13,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from layby.broker_config.coordinator.data import Change, Entry
-from layby.checkpoints.format.records import ENDED, Mail, RunRef
+from layby.broker_config.coordinator.data import Change, RunRow
+from layby.checkpoints.format.records import ENDED, InboxMessage, RunRef
 from layby.checkpoints.format.run_objects import find_start, inbox_of, journal_of, start_key, stored_run_ids
 from layby.checkpoints.stores.protocol import in_parallel
 from layby.control.deployment import Deployment
@@ -24,7 +24,7 @@ from layby.control.log.control_log import NO_CHANGE
 from layby.control.runs import borrowing, lookup, once_claims
 from layby.control.runs.decisions import BY_GC
 from layby.control.state import rebuild, transitions
-from layby.control.state.rows import entry_of
+from layby.control.state.rows import row_of
 from layby.control.times import as_time, rfc3339
 from layby.errors import Damaged
 
@@ -48,30 +48,30 @@ def remove_finished(
     on_progress: Callable[[int], None] = lambda done: None,
 ) -> Removal:
     """Remove the runs that ended at least `older_than` seconds ago and that no unfinished parent needs."""
-    pulse = rebuild.ready(deployment, with_finished=True)
-    removal, before = Removal(), pulse.now - older_than
-    candidates = [entry for entry in lookup.matching(deployment, states=ENDED) if entry.created <= before]
-    verdicts = in_parallel(lambda entry: _examine(deployment, entry, before), candidates)
-    removal.damaged = [entry.id for entry, verdict in zip(candidates, verdicts, strict=True) if verdict is None]
+    snapshot = rebuild.ready(deployment, with_finished=True)
+    removal, before = Removal(), snapshot.now - older_than
+    candidates = [row for row in lookup.matching(deployment, states=ENDED) if row.created <= before]
+    verdicts = in_parallel(lambda row: _examine(deployment, row, before), candidates)
+    removal.damaged = [row.id for row, verdict in zip(candidates, verdicts, strict=True) if verdict is None]
     # Oldest first, so that a failed parent, which a retry could revive, is gone before its children are judged.
-    old = [(entry, verdict[1]) for entry, verdict in zip(candidates, verdicts, strict=True) if verdict and verdict[0]]
+    old = [(row, verdict[1]) for row, verdict in zip(candidates, verdicts, strict=True) if verdict and verdict[0]]
     if not dry_run:
         which = f"{len(old)} runs that ended before {rfc3339(as_time(before))}"
         detail = f"{which}, unless a parent needs them" if old else f"{NO_CHANGE}: {which}"
-        ControlChange(deployment).note(Actor(reason=reason).event(pulse.now, "gc", detail=detail))
+        ControlChange(deployment).note(Actor(reason=reason).event(snapshot.now, "gc", detail=detail))
     if old and not dry_run:
-        _drop_hints(deployment, {entry.id for entry, _ in old})
+        _drop_from_finished_lists(deployment, {row.id for row, _ in old})
     borrowed = borrowing.still_needed(deployment, tidy=not dry_run)
     gone: set[RunRef] = set()
     for batch in _parents_first(old[::-1]):
         needed = in_parallel(
             lambda pair: pair[0].id in borrowed or (pair[1] not in gone and _needs_children(deployment, pair[1])), batch
         )
-        removal.kept_for_parents += (entry.id for (entry, _), keep in zip(batch, needed, strict=True) if keep)
-        doomed = [entry for (entry, _), keep in zip(batch, needed, strict=True) if not keep]
-        for entry in doomed if dry_run else _remove(deployment, pulse.generation, doomed):
-            gone.add(entry.run)
-            removal.runs.append(entry.id)
+        removal.kept_for_parents += (row.id for (row, _), keep in zip(batch, needed, strict=True) if keep)
+        doomed = [row for (row, _), keep in zip(batch, needed, strict=True) if not keep]
+        for row in doomed if dry_run else _remove(deployment, snapshot.generation, doomed):
+            gone.add(row.run)
+            removal.runs.append(row.id)
         on_progress(len(removal.runs))
     strays = _strays(deployment)
     removal.stray_objects = len(strays)
@@ -81,68 +81,66 @@ def remove_finished(
     return removal
 
 
-def _examine(deployment: Deployment, entry: Entry, before: float) -> tuple[bool, RunRef | None] | None:
+def _examine(deployment: Deployment, row: RunRow, before: float) -> tuple[bool, RunRef | None] | None:
     """Whether the run ended long enough ago, and its parent. None if it cannot be read."""
     try:
-        start = find_start(deployment.store, entry.id)
-        if entry.awaits == transitions.REMOVAL:
+        start = find_start(deployment.store, row.id)
+        if row.awaits == transitions.REMOVAL:
             return True, None
-        return (lookup.ending(deployment, entry).at <= before, start.parent) if start else None
+        return (lookup.ending(deployment, row).at <= before, start.parent) if start else None
     except Damaged:
         return None
 
 
-def _parents_first(old: Sequence[tuple[Entry, RunRef | None]]) -> Iterator[list[tuple[Entry, RunRef | None]]]:
+def _parents_first(old: Sequence[tuple[RunRow, RunRef | None]]) -> Iterator[list[tuple[RunRow, RunRef | None]]]:
     """Batches in which no run meets its parent."""
-    batch: dict[RunRef | None, tuple[Entry, RunRef | None]] = {}
-    for entry, parent in old:
+    batch: dict[RunRef | None, tuple[RunRow, RunRef | None]] = {}
+    for row, parent in old:
         if len(batch) == _BATCH or parent in batch:
             yield list(batch.values())
             batch = {}
-        batch[entry.run] = entry, parent
+        batch[row.run] = row, parent
     yield list(batch.values())
 
 
 def _needs_children(deployment: Deployment, parent: RunRef | None) -> bool:
-    entry = entry_of(deployment, parent.id) if parent else None
-    if entry is None or entry.awaits == transitions.REPAIR:
-        return entry is not None
-    return entry.run == parent and entry.state not in ("completed", "cancelled")
+    row = row_of(deployment, parent.id) if parent else None
+    if row is None or row.awaits == transitions.REPAIR:
+        return row is not None
+    return row.run == parent and row.state not in ("completed", "cancelled")
 
 
-def _remove(deployment: Deployment, generation: str, doomed: Sequence[Entry]) -> list[Entry]:
+def _remove(deployment: Deployment, generation: str, doomed: Sequence[RunRow]) -> list[RunRow]:
     coordinator, store = deployment.coordinator, deployment.store
-    doomed = list(itertools.compress(doomed, in_parallel(lambda entry: _forbid_retry(deployment, entry), doomed)))
-    marks = [
-        Change(entry.id, entry.revision, transitions.changed(entry, awaits=transitions.REMOVAL)) for entry in doomed
-    ]
-    marked = [mark.entry for mark in itertools.compress(marks, coordinator.swap(marks, generation)) if mark.entry]
+    doomed = list(itertools.compress(doomed, in_parallel(lambda row: _forbid_retry(deployment, row), doomed)))
+    marks = [Change(row.id, row.revision, transitions.changed(row, awaits=transitions.REMOVAL)) for row in doomed]
+    marked = [mark.row for mark in itertools.compress(marks, coordinator.swap(marks, generation)) if mark.row]
 
-    def delete(entry: Entry) -> None:
+    def delete(row: RunRow) -> None:
         # After an interrupted removal, the id may belong to a new run already.
-        if (start := find_start(store, entry.id)) and start.run == entry.run:
-            store.delete([start_key(entry.id)])
-        coordinator.swap([Change(entry.id, entry.revision, None)])
-        for folder in (journal_of(store, entry.run).folder, inbox_of(store, entry.run).folder):
+        if (start := find_start(store, row.id)) and start.run == row.run:
+            store.delete([start_key(row.id)])
+        coordinator.swap([Change(row.id, row.revision, None)])
+        for folder in (journal_of(store, row.run).folder, inbox_of(store, row.run).folder):
             store.delete(list(store.keys(folder)))
 
     in_parallel(delete, marked)
     return marked
 
 
-def _forbid_retry(deployment: Deployment, entry: Entry) -> bool:
+def _forbid_retry(deployment: Deployment, row: RunRow) -> bool:
     """False if a decision has reached the run since its entry was read."""
-    if entry.state != "failed" or entry.awaits == transitions.REMOVAL:
+    if row.state != "failed" or row.awaits == transitions.REMOVAL:
         return True
-    inbox = inbox_of(deployment.store, entry.run)
-    cancel = Mail(type="cancel", name=BY_GC, by="layby gc", write=secrets.token_hex(8), at=deployment.now())
-    if inbox.write(entry.mail + 1, cancel):
+    inbox = inbox_of(deployment.store, row.run)
+    cancel = InboxMessage(type="cancel", name=BY_GC, by="layby gc", write=secrets.token_hex(8), at=deployment.now())
+    if inbox.write(row.mail + 1, cancel):
         return True
-    earlier = inbox.find(entry.mail + 1)
+    earlier = inbox.find(row.mail + 1)
     return earlier is None or (earlier.type, earlier.name) == ("cancel", BY_GC)
 
 
-def _drop_hints(deployment: Deployment, run_ids: set[str]) -> None:
+def _drop_from_finished_lists(deployment: Deployment, run_ids: set[str]) -> None:
     """A hint must not call a later run with the same id finished. This also gathers the hints into one object."""
     store = deployment.store
     keys = list(store.keys(rebuild.FINISHED))
@@ -165,8 +163,8 @@ def _strays(deployment: Deployment) -> list[str]:
     known = dict(zip(ids, deployment.coordinator.get(ids), strict=True))
 
     def is_stray(run_id: str, incarnation: str) -> bool:
-        entry = known[run_id]
-        if entry and (entry.incarnation == incarnation or entry.awaits == transitions.REPAIR):
+        row = known[run_id]
+        if row and (row.incarnation == incarnation or row.awaits == transitions.REPAIR):
             return False
         try:
             start = find_start(store, run_id) if run_id in alive else None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from layby.broker_config.coordinator.data import Entry
+from layby.broker_config.coordinator.data import RunRow
 from layby.checkpoints.format.history import History
 from layby.checkpoints.format.records import ENDED, Attempt, Checkpoint, Model
 from layby.checkpoints.format.run_objects import read_start
@@ -76,13 +76,13 @@ class RunReport(RunStatus):
     signals: list[SignalReport] = []
 
 
-def report(deployment: Deployment, entry: Entry) -> RunReport:
+def report(deployment: Deployment, row: RunRow) -> RunReport:
     try:
-        return _report(deployment, entry)
+        return _report(deployment, row)
     except Damaged:
-        if entry.awaits != transitions.REPAIR:
+        if row.awaits != transitions.REPAIR:
             raise
-        return RunReport(**dict(brief(entry)))
+        return RunReport(**dict(brief(row)))
 
 
 def step_report(step_id: str, step: Checkpoint | Attempt, keyring: Keyring) -> StepReport:
@@ -110,15 +110,15 @@ def step_report(step_id: str, step: Checkpoint | Attempt, keyring: Keyring) -> S
     )
 
 
-def _report(deployment: Deployment, entry: Entry) -> RunReport:
+def _report(deployment: Deployment, row: RunRow) -> RunReport:
     keyring = deployment.keyring
-    start = read_start(deployment.store, entry.id)
-    history = History.of(pages_of(deployment, entry), start.origin)
-    end = history.rest if entry.state in ENDED else None
+    start = read_start(deployment.store, row.id)
+    history = History.of(pages_of(deployment, row), start.origin)
+    end = history.rest if row.state in ENDED else None
     failures = [step.failure for step in history.checkpoints.values() if end and step.step in end.failed_steps]
     cause = next(filter(None, [*failures, end and end.failure]), None)
     return RunReport(
-        **dict(status_of(deployment, entry)),
+        **dict(status_of(deployment, row)),
         input=plain(keyring.unpack(start.input)),
         parent=start.parent.id if start.parent else None,
         forked_from=start.origin.run if start.origin and start.origin.step else None,
@@ -129,19 +129,19 @@ def _report(deployment: Deployment, entry: Entry) -> RunReport:
             for step_id, step in history.checkpoints.items()
             if step.kind != "lease" or step.failure
         ],
-        open_steps=[] if entry.state in ("completed", "cancelled") else list(_open_steps(history, keyring)),
-        in_flight=steps_in_flight(entry, deployment.now()),
+        open_steps=[] if row.state in ("completed", "cancelled") else list(_open_steps(history, keyring)),
+        in_flight=steps_in_flight(row, deployment.now()),
         leases=[
             LeaseReport(name=name, expires_at=as_time(lease.expires_at), secret=lease.secret, released=lease.released)
             for name, lease in history.leases.items()
             if lease.expires_at
         ],
-        signals=list(_signals(deployment, entry, history)),
+        signals=list(_signals(deployment, row, history)),
     )
 
 
-def _signals(deployment: Deployment, entry: Entry, history: History) -> Iterator[SignalReport]:
-    inbox = Inbox(deployment, entry).after(0, skip=history.consumed - history.passed_over.keys())
+def _signals(deployment: Deployment, row: RunRow, history: History) -> Iterator[SignalReport]:
+    inbox = Inbox(deployment, row).after(0, skip=history.consumed - history.passed_over.keys())
     for message, cause in signals.untaken(history, inbox, deployment.keyring):
         yield SignalReport(
             name=history.wait_names.get(message.name, message.name),

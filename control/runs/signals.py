@@ -10,9 +10,9 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 
-from layby.broker_config.coordinator.data import Entry
+from layby.broker_config.coordinator.data import RunRow
 from layby.checkpoints.format.history import History
-from layby.checkpoints.format.records import Mail, WaitOpened
+from layby.checkpoints.format.records import InboxMessage, WaitOpened
 from layby.checkpoints.format.run_objects import read_start
 from layby.checkpoints.names import check_label, quoted
 from layby.checkpoints.values.codec import plain
@@ -31,22 +31,22 @@ _LONGEST_KEY = 1000
 
 
 def send(
-    deployment: Deployment, entry: Entry, name: str, value: bytes, actor: Actor, idempotency_key: str | None = None
+    deployment: Deployment, row: RunRow, name: str, value: bytes, actor: Actor, idempotency_key: str | None = None
 ) -> str:
     """`name` is that of a `wait_for`, or the id of one. Returns a note if the signal repeats an earlier one."""
     check_label("signal name", name)
-    key, keyring = "" if idempotency_key is None else _digest(entry, idempotency_key), deployment.keyring
+    key, keyring = "" if idempotency_key is None else _digest(row, idempotency_key), deployment.keyring
     # The journal is read before the inbox, so every message that it has not consumed counts as pending.
-    history = History.of(lookup.pages_of(deployment, entry), read_start(deployment.store, entry.id).origin)
+    history = History.of(lookup.pages_of(deployment, row), read_start(deployment.store, row.id).origin)
 
     def check(inbox: Inbox) -> Send | NoChange:
         if key and (earlier := next((each for each in inbox.after(0).values() if each.key == key), None)):
             return _repeat_of(earlier, history, name, value, keyring)
         _refuse_if_wait_is_over(history, name)
         inbox.refuse_if_cancelled(after=history.rest.mail if history.rest else 0)
-        if entry.state in ("completed", "cancelled"):
-            refusal = Conflict if entry.state == "cancelled" else BadInput
-            raise refusal(f"Run {quoted(entry.id)} is {entry.state}, so no signal can reach it.")
+        if row.state in ("completed", "cancelled"):
+            refusal = Conflict if row.state == "cancelled" else BadInput
+            raise refusal(f"Run {quoted(row.id)} is {row.state}, so no signal can reach it.")
         waits = [wait for wait in history.waits.values() if wait.kind == "signal" and name in (wait.name, wait.step)]
         by_id = name in history.strict or any(wait.step == name for wait in waits)
         if by_id:
@@ -57,17 +57,19 @@ def send(
         address = waits[0].step if by_id else name
         return Send(waits[0].name if waits else name, {"name": address, "value": keyring.pack(value), "key": key})
 
-    return decisions.submit(deployment, entry, actor, "signal", check)
+    return decisions.submit(deployment, row, actor, "signal", check)
 
 
-def can_answer(history: History, wait: WaitOpened, number: int, message: Mail) -> bool:
+def can_answer(history: History, wait: WaitOpened, number: int, message: InboxMessage) -> bool:
     """Whether the wait may still take the inbox message of that number."""
     addressed = message.name == wait.step or (message.name == wait.name and wait.name not in history.strict)
     refused = wait.step in history.passed_over.get(number, ())
     return message.type == "signal" and addressed and not refused and number not in history.consumed
 
 
-def untaken(history: History, inbox: Mapping[int, Mail], keyring: Keyring) -> Iterator[tuple[Mail, str | None]]:
+def untaken(
+    history: History, inbox: Mapping[int, InboxMessage], keyring: Keyring
+) -> Iterator[tuple[InboxMessage, str | None]]:
     """The signals that no wait has taken. Each comes with the cause if it was passed over."""
     taken = {checkpoint.mail for checkpoint in history.checkpoints.values()}
     for number, message in inbox.items():
@@ -83,7 +85,9 @@ def untaken(history: History, inbox: Mapping[int, Mail], keyring: Keyring) -> It
             yield message, None
 
 
-def _first_unanswered(history: History, waits: list[WaitOpened], pending: Mapping[int, Mail], name: str) -> WaitOpened:
+def _first_unanswered(
+    history: History, waits: list[WaitOpened], pending: Mapping[int, InboxMessage], name: str
+) -> WaitOpened:
     refusal = None
     for wait in waits:
         earlier = next((each for number, each in pending.items() if _settles(history, wait, number, each)), None)
@@ -100,7 +104,7 @@ def _first_unanswered(history: History, waits: list[WaitOpened], pending: Mappin
     raise Conflict(closed)
 
 
-def _settles(history: History, wait: WaitOpened, number: int, message: Mail) -> bool:
+def _settles(history: History, wait: WaitOpened, number: int, message: InboxMessage) -> bool:
     if message.type == "closed":
         return message.name == wait.step
     # A worker of format 1 does not record what it passes over. It shows by parking with the message read.
@@ -118,14 +122,14 @@ def _refuse_if_wait_is_over(history: History, step: str) -> None:
         raise Conflict(f"The run no longer waits for {quoted(history.wait_names[step])} ({step}).")
 
 
-def _repeat_of(earlier: Mail, history: History, name: str, value: bytes, keyring: Keyring) -> NoChange:
+def _repeat_of(earlier: InboxMessage, history: History, name: str, value: bytes, keyring: Keyring) -> NoChange:
     same_wait = name in (earlier.name, history.wait_names.get(earlier.name))
     if same_wait and earlier.value and same_json(keyring.unpack(earlier.value), value):
         return NoChange(f"A signal with this idempotency key was already sent {sender(earlier)}.")
     raise Conflict(f"This idempotency key was used for another {'value' if same_wait else 'signal'} {sender(earlier)}.")
 
 
-def _digest(entry: Entry, key: str) -> str:
+def _digest(row: RunRow, key: str) -> str:
     if not isinstance(key, str) or not 0 < len(key) <= _LONGEST_KEY:
         raise BadInput(f"An idempotency key must be text of 1 to {_LONGEST_KEY} characters, not {quoted(key)}.")
-    return hashlib.sha256(f"{entry.incarnation} {key}".encode(errors="surrogatepass")).hexdigest()[:32]
+    return hashlib.sha256(f"{row.incarnation} {key}".encode(errors="surrogatepass")).hexdigest()[:32]

@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
-from layby.broker_config.coordinator.data import Entry
-from layby.checkpoints.format.records import ENDED, Attempt, Checkpoint, Claimed, Lost, Model, Record, Rested
+from layby.broker_config.coordinator.data import RunRow
+from layby.checkpoints.format.records import ENDED, Attempt, Checkpoint, Claimed, Lost, Model, ParkedOrEnded, Record
 from layby.checkpoints.format.run_objects import inbox_of, journal_of
 from layby.checkpoints.names import quoted
 from layby.control.deployment import Deployment
@@ -30,17 +30,17 @@ class Stepped(Model):
 
 def step(
     deployment: Deployment,
-    entry: Entry,
+    row: RunRow,
     actor: Actor,
     timeout: float | None = None,
     on_progress: Callable[[str], None] = lambda text: None,
 ) -> Stepped:
     """Raises TimeoutError if the step has not ended in time. It is then still let through."""
-    _require_paused(deployment, entry)
-    journal = journal_of(deployment.store, entry.run)
-    pages = max(entry.pages, journal.last_number())
-    audit.record(deployment, actor, "step", entry)
-    permit = inbox.post(deployment, entry, type="step", by=actor.by, reason=actor.reason)
+    _require_paused(deployment, row)
+    journal = journal_of(deployment.store, row.run)
+    pages = max(row.pages, journal.last_number())
+    audit.record(deployment, actor, "step", row)
+    permit = inbox.post(deployment, row, type="step", by=actor.by, reason=actor.reason)
     records: list[Record] = []
     began = time.monotonic()
     while True:
@@ -50,27 +50,23 @@ def step(
                 if records or (isinstance(record, Claimed) and record.permit == permit):
                     records.append(record)
         ran = [each for each in records if isinstance(each, Checkpoint | Attempt) and _is_step(each)]
-        entry = lookup.require(deployment, entry.id)
-        parked = any(isinstance(each, Rested) for each in records)
+        row = lookup.require(deployment, row.id)
+        parked = any(isinstance(each, ParkedOrEnded) for each in records)
         # A second step means that someone has resumed the run meanwhile.
-        if (
-            (parked and not entry.owner)
-            or len(ran) > 1
-            or (entry.state in (*ENDED, "blocked") and entry.pages <= pages)
-        ):
+        if (parked and not row.owner) or len(ran) > 1 or (row.state in (*ENDED, "blocked") and row.pages <= pages):
             if not ran and (lost := next((each for each in records if isinstance(each, Lost)), None)):
                 raise LaybyError(
                     f"The worker {lost.worker} was lost before the step had a checkpoint. The step may have taken "
-                    f"effect. `layby show {entry.id}` says how the run stands."
+                    f"effect. `layby show {row.id}` says how the run stands."
                 )
             report = step_report(ran[0].step, ran[0], deployment.keyring) if ran else None
-            return Stepped(run=lookup.status_of(deployment, entry), step=report)
-        waited, taken = time.monotonic() - began, bool(records or entry.owner)
+            return Stepped(run=lookup.status_of(deployment, row), step=report)
+        waited, taken = time.monotonic() - began, bool(records or row.owner)
         if waited > (timeout if timeout is not None else float("inf") if taken else _WORKER_PATIENCE):
             raise TimeoutError(
-                f"The step of run {quoted(entry.id)} has not ended yet. `layby show {entry.id}` will have its result."
+                f"The step of run {quoted(row.id)} has not ended yet. `layby show {row.id}` will have its result."
                 if taken
-                else f"No worker has taken run {quoted(entry.id)} yet. The first that does will run one step of it."
+                else f"No worker has taken run {quoted(row.id)} yet. The first that does will run one step of it."
             )
         on_progress("The step is running." if taken else "Waiting for a worker to take the run.")
         time.sleep(min(0.5, 0.02 + waited / 10))
@@ -80,12 +76,10 @@ def _is_step(record: Checkpoint | Attempt) -> bool:
     return isinstance(record, Attempt) or record.kind in ("call", "spawn", "lease")
 
 
-def _require_paused(deployment: Deployment, entry: Entry) -> None:
-    if entry.state in (*ENDED, "blocked"):
-        way_out = f" {entry.reason}" if entry.state == "blocked" else ""
-        raise BadInput(f"Run {quoted(entry.id)} is {entry.state}, so it has no step to take.{way_out}")
-    held = CONTROL_LOG.sync(deployment, rebuild.ready(deployment)).state.holds_on(entry.lane)
-    if not held and not transitions.standing_pause(inbox_of(deployment.store, entry.run).read_range(1, entry.mail)):
-        raise BadInput(
-            f"Neither run {quoted(entry.id)} nor its lane is paused. First run: layby pause --run {entry.id}"
-        )
+def _require_paused(deployment: Deployment, row: RunRow) -> None:
+    if row.state in (*ENDED, "blocked"):
+        way_out = f" {row.reason}" if row.state == "blocked" else ""
+        raise BadInput(f"Run {quoted(row.id)} is {row.state}, so it has no step to take.{way_out}")
+    held = CONTROL_LOG.sync(deployment, rebuild.ready(deployment)).state.holds_on(row.lane)
+    if not held and not transitions.standing_pause(inbox_of(deployment.store, row.run).read_range(1, row.mail)):
+        raise BadInput(f"Neither run {quoted(row.id)} nor its lane is paused. First run: layby pause --run {row.id}")

@@ -20,7 +20,7 @@ from layby.control.log.control_log import CONTROL_LOG
 from layby.control.schema.same_input import same_json
 from layby.control.state import copies, rebuild, transitions
 from layby.control.state.inbox import reminder
-from layby.control.state.rows import entry_of
+from layby.control.state.rows import row_of
 from layby.control.telemetry import tracing
 from layby.errors import BadInput, Unavailable
 
@@ -50,8 +50,8 @@ def start_runs(
 ) -> list[str]:
     """Start each run, or find that it was started before with the same input. Returns the ids."""
     named = [(check_name("run id", run.id), run.input) for run in runs if run.id is not None]
-    pulse = rebuild.ready(deployment)
-    held = bool(CONTROL_LOG.cached(pulse).state.holds_on(agent.lane))
+    snapshot = rebuild.ready(deployment)
+    held = bool(CONTROL_LOG.cached(snapshot).state.holds_on(agent.lane))
 
     def check_earlier(run_id: str, given: bytes) -> bool:
         earlier = find_start(deployment.store, run_id)
@@ -85,7 +85,7 @@ def start_runs(
                 created = in_parallel(write, list(zip(starts, batch, strict=True)))
                 if not held:
                     copies.keep_starts(deployment, itertools.compress(starts, created))
-                _enter(deployment, pulse.generation, starts, created)
+                _enter(deployment, snapshot.generation, starts, created)
         except Unavailable as outage:
             # Once stored, the runs are accepted: the reminder or a rebuild finds them.
             if not created and len(runs) > 1:
@@ -97,9 +97,9 @@ def start_runs(
                 raise
         if any(created) and not held:
             if len(runs) == 1:
-                deployment.hints.wake_one(agent.lane)
+                deployment.wakeups.wake_one(agent.lane)
             else:
-                deployment.hints.wake_all()
+                deployment.wakeups.wake_all()
         ids += (start.run.id for start in starts)
         on_progress(len(ids))
     return ids
@@ -123,17 +123,17 @@ def _start(deployment: Deployment, agent: AgentInfo, run: NewRun, at: float, par
 
 
 def _enter(deployment: Deployment, generation: str, starts: list[Start], created: list[bool]) -> None:
-    fresh = [transitions.new_entry(start) for start, is_new in zip(starts, created, strict=True) if is_new]
+    fresh = [transitions.new_row(start) for start, is_new in zip(starts, created, strict=True) if is_new]
     # In this generation only: after a wipe, "absent" no longer means that the run has not begun.
-    entered = deployment.coordinator.swap([Change(entry.id, "", entry) for entry in fresh], generation)
-    for entry in (entry for entry, done in zip(fresh, entered, strict=True) if not done):
+    entered = deployment.coordinator.swap([Change(row.id, "", row) for row in fresh], generation)
+    for row in (row for row, done in zip(fresh, entered, strict=True) if not done):
         # What is there is either this run, found by upkeep, or a finished one that gc has removed.
-        stale = entry_of(deployment, entry.id)
-        if stale and stale.incarnation != entry.incarnation and stale.state in ENDED:
-            deployment.coordinator.swap([Change(entry.id, stale.revision, entry)], generation)
+        stale = row_of(deployment, row.id)
+        if stale and stale.incarnation != row.incarnation and stale.state in ENDED:
+            deployment.coordinator.swap([Change(row.id, stale.revision, row)], generation)
     for start in (start for start, is_new in zip(starts, created, strict=True) if not is_new):
         with suppress(Unavailable):
-            entry_of(deployment, start.run.id)
+            row_of(deployment, start.run.id)
 
 
 def _refuse_clashes(named: list[tuple[str, bytes]], same_input: Callable[[bytes, bytes], bool]) -> None:

@@ -6,19 +6,19 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Literal
 
-from layby.broker_config.coordinator.data import Entry
+from layby.broker_config.coordinator.data import RunRow
 from layby.checkpoints.format.records import (
     Attempt,
     Checkpoint,
     Claimed,
     Failure,
+    InboxMessage,
     Intent,
     LeaseState,
     Lost,
-    Mail,
     Model,
+    ParkedOrEnded,
     Record,
-    Rested,
     Start,
     WaitOpened,
 )
@@ -63,14 +63,14 @@ class Moment(Model):
     seconds: float | None = None
 
 
-def of(deployment: Deployment, entry: Entry) -> list[Moment]:
+def of(deployment: Deployment, row: RunRow) -> list[Moment]:
     """Oldest first."""
-    records = [record for page in lookup.pages_of(deployment, entry) for record in page.records]
-    inbox = inbox_of(deployment.store, entry.run).read_range(1, entry.mail)
-    return merged(read_start(deployment.store, entry.id), records, inbox, deployment.keyring)
+    records = [record for page in lookup.pages_of(deployment, row) for record in page.records]
+    inbox = inbox_of(deployment.store, row.run).read_range(1, row.mail)
+    return merged(read_start(deployment.store, row.id), records, inbox, deployment.keyring)
 
 
-def merged(start: Start, records: Sequence[Record], inbox: Sequence[Mail], keyring: Keyring) -> list[Moment]:
+def merged(start: Start, records: Sequence[Record], inbox: Sequence[InboxMessage], keyring: Keyring) -> list[Moment]:
     names = {record.step: record.name for record in records if isinstance(record, WaitOpened | Intent)}
     posted = [_posted(mail, names, keyring) for mail in inbox if mail.type not in ("child", "closed")]
     moments = list(_beginning(start, keyring))
@@ -135,7 +135,7 @@ def _recorded(records: Sequence[Record], keyring: Keyring) -> Iterator[Moment]:
             case Lost():
                 detail = f"In flight: {', '.join(record.steps)}." if record.steps else "No step was in flight."
                 yield Moment(at=at, kind="lost", title=f"Lost {record.worker}", detail=detail)
-            case Rested():
+            case ParkedOrEnded():
                 kind, title = _RESTS[record.state]
                 detail = _error(record.failure, keyring) if record.failure else record.reason
                 yield Moment(at=at, kind=kind, title=title, detail=detail, value=shown(record.value, keyring))
@@ -159,7 +159,7 @@ def _checkpoint(step: Checkpoint, keyring: Keyring) -> Moment:
     )
 
 
-def _posted(mail: Mail, names: dict[str, str], keyring: Keyring) -> Moment:
+def _posted(mail: InboxMessage, names: dict[str, str], keyring: Keyring) -> Moment:
     about = quoted(names.get(mail.name, mail.name))
     title = _ACTIONS.get(mail.type) or (f"Signal {about} sent" if mail.type == "signal" else f"Step {about} resolved")
     return Moment(

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextlib import suppress
 
-from layby.broker_config.coordinator.data import Entry
+from layby.broker_config.coordinator.data import RunRow
 from layby.checkpoints.format.records import Start
 from layby.checkpoints.values.payloads import Payload
 from layby.control.deployment import Deployment
@@ -26,19 +26,19 @@ def keep_starts(deployment: Deployment, starts: Iterable[Start]) -> None:
     _keep(deployment, texts)
 
 
-def start_of(deployment: Deployment, entry: Entry) -> Start | None:
-    fresh = not entry.pages and deployment.now() - entry.created < _KEPT_FOR
-    text = _recall(deployment, _start_key(entry.incarnation, deployment.format)) if fresh else None
+def start_of(deployment: Deployment, row: RunRow) -> Start | None:
+    fresh = not row.pages and deployment.now() - row.created < _KEPT_FOR
+    text = _recall(deployment, _start_key(row.incarnation, deployment.format)) if fresh else None
     return Start.model_validate_json(text) if text else None
 
 
-def keep_result(deployment: Deployment, entry: Entry, result: Payload) -> None:
+def keep_result(deployment: Deployment, row: RunRow, result: Payload) -> None:
     if result.size <= _LARGEST:
-        _keep(deployment, {f"result:{entry.incarnation}": result.model_dump_json(exclude_defaults=True)})
+        _keep(deployment, {f"result:{row.incarnation}": result.model_dump_json(exclude_defaults=True)})
 
 
-def result_of(deployment: Deployment, entry: Entry) -> Payload | None:
-    text = _recall(deployment, f"result:{entry.incarnation}")
+def result_of(deployment: Deployment, row: RunRow) -> Payload | None:
+    text = _recall(deployment, f"result:{row.incarnation}")
     return Payload.model_validate_json(text) if text else None
 
 

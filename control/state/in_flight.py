@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from layby.broker_config.coordinator.data import Entry
+from layby.broker_config.coordinator.data import RunRow
 from layby.checkpoints.format.records import Model
 from layby.control.deployment import Deployment
 
@@ -71,15 +71,15 @@ class StepInFlight(Model):
     """None if no recent step of that name took as long."""
 
 
-def steps_in_flight(entry: Entry, now: float) -> list[StepInFlight]:
+def steps_in_flight(row: RunRow, now: float) -> list[StepInFlight]:
     return [
         StepInFlight(
-            run=entry.id,
+            run=row.id,
             step=flight["name"],
-            worker=entry.worker,
+            worker=row.worker,
             age=round(max(0, now - flight["since"]), 3),
             overdue=now > flight.get("deadline", now),
             once=flight.get("once", False),
         )
-        for flight in json.loads(entry.flights or "[]")
+        for flight in json.loads(row.flights or "[]")
     ]

@@ -7,24 +7,24 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from layby.broker_config.coordinator.data import Entry
-from layby.checkpoints.format.records import ENDED, Mail, RunRef, Start
+from layby.broker_config.coordinator.data import RunRow
+from layby.checkpoints.format.records import ENDED, InboxMessage, RunRef, Start
 from layby.checkpoints.format.run_objects import inbox_of
 from layby.control.deployment import Deployment
 from layby.control.state import rows, transitions
-from layby.control.state.rows import entry_of
+from layby.control.state.rows import row_of
 from layby.errors import Damaged, Unavailable
 
 
-def post(deployment: Deployment, entry: Entry, **fields: Any) -> int:
+def post(deployment: Deployment, row: RunRow, **fields: Any) -> int:
     """Returns the entry's number."""
-    mail = Mail(write=secrets.token_hex(8), at=deployment.now(), **fields)
-    inbox = inbox_of(deployment.store, entry.run)
-    with reminder(deployment, [entry.id]):
-        number = entry.mail + 1
+    mail = InboxMessage(write=secrets.token_hex(8), at=deployment.now(), **fields)
+    inbox = inbox_of(deployment.store, row.run)
+    with reminder(deployment, [row.id]):
+        number = row.mail + 1
         while not inbox.write(number, mail):
             number += 1
-        catch_up(deployment, entry.id)
+        catch_up(deployment, row.id)
     return number
 
 
@@ -34,9 +34,9 @@ def tell_parent(deployment: Deployment, start: Start) -> None:
         post(deployment, parent, type="child", name=start.run.id)
 
 
-def _unfinished(deployment: Deployment, run: RunRef) -> Entry | None:
-    entry = entry_of(deployment, run.id)
-    return entry if entry and entry.run == run and entry.state not in ENDED else None
+def _unfinished(deployment: Deployment, run: RunRef) -> RunRow | None:
+    row = row_of(deployment, run.id)
+    return row if row and row.run == run and row.state not in ENDED else None
 
 
 _FIRST_LOOK = 3.0
@@ -69,12 +69,12 @@ def follow_up(deployment: Deployment, now: float) -> None:
 def catch_up(deployment: Deployment, run_id: str) -> None:
     """Tell the coordinator what the store has and it lacks: the run itself, or new inbox entries."""
 
-    def with_new_mail(entry: Entry) -> Entry | None:
-        inbox = inbox_of(deployment.store, entry.run)
-        unread: list[Mail] = []
-        while mail := inbox.find(entry.mail + len(unread) + 1):
+    def with_new_messages(row: RunRow) -> RunRow | None:
+        inbox = inbox_of(deployment.store, row.run)
+        unread: list[InboxMessage] = []
+        while mail := inbox.find(row.mail + len(unread) + 1):
             unread.append(mail)
-        return transitions.with_mail(entry, entry.mail, unread) if unread else None
+        return transitions.with_messages(row, row.mail, unread) if unread else None
 
-    if entry := entry_of(deployment, run_id):
-        rows.announce(deployment, rows.update(deployment, run_id, with_new_mail, entry))
+    if row := row_of(deployment, run_id):
+        rows.announce(deployment, rows.update(deployment, run_id, with_new_messages, row))

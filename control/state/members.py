@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from layby.broker_config.settings import SHORTEST_WORKER_TIMEOUT
 from layby.control.deployment import Deployment
-from layby.control.state.transitions import ORPHANAGE
+from layby.control.state.transitions import LOST_OWNER
 
 
 class WorkerInfo(BaseModel, frozen=True):
@@ -28,7 +28,7 @@ class WorkerInfo(BaseModel, frozen=True):
 
 
 @dataclass(frozen=True)
-class Presence:
+class MemberStatus:
     id: str
     info: WorkerInfo | None
     """None for an owner that has not sent a heartbeat: a client, or a worker from before a rebuild."""
@@ -36,7 +36,7 @@ class Presence:
     overdue: bool
 
 
-def presences(deployment: Deployment) -> list[Presence]:
+def member_statuses(deployment: Deployment) -> list[MemberStatus]:
     return _silent_for(deployment, -math.inf)
 
 
@@ -45,14 +45,14 @@ def overdue_members(deployment: Deployment) -> list[str]:
     return [each.id for each in _silent_for(deployment, SHORTEST_WORKER_TIMEOUT) if each.overdue]
 
 
-def _silent_for(deployment: Deployment, seconds: float) -> list[Presence]:
+def _silent_for(deployment: Deployment, seconds: float) -> list[MemberStatus]:
     # The time first: if we stall between the two, workers look more alive than they are, never less.
-    now = deployment.pulse().now
+    now = deployment.snapshot().now
     found = []
     for member in deployment.coordinator.members(seen_by=now - seconds):
-        if member.id != ORPHANAGE:
+        if member.id != LOST_OWNER:
             info = WorkerInfo.model_validate_json(member.info) if member.info else None
             silent = max(0.0, now - member.seen)
             timeout = info.timeout if info else deployment.settings.worker_timeout
-            found.append(Presence(member.id, info, silent, silent > timeout))
+            found.append(MemberStatus(member.id, info, silent, silent > timeout))
     return found

@@ -7,16 +7,16 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from layby.broker_config.coordinator.data import Change, Pulse
+from layby.broker_config.coordinator.data import Change, Snapshot
 from layby.checkpoints.format import envelope
 from layby.checkpoints.format.records import Model
-from layby.checkpoints.format.run_objects import JOURNALS, journal_lengths, run_ids_with_mail, stored_run_ids
+from layby.checkpoints.format.run_objects import JOURNALS, journal_lengths, run_ids_with_messages, stored_run_ids
 from layby.checkpoints.stores.protocol import Store, in_parallel
 from layby.control.deployment import Deployment, identify
 from layby.control.log.catalog import CATALOG
 from layby.control.log.control_log import CONTROL_LOG
 from layby.control.state import in_flight
-from layby.control.state.rows import entry_from_store
+from layby.control.state.rows import row_from_store
 from layby.errors import Damaged
 
 FINISHED = "finished/"
@@ -31,17 +31,17 @@ class Finished(Model):
     ids: list[str]
 
 
-def ready(deployment: Deployment, *, with_finished: bool = False) -> Pulse:
+def ready(deployment: Deployment, *, with_finished: bool = False) -> Snapshot:
     """Return once the coordinator can be trusted, rebuilding it here unless another process is at it."""
     me = secrets.token_hex(8)
     while True:
-        pulse = deployment.pulse()
-        deployment.check_store(pulse)
-        if ("complete" if with_finished else "ready") in pulse.facts:
-            return pulse
+        snapshot = deployment.snapshot()
+        deployment.check_store(snapshot)
+        if ("complete" if with_finished else "ready") in snapshot.published:
+            return snapshot
         if deployment.coordinator.lock("rebuild", me, _LOCK_SECONDS):
             try:
-                _rebuild(deployment, pulse, me)
+                _rebuild(deployment, snapshot, me)
             finally:
                 deployment.coordinator.lock("rebuild", me, 0)
         else:
@@ -59,30 +59,30 @@ def finished_in(store: Store, key: str) -> list[str]:
     return []
 
 
-def _rebuild(deployment: Deployment, pulse: Pulse, me: str) -> None:
+def _rebuild(deployment: Deployment, snapshot: Snapshot, me: str) -> None:
     store, coordinator = deployment.store, deployment.coordinator
     identity = identify(store)
-    coordinator.publish(pulse.generation, "store", 0, f"{identity.id} {store.location}")
-    deployment.check_store(deployment.pulse())
-    CONTROL_LOG.sync(deployment, pulse)
-    catalog = CATALOG.sync(deployment, pulse).state
-    if not pulse.ready:
+    coordinator.publish(snapshot.generation, "store", 0, f"{identity.id} {store.location}")
+    deployment.check_store(deployment.snapshot())
+    CONTROL_LOG.sync(deployment, snapshot)
+    catalog = CATALOG.sync(deployment, snapshot).state
+    if not snapshot.ready:
         in_flight.await_reports(deployment, list(catalog.plain_lanes))
 
     run_ids = set(_keeping_lock(deployment, me, stored_run_ids(store)))
     hints = in_parallel(lambda key: finished_in(store, key), list(store.keys(FINISHED)))
     finished = run_ids & {run_id for hint in hints for run_id in hint}
-    later = finished if not pulse.ready and len(finished) > _FEW_FINISHED else set()
+    later = finished if not snapshot.ready and len(finished) > _FEW_FINISHED else set()
     # One listing of all journals costs far less than one for each, unless most of them can wait.
-    at_once = not pulse.ready and len(run_ids - later) > max(_BATCH, len(later))
+    at_once = not snapshot.ready and len(run_ids - later) > max(_BATCH, len(later))
     lengths = journal_lengths(_keeping_lock(deployment, me, store.keys(JOURNALS))) if at_once else None
-    if _enter(deployment, pulse.generation, sorted(run_ids - later), me, lengths):
+    if _enter(deployment, snapshot.generation, sorted(run_ids - later), me, lengths):
         # A pause may have been stored, unconfirmed, while the runs were being read.
-        CONTROL_LOG.sync(deployment, pulse)
+        CONTROL_LOG.sync(deployment, snapshot)
         for fact in ("ready",) if later else ("complete", "ready"):
-            coordinator.publish(pulse.generation, fact, 0, "")
+            coordinator.publish(snapshot.generation, fact, 0, "")
         if run_ids:
-            deployment.hints.wake_all()
+            deployment.wakeups.wake_all()
 
 
 def _enter(
@@ -94,16 +94,17 @@ def _enter(
 ) -> bool:
     """False if the generation ended meanwhile."""
     store, coordinator = deployment.store, deployment.coordinator
-    with_mail = run_ids_with_mail(store)
+    with_messages = run_ids_with_messages(store)
     for first in range(0, len(run_ids), _BATCH):
         batch = run_ids[first : first + _BATCH]
-        absent = [run_id for run_id, entry in zip(batch, coordinator.get(batch), strict=True) if entry is None]
+        absent = [run_id for run_id, row in zip(batch, coordinator.get(batch), strict=True) if row is None]
         found = in_parallel(
-            lambda run_id: entry_from_store(store, run_id, may_have_mail=run_id in with_mail, lengths=lengths), absent
+            lambda run_id: row_from_store(store, run_id, may_have_messages=run_id in with_messages, lengths=lengths),
+            absent,
         )
-        coordinator.swap([Change(entry.id, "", entry) for entry in found if entry], generation)
+        coordinator.swap([Change(row.id, "", row) for row in found if row], generation)
         coordinator.lock("rebuild", me, _LOCK_SECONDS)
-        if deployment.pulse().generation != generation:
+        if deployment.snapshot().generation != generation:
             return False
     return True
 

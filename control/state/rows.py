@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from layby.broker_config.coordinator.data import Change, Entry
+from layby.broker_config.coordinator.data import Change, RunRow
 from layby.checkpoints.format.records import Start
 from layby.checkpoints.format.run_objects import find_start, inbox_of, journal_of
 from layby.checkpoints.stores.protocol import Store
@@ -17,12 +17,12 @@ _TIMERS_AT_ONCE = 1000
 
 
 def update(
-    deployment: Deployment, run_id: str, decide: Callable[[Entry], Entry | None], known: Entry | None = None
-) -> Entry | None:
+    deployment: Deployment, run_id: str, decide: Callable[[RunRow], RunRow | None], known: RunRow | None = None
+) -> RunRow | None:
     """Replace an entry with what `decide` makes of it. None if the run is absent or `decide` declines."""
-    while entry := known or deployment.coordinator.get([run_id])[0]:
-        new = decide(entry)
-        if new is None or deployment.coordinator.swap([Change(run_id, entry.revision, new)])[0]:
+    while row := known or deployment.coordinator.get([run_id])[0]:
+        new = decide(row)
+        if new is None or deployment.coordinator.swap([Change(run_id, row.revision, new)])[0]:
             return new
         known = None
     return None
@@ -36,13 +36,13 @@ def fire_timers(deployment: Deployment) -> bool:
     )
 
 
-def announce(deployment: Deployment, entry: Entry | None) -> None:
+def announce(deployment: Deployment, row: RunRow | None) -> None:
     """Tell the workers if the run can be claimed."""
-    if entry and entry.rank < 0:
+    if row and row.rank < 0:
         # A paused lane's queue is not consumed, so only a broadcast gets through.
-        deployment.hints.wake_all()
-    elif entry and entry.rank and entry.state != "paused":
-        deployment.hints.wake_one(entry.lane)
+        deployment.wakeups.wake_all()
+    elif row and row.rank and row.state != "paused":
+        deployment.wakeups.wake_one(row.lane)
 
 
 UNKNOWN = "_unknown"
@@ -53,49 +53,47 @@ def owner_of(token: str) -> str:
     return token.partition(".")[0]
 
 
-def entry_from_store(
-    store: Store, run_id: str, *, may_have_mail: bool = True, lengths: Mapping[tuple[str, str], int] | None = None
-) -> Entry | None:
+def row_from_store(
+    store: Store, run_id: str, *, may_have_messages: bool = True, lengths: Mapping[tuple[str, str], int] | None = None
+) -> RunRow | None:
     """`lengths` saves a listing. One that is out of date is safe: a claim that trusts it collides and reads on."""
-    entry = Entry(id=run_id, incarnation=UNKNOWN, lane=UNKNOWN, agent=UNKNOWN, created=0)
+    row = RunRow(id=run_id, incarnation=UNKNOWN, lane=UNKNOWN, agent=UNKNOWN, created=0)
     try:
         start = find_start(store, run_id)
         if start is None:
             return None
-        entry = transitions.new_entry(start)
+        row = transitions.new_row(start)
         pages = (
-            journal_of(store, start.run).last_number()
-            if lengths is None
-            else lengths.get((run_id, entry.incarnation), 0)
+            journal_of(store, start.run).last_number() if lengths is None else lengths.get((run_id, row.incarnation), 0)
         )
-        return _with_progress(store, start, entry, pages, may_have_mail)
+        return _with_progress(store, start, row, pages, may_have_messages)
     except Damaged as problem:
-        return transitions.damaged(entry, problem)
+        return transitions.damaged(row, problem)
 
 
-def entry_of(deployment: Deployment, run_id: str) -> Entry | None:
+def row_of(deployment: Deployment, run_id: str) -> RunRow | None:
     """The coordinator's entry. A run that only the store knows is entered first."""
-    while (entry := deployment.coordinator.get([run_id])[0]) is None:
-        generation = deployment.pulse().generation
-        restored = entry_from_store(deployment.store, run_id)
+    while (row := deployment.coordinator.get([run_id])[0]) is None:
+        generation = deployment.snapshot().generation
+        restored = row_from_store(deployment.store, run_id)
         if restored is None:
             return None
         if deployment.coordinator.swap([Change(run_id, "", restored)], generation)[0]:
             announce(deployment, restored)
-    return entry
+    return row
 
 
-def _with_progress(store: Store, start: Start, entry: Entry, pages: int, may_have_mail: bool) -> Entry:
+def _with_progress(store: Store, start: Start, row: RunRow, pages: int, may_have_messages: bool) -> RunRow:
     journal, inbox = journal_of(store, start.run), inbox_of(store, start.run)
-    posted = inbox.last_number() if may_have_mail else 0
+    posted = inbox.last_number() if may_have_messages else 0
     if not pages:
-        return transitions.with_mail(entry, 0, inbox.read_range(1, posted))
+        return transitions.with_messages(row, 0, inbox.read_range(1, posted))
     last = journal.read(pages)
     if last.rest is None:
         # Whoever wrote this page still owns the run. If that worker is dead, its silence will show.
         owner = owner_of(last.writer)
-        return transitions.changed(transitions.owned(entry, owner, last.writer, owner), pages=pages, mail=posted)
-    entry = transitions.at_rest(entry, last.rest, pages, inbox.read_range(last.rest.mail + 1, posted))
+        return transitions.changed(transitions.owned(row, owner, last.writer, owner), pages=pages, mail=posted)
+    row = transitions.after_release(row, last.rest, pages, inbox.read_range(last.rest.mail + 1, posted))
     # A child may have ended without living to say so. The parent looks for itself.
     joins = any(name.startswith(transitions.awaited("child", "")) for name in last.rest.awaits)
-    return transitions.runnable(entry) if joins and entry.state == "waiting" else entry
+    return transitions.runnable(row) if joins and row.state == "waiting" else row

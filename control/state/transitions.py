@@ -7,11 +7,11 @@ import secrets
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from layby.broker_config.coordinator.data import Entry
-from layby.checkpoints.format.records import ENDED, Mail, Rested, Start
+from layby.broker_config.coordinator.data import RunRow
+from layby.checkpoints.format.records import ENDED, InboxMessage, ParkedOrEnded, Start
 from layby.control.log.catalog import agent_key
 
-ORPHANAGE = "lost"
+LOST_OWNER = "lost"
 """The owner of runs whose worker was declared lost, until their journals are fenced."""
 REPAIR = '["repair"]'
 """What a run awaits when it is blocked by a damaged object. Nothing may be written to its journal."""
@@ -33,44 +33,42 @@ CRASHES_TO_BLOCK = 3
 _URGENT, _STARTED, _NEW = -1e10, 0, 1e10
 
 
-def changed(entry: Entry, **fields: Any) -> Entry:
-    return entry.model_copy(update={**fields, "revision": secrets.token_hex(8)})
+def changed(row: RunRow, **fields: Any) -> RunRow:
+    return row.model_copy(update={**fields, "revision": secrets.token_hex(8)})
 
 
-def new_entry(start: Start) -> Entry:
+def new_row(start: Start) -> RunRow:
     agent = agent_key(start.agent, start.version)
-    blank = Entry(id=start.run.id, incarnation=start.run.incarnation, lane=start.lane, agent=agent, created=start.at)
+    blank = RunRow(id=start.run.id, incarnation=start.run.incarnation, lane=start.lane, agent=agent, created=start.at)
     return changed(blank, queue=agent, rank=start.at + _NEW)
 
 
-def runnable(entry: Entry, *, urgent: bool = False) -> Entry:
-    state = "paused" if entry.state == "paused" else "queued"
-    rank = entry.created + (_URGENT if urgent else _STARTED)
-    return changed(
-        entry, state=state, rank=rank, wake_at=0, awaits="", reason=entry.reason if state == "paused" else ""
-    )
+def runnable(row: RunRow, *, urgent: bool = False) -> RunRow:
+    state = "paused" if row.state == "paused" else "queued"
+    rank = row.created + (_URGENT if urgent else _STARTED)
+    return changed(row, state=state, rank=rank, wake_at=0, awaits="", reason=row.reason if state == "paused" else "")
 
 
-def owned(entry: Entry, owner: str, token: str, worker: str) -> Entry:
-    return changed(entry, state="running", owner=owner, token=token, worker=worker, rank=0, wake_at=0, reason="")
+def owned(row: RunRow, owner: str, token: str, worker: str) -> RunRow:
+    return changed(row, state="running", owner=owner, token=token, worker=worker, rank=0, wake_at=0, reason="")
 
 
-def orphaned(entry: Entry) -> Entry:
-    return changed(entry, owner=ORPHANAGE, token=f"{ORPHANAGE}.{entry.token}")
+def orphaned(row: RunRow) -> RunRow:
+    return changed(row, owner=LOST_OWNER, token=f"{LOST_OWNER}.{row.token}")
 
 
-def damaged(entry: Entry, problem: Exception) -> Entry:
-    reason = f"{problem} Then run: layby retry {entry.id}"
-    return changed(entry, state="blocked", reason=reason, awaits=REPAIR, owner="", token="", rank=0, wake_at=0)
+def damaged(row: RunRow, problem: Exception) -> RunRow:
+    reason = f"{problem} Then run: layby retry {row.id}"
+    return changed(row, state="blocked", reason=reason, awaits=REPAIR, owner="", token="", rank=0, wake_at=0)
 
 
-def at_rest(entry: Entry, rest: Rested, pages: int, unread: Sequence[Mail]) -> Entry:
+def after_release(row: RunRow, rest: ParkedOrEnded, pages: int, unread: Sequence[InboxMessage]) -> RunRow:
     """The entry of a run whose journal ends with `rest`. `unread` is the inbox after `rest.mail`."""
     resting = changed(
-        entry,
+        row,
         state=rest.state,
         reason=rest.reason,
-        queue=entry.agent + (SUSPECT if rest.crashes >= CRASHES_TO_SUSPECT else ""),
+        queue=row.agent + (SUSPECT if rest.crashes >= CRASHES_TO_SUSPECT else ""),
         rank=0,
         owner="",
         token="",
@@ -80,50 +78,48 @@ def at_rest(entry: Entry, rest: Rested, pages: int, unread: Sequence[Mail]) -> E
         lease_name=rest.lease_name,
         lease_at=rest.lease_at,
     )
-    return with_mail(runnable(resting) if rest.runnable else resting, rest.mail, unread)
+    return with_messages(runnable(resting) if rest.runnable else resting, rest.mail, unread)
 
 
-def with_mail(entry: Entry, read: int, unread: Sequence[Mail]) -> Entry:
+def with_messages(row: RunRow, read: int, unread: Sequence[InboxMessage]) -> RunRow:
     """Note the inbox entries after number `read`, and wake the run if one of them is what it needs."""
     for mail in unread:
-        if entry.owner or entry.awaits in (REPAIR, REMOVAL):
+        if row.owner or row.awaits in (REPAIR, REMOVAL):
             break
-        if mail.type == "pause" and entry.state in PAUSABLE and entry.rank >= 0:
-            entry = changed(
-                entry, state="paused", reason=pause_reason(entry.id, mail), awaits=RESUME, rank=0, wake_at=0
-            )
-        elif mail.type == "resume" and entry.awaits == RESUME:
-            entry = runnable(changed(entry, state="queued"))
-        elif _wakes(entry, mail):
-            entry = runnable(entry, urgent=mail.type in ("cancel", "step") or entry.rank < 0)
-    return changed(entry, mail=max(entry.mail, read + len(unread)))
+        if mail.type == "pause" and row.state in PAUSABLE and row.rank >= 0:
+            row = changed(row, state="paused", reason=pause_reason(row.id, mail), awaits=RESUME, rank=0, wake_at=0)
+        elif mail.type == "resume" and row.awaits == RESUME:
+            row = runnable(changed(row, state="queued"))
+        elif _wakes(row, mail):
+            row = runnable(row, urgent=mail.type in ("cancel", "step") or row.rank < 0)
+    return changed(row, mail=max(row.mail, read + len(unread)))
 
 
-def awaited(mail_type: str, name: str) -> str:
-    return f"{mail_type}:{name}"
+def awaited(message_type: str, name: str) -> str:
+    return f"{message_type}:{name}"
 
 
-def _wakes(entry: Entry, mail: Mail) -> bool:
+def _wakes(row: RunRow, mail: InboxMessage) -> bool:
     if mail.type == "cancel":
-        return entry.state not in ENDED
+        return row.state not in ENDED
     if mail.type == "step":
-        return entry.state in PAUSABLE
+        return row.state in PAUSABLE
     if mail.type in ("retry", "resolve"):
-        return entry.state in ("blocked", "failed")
-    return entry.state == "waiting" and awaited(mail.type, mail.name) in json.loads(entry.awaits or "[]")
+        return row.state in ("blocked", "failed")
+    return row.state == "waiting" and awaited(mail.type, mail.name) in json.loads(row.awaits or "[]")
 
 
-def standing_pause(inbox: Sequence[Mail]) -> Mail | None:
+def standing_pause(inbox: Sequence[InboxMessage]) -> InboxMessage | None:
     last = next((mail for mail in reversed(inbox) if mail.type in ("pause", "resume")), None)
     return last if last and last.type == "pause" else None
 
 
-def pause_reason(run_id: str, pause: Mail) -> str:
+def pause_reason(run_id: str, pause: InboxMessage) -> str:
     why = f": {pause.reason.rstrip('.')}" if pause.reason else ""
     return f"Paused by {pause.by}{why}. To carry on: layby resume --run {run_id}"
 
 
-def paused_seconds(inbox: Sequence[Mail], now: float, lane_paused: float) -> float:
+def paused_seconds(inbox: Sequence[InboxMessage], now: float, lane_paused: float) -> float:
     """How long the run or its lane has been paused, given how long the lane has."""
     total, since = lane_paused, None
     for mail in inbox:
@@ -135,6 +131,6 @@ def paused_seconds(inbox: Sequence[Mail], now: float, lane_paused: float) -> flo
     return total + (0 if since is None else max(0, now - lane_paused - since))
 
 
-def unused_permit(inbox: Sequence[Mail], consumed: Collection[int]) -> int:
+def unused_permit(inbox: Sequence[InboxMessage], consumed: Collection[int]) -> int:
     """The number of the first `layby step` that no claim has used up, or 0."""
     return next((number for number, mail in enumerate(inbox, 1) if mail.type == "step" and number not in consumed), 0)

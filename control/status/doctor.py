@@ -13,7 +13,7 @@ from layby.checkpoints.stores.create_only import require_create_only
 from layby.checkpoints.stores.protocol import create_once
 from layby.control.deployment import Deployment
 from layby.control.state import rebuild
-from layby.control.state.members import presences
+from layby.control.state.members import member_statuses
 from layby.control.status import fleet, unserved
 from layby.control.status.lane import LaneStatus
 from layby.errors import LaybyError
@@ -103,7 +103,7 @@ def _eviction(policy: str) -> Finding:
 def _broker(deployment: Deployment) -> Iterator[Finding]:
     url = deployment.settings.broker_url
     where = without_secrets(url) if url else "The embedded broker"
-    if refusal := deployment.hints.probe():
+    if refusal := deployment.wakeups.probe():
         fix = "Start the broker, or correct LAYBY_BROKER_URL." if url else "Let this user write LAYBY_HOME."
         yield Finding(check="broker", level="problem", detail=f"{where} took no message ({refusal}).", fix=fix)
     else:
@@ -120,7 +120,7 @@ def _fleet(deployment: Deployment) -> Iterator[Finding]:
     yield same
     if same.level != "ok":
         return
-    workers = [each.info for each in presences(deployment) if each.info and not each.overdue]
+    workers = [each.info for each in member_statuses(deployment) if each.info and not each.overdue]
     for worker in workers:
         if worker.trouble:
             yield Finding(

@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Literal, get_args
 
-from layby.broker_config.coordinator.data import ALL_LANES, Entry, Tally
+from layby.broker_config.coordinator.data import ALL_LANES, RunCounts, RunRow
 from layby.checkpoints.format.records import Model, RunState
 from layby.checkpoints.names import quoted
 from layby.control.deployment import Deployment
 from layby.control.log.control_log import Control, Hold, Limit
 from layby.control.state import in_flight, transitions
 from layby.control.state.in_flight import StepInFlight, TaskInFlight, steps_in_flight
-from layby.control.state.members import Presence
+from layby.control.state.members import MemberStatus
 from layby.control.telemetry import meters
 from layby.control.times import as_time, rfc3339, spoken
 
@@ -90,12 +90,12 @@ class LaneStatus(Model):
 
 
 def lane_status(
-    deployment: Deployment, lane: str, control: Control, tally: Tally, present: list[Presence], now: float
+    deployment: Deployment, lane: str, control: Control, run_counts: RunCounts, present: list[MemberStatus], now: float
 ) -> LaneStatus:
     coordinator = deployment.coordinator
-    counts = {state: tally.counts.get(lane, {}).get(state, 0) for state in get_args(RunState)}
+    counts = {state: run_counts.counts.get(lane, {}).get(state, 0) for state in get_args(RunState)}
     running = coordinator.page([lane], ["running"], float("inf"), 100_000) if counts["running"] else []
-    steps = _with_forecast(deployment, lane, [step for entry in running for step in steps_in_flight(entry, now)])
+    steps = _with_forecast(deployment, lane, [step for row in running for step in steps_in_flight(row, now)])
     plain = in_flight.on_lane(deployment, lane, now)
     left = [step.likely_seconds_left for step in steps] + [None] * len(plain.running)
     busy = counts["running"] or plain.running or plain.unheard
@@ -112,19 +112,19 @@ def lane_status(
         likely_drain_seconds=None if None in left else max(filter(None, left), default=0),
         earliest_lease_expiry=as_time(leased.lease_at) if leased else None,
         earliest_lease=_lease(leased, now) if leased else None,
-        leases=[_lease(entry, now) for entry in leases],
+        leases=[_lease(row, now) for row in leases],
         warnings=list(_outlasting(holds, leased)) if leased else [],
         steps=sorted(steps, key=lambda step: -step.age),
-        between_steps=sorted({entry.id for entry in running} - {step.run for step in steps}),
+        between_steps=sorted({row.id for row in running} - {step.run for step in steps}),
         lost=[
-            LostStep(run=entry.id, step=name, worker=entry.worker)
-            for entry in coordinator.find("lost", lane, 1000)
-            for name in json.loads(entry.lost)
+            LostStep(run=row.id, step=name, worker=row.worker)
+            for row in coordinator.find("lost", lane, 1000)
+            for name in json.loads(row.lost)
         ],
         tasks=plain.running,
         lost_tasks=plain.lost,
         tasks_unheard=plain.unheard,
-        notes=[*_delays(running), *_unserved(lane, tally, present)],
+        notes=[*_delays(running), *_unserved(lane, run_counts, present)],
     )
 
 
@@ -145,7 +145,7 @@ def _with_forecast(deployment: Deployment, lane: str, steps: list[StepInFlight])
     return [step.model_copy(update={"likely_seconds_left": left(step)}) for step in steps]
 
 
-def _outlasting(holds: Sequence[Hold], leased: Entry) -> Iterator[str]:
+def _outlasting(holds: Sequence[Hold], leased: RunRow) -> Iterator[str]:
     for hold in holds:
         if hold.until and hold.until > leased.lease_at:
             yield (
@@ -154,20 +154,20 @@ def _outlasting(holds: Sequence[Hold], leased: Entry) -> Iterator[str]:
             )
 
 
-def _lease(entry: Entry, now: float) -> LeaseStatus:
-    return LeaseStatus(run=entry.id, name=entry.lease_name, seconds_left=round(entry.lease_at - now, 3))
+def _lease(row: RunRow, now: float) -> LeaseStatus:
+    return LeaseStatus(run=row.id, name=row.lease_name, seconds_left=round(row.lease_at - now, 3))
 
 
-def _delays(running: list[Entry]) -> list[str]:
-    reasons = [entry.reason for entry in running if entry.reason]
+def _delays(running: list[RunRow]) -> list[str]:
+    reasons = [row.reason for row in running if row.reason]
     return [f"{_runs(reasons.count(reason))} held up. {reason}" for reason in sorted(set(reasons))]
 
 
-def _unserved(lane: str, tally: Tally, present: list[Presence]) -> list[str]:
+def _unserved(lane: str, run_counts: RunCounts, present: list[MemberStatus]) -> list[str]:
     serving = [each.info for each in present if each.info and not each.overdue and lane in each.info.lanes]
     return [
         f'{_runs(count)} waiting for a worker on this lane that knows the agent "{agent}".'
-        for queue, count in sorted(tally.runnable.get(lane, {}).items())
+        for queue, count in sorted(run_counts.runnable.get(lane, {}).items())
         if (agent := queue.removesuffix(transitions.SUSPECT)) not in (name for info in serving for name in info.agents)
     ]
 

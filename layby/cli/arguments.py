@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from layby.broker_config.coordinator.data import Entry
+from layby.broker_config.coordinator.data import RunRow
 from layby.broker_config.settings import Settings
 from layby.checkpoints.names import quoted
 from layby.cli import completion
@@ -44,11 +44,11 @@ def connect() -> Deployment:
     return Deployment(Settings.load())
 
 
-def run_to_change(deployment: Deployment, typed: str) -> Entry:
-    entry = lookup.by_prefix(deployment, typed, to_change=True)
-    if entry.id != typed:
-        complain(f"Taking {quoted(typed)} for the run {entry.id}.")
-    return entry
+def run_to_change(deployment: Deployment, typed: str) -> RunRow:
+    row = lookup.by_prefix(deployment, typed, to_change=True)
+    if row.id != typed:
+        complain(f"Taking {quoted(typed)} for the run {row.id}.")
+    return row
 
 
 def duration(text: str | None) -> float | None:

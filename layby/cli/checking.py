@@ -11,14 +11,14 @@ from layby.cli.output import FAILED, emit, safe, say
 from layby.control.deployment import Deployment
 from layby.control.status import fleet
 from layby.loading import load_app
-from layby.workers.replay_check import rehearse
+from layby.workers.replay_check import check_replay
 
 
 def check_code(deployment: Deployment, lanes: list[str], module: str, as_json: bool) -> None:
     report = fleet.status(deployment, lanes)
     # Whatever the agents print must not mix with the report.
     with redirect_stdout(sys.stderr):
-        checked, misfits = rehearse(deployment, load_app(module)._agents, [lane.name for lane in report.lanes])
+        checked, misfits = check_replay(deployment, load_app(module)._agents, [lane.name for lane in report.lanes])
     if as_json:
         emit({**dict(report), "checked": checked, "would_block": misfits})
     else:

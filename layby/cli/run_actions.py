@@ -30,9 +30,9 @@ def signal(
 ) -> None:
     """Answer a run that waits in ctx.wait_for. A signal by name queues, and none wakes a paused lane."""
     deployment, answer = connect(), stored_json(value, "The answer")
-    entry = run_to_change(deployment, run)
-    note = signals.send(deployment, entry, name, answer, Actor(reason=reason), idempotency_key)
-    _report(deployment, [entry.id], as_json, f"Sent {quoted(name)} to run {entry.id}.", note)
+    row = run_to_change(deployment, run)
+    note = signals.send(deployment, row, name, answer, Actor(reason=reason), idempotency_key)
+    _report(deployment, [row.id], as_json, f"Sent {quoted(name)} to run {row.id}.", note)
 
 
 def cancel(run: RunId, reason: Reason = "", as_json: AsJson = False) -> None:
@@ -78,9 +78,9 @@ def retry(
         raise BadInput("Give either a run's id or --lane.")
     deployment, actor = connect(), Actor(reason=reason)
     if run is not None:
-        entry = run_to_change(deployment, run)
-        actions.retry(deployment, entry, actor, keep_checkpoints=keep_checkpoints)
-        _report(deployment, [entry.id], as_json, f"Run {entry.id} will carry on from its last checkpoint.")
+        row = run_to_change(deployment, run)
+        actions.retry(deployment, row, actor, keep_checkpoints=keep_checkpoints)
+        _report(deployment, [row.id], as_json, f"Run {row.id} will carry on from its last checkpoint.")
         return
     retried, refusals = actions.retry_lane(deployment, lane or "", actor, keep_checkpoints=keep_checkpoints)
     for refusal in refusals:
@@ -100,9 +100,9 @@ def resolve(
     if rerun == (result is not None):
         raise BadInput("Give either --result JSON or --rerun.")
     deployment, value = connect(), None if result is None else stored_json(result, "The result")
-    entry = run_to_change(deployment, run)
-    run = entry.id
-    if not actions.resolve(deployment, entry, step, value, Actor(reason=reason)).asking:
+    row = run_to_change(deployment, run)
+    run = row.id
+    if not actions.resolve(deployment, row, step, value, Actor(reason=reason)).asking:
         complain(
             "Warning: the lost worker may still be alive, and may yet finish this step. Make sure that it is gone."
         )

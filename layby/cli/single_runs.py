@@ -21,19 +21,19 @@ from layby.control.times import spoken
 
 
 def pause(deployment: Deployment, run: str, actor: Actor, timeout: float | None, waiting: bool, as_json: bool) -> None:
-    entry = run_to_change(deployment, run)
-    note = actions.pause(deployment, entry, actor)
+    row = run_to_change(deployment, run)
+    note = actions.pause(deployment, row, actor)
     try:
         if waiting:
-            actions.wait_until_parked(deployment, entry.id, timeout)
+            actions.wait_until_parked(deployment, row.id, timeout)
     finally:
-        _report(deployment, entry.id, as_json, f"starts no further step until: layby resume --run {entry.id}", note)
+        _report(deployment, row.id, as_json, f"starts no further step until: layby resume --run {row.id}", note)
 
 
 def resume(deployment: Deployment, run: str, actor: Actor, as_json: bool) -> None:
-    entry = run_to_change(deployment, run)
-    notes = actions.resume(deployment, entry, actor), actions.still_held(deployment, entry)
-    if (lane := _report(deployment, entry.id, as_json, "has no pause of its own.", *notes)).holds:
+    row = run_to_change(deployment, run)
+    notes = actions.resume(deployment, row, actor), actions.still_held(deployment, row)
+    if (lane := _report(deployment, row.id, as_json, "has no pause of its own.", *notes)).holds:
         complain(lane_views.still_held(lane))
         raise typer.Exit(NOT_YET)
 
@@ -41,13 +41,13 @@ def resume(deployment: Deployment, run: str, actor: Actor, as_json: bool) -> Non
 def step(run: RunId, reason: Reason = "", timeout: Timeout = None, as_json: AsJson = False) -> None:
     """Let exactly one step through, of a paused run or of a run on a paused lane, and show its result."""
     deployment, limit = connect(), duration(timeout)
-    entry = run_to_change(deployment, run)
+    row = run_to_change(deployment, run)
     try:
         with progress() as update:
-            stepped = single_step.step(deployment, entry, Actor(reason=reason), limit, update)
+            stepped = single_step.step(deployment, row, Actor(reason=reason), limit, update)
     except TimeoutError as problem:
         if as_json:
-            emit({"run": lookup.brief(lookup.require(deployment, entry.id)), "step": None})
+            emit({"run": lookup.brief(lookup.require(deployment, row.id)), "step": None})
         complain(str(problem))
         raise typer.Exit(NOT_YET) from None
     done = stepped.step

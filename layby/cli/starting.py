@@ -22,7 +22,7 @@ from layby.control.runs.start import NewRun, start_runs
 from layby.control.schema.check import SchemaCheck
 from layby.control.schema.same_input import same_by_schema
 from layby.control.state import rebuild
-from layby.control.state.members import presences
+from layby.control.state.members import member_statuses
 from layby.errors import BadInput, Unavailable
 
 
@@ -96,8 +96,8 @@ def _find_agent(deployment: Deployment, name: str) -> AgentInfo:
 def _warn_of_delay(deployment: Deployment, agent: AgentInfo) -> None:
     # The runs are stored, so an outage now must not keep their ids from the caller.
     with suppress(Unavailable):
-        workers = [each.info for each in presences(deployment) if each.info and not each.overdue]
-        if CONTROL_LOG.cached(deployment.pulse()).state.holds_on(agent.lane):
+        workers = [each.info for each in member_statuses(deployment) if each.info and not each.overdue]
+        if CONTROL_LOG.cached(deployment.snapshot()).state.holds_on(agent.lane):
             complain(f'Lane "{agent.lane}" is paused. It keeps its runs until: layby resume {agent.lane}')
         elif not any(agent.lane in worker.lanes and agent.key in worker.agents for worker in workers):
             complain(f'No worker is running "{agent.key}". Its runs are kept until one boots: layby worker MODULE')
@@ -114,9 +114,9 @@ def _wait(deployment: Deployment, run_ids: list[str], limit: float | None, as_js
         interrupted, settled = True, lookup.wait_for_runs(deployment, run_ids, 0)
     outcomes: list[dict[str, Any]] = []
     for run_id in run_ids:
-        entry = settled.get(run_id) or lookup.require(deployment, run_id)
-        result = plain(lookup.result(deployment, entry)) if entry.state == "completed" else None
-        outcomes.append({**dict(lookup.status_of(deployment, entry)), "result": result})
+        row = settled.get(run_id) or lookup.require(deployment, run_id)
+        result = plain(lookup.result(deployment, row)) if row.state == "completed" else None
+        outcomes.append({**dict(lookup.status_of(deployment, row)), "result": result})
     if as_json:
         emit({"runs": outcomes})
     else:
@@ -125,7 +125,7 @@ def _wait(deployment: Deployment, run_ids: list[str], limit: float | None, as_js
         table(["run", "state", "result"], rows)
     if unsettled := len(set(run_ids) - settled.keys()):
         complain(f"{'Stopped waiting' if interrupted else 'The wait ran out'}. Runs that carry on: {unsettled}.")
-    failed = any(entry.state != "completed" for entry in settled.values())
+    failed = any(row.state != "completed" for row in settled.values())
     raise typer.Exit(INTERRUPTED if interrupted else FAILED if failed else NOT_YET if unsettled else 0)
 
 

@@ -37,14 +37,14 @@ def keep_running(stage: Stage, selection: Selection) -> NoReturn:
     try:
         say(f"The dashboard is at {dashboard.url}")
         say("Pause the review lane and watch it drain, or answer what is in the inbox. Ctrl-C ends the demo.")
-        _feed(stage, selection, deployment)
+        _adapter(stage, selection, deployment)
     finally:
         # Before the state is removed, or a late request would make its folder again.
         dashboard.stop()
         serving.join()
 
 
-def _feed(stage: Stage, selection: Selection, deployment: Deployment) -> NoReturn:
+def _adapter(stage: Stage, selection: Selection, deployment: Deployment) -> NoReturn:
     files = itertools.cycle((safe(path.relative_to(selection.folder)), os.fsencode(path)) for path in selection.files)
     agents.publish.start(*next(files), sandbox_seconds=2)
     swept = time.monotonic()

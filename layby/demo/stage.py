@@ -43,7 +43,7 @@ class Stage:
         for variable in [variable for variable in os.environ if variable.startswith("CELERY_")]:
             del os.environ[variable]
         os.environ.update(self._settings)
-        watched, self._presence = os.pipe()
+        watched, self._member_status = os.pipe()
         # In sessions of their own, the janitor and the workers get no signal that is meant for the demo.
         self._janitor = subprocess.Popen(_module("janitor", str(self.folder)), stdin=watched, start_new_session=True)
         os.close(watched)
@@ -52,7 +52,7 @@ class Stage:
 
     def __exit__(self, *_: object) -> None:
         self.kill_workers()
-        os.close(self._presence)
+        os.close(self._member_status)
         with progress() as show:
             if sys.stderr.isatty():
                 show("Removing the demo's state")
@@ -66,7 +66,7 @@ class Stage:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                pass_fds=[self._presence],
+                pass_fds=[self._member_status],
                 start_new_session=True,
             )
 

@@ -78,7 +78,7 @@ class _AsStep(seam.BoundDurableOperation[Any, Any, Any]):
         if ambient() is None:
             return await operation.handler(params)
         context, run = async_context(), agent_run.get() or AgentRun(0)
-        key = _key(params, with_run_id=context._do.execution.claim.start.format < 2)
+        key = _key(params, with_run_id=context._do.execution.run.start.format < 2)
         step = self._options.step(_name(operation.operation_id, params), key)
 
         async def body() -> Any:

@@ -49,7 +49,7 @@ class WatchedStep:
 
     def __init__(self, ctx: Context | AsyncContext, step: Step, objects: Mapping[str, Any], follows: str = "") -> None:
         self._by_branch = not follows
-        if follows and ctx._do.execution.claim.start.format >= 2:
+        if follows and ctx._do.execution.run.start.format >= 2:
             step = dataclasses.replace(step, key=[step.key, follows])
         self._ctx = ctx
         self._step = step
@@ -242,7 +242,7 @@ class _Pass:
     """What the watched steps of one pass of a run share."""
 
     def __init__(self, execution: Execution) -> None:
-        modules = [getattr(agent.function, "__module__", "") for agent in execution.host.agents.values()]
+        modules = [getattr(agent.function, "__module__", "") for agent in execution.env.agents.values()]
         self.lock = threading.RLock()
         self.snapshots = Snapshots(module.partition(".")[0] for module in modules)
         self.edits = Edits(self.snapshots)

@@ -67,7 +67,7 @@ class LaybyDurability(BaseDurabilityCapability[Any]):
         context = async_context()
         execution = context._do.execution
         # Parallel branches may get here in another order on a replay.
-        branch = execution.mode.branch() if execution.claim.start.format >= 2 else None
+        branch = execution.mode.branch() if execution.run.start.format >= 2 else None
         call = execution.identify("value", "pydantic-ai run", str(branch.name) if branch else "")
         return f"{context.run_id}:{call.id}"
 

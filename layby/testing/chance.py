@@ -8,7 +8,7 @@ import secrets
 import time
 import uuid
 
-from layby.broker_config.coordinator.data import Change, Entry
+from layby.broker_config.coordinator.data import Change, RunRow
 from layby.checkpoints.format.records import Attempt, RunRef
 from layby.checkpoints.format.run_objects import read_start, start_key, write_start
 from layby.control.deployment import Deployment
@@ -28,16 +28,16 @@ class Chance:
         delay = self._backoffs.setdefault((run_id, failed.step, failed.attempt), failed.retry_at - failed.at)
         return failed.model_copy(update={"retry_at": failed.at + delay})
 
-    def reissue(self, deployment: Deployment, entry: Entry) -> None:
+    def reissue(self, deployment: Deployment, row: RunRow) -> None:
         """Fix the incarnation and the salt of a run that has not begun, and so its keys and its children's ids."""
-        run = RunRef(id=entry.id, incarnation=self._digest("incarnation", entry.id)[:16])
-        if run == entry.run or entry.pages or entry.mail:
+        run = RunRef(id=row.id, incarnation=self._digest("incarnation", row.id)[:16])
+        if run == row.run or row.pages or row.mail:
             return
-        salt = deployment.keyring.pack(json.dumps(self._digest("salt", entry.id)[:32]).encode())
-        start = read_start(deployment.store, entry.id).model_copy(update={"run": run, "salt": salt})
-        deployment.store.delete([start_key(entry.id)])
+        salt = deployment.keyring.pack(json.dumps(self._digest("salt", row.id)[:32]).encode())
+        start = read_start(deployment.store, row.id).model_copy(update={"run": run, "salt": salt})
+        deployment.store.delete([start_key(row.id)])
         write_start(deployment.store, start)
-        deployment.coordinator.swap([Change(entry.id, entry.revision, transitions.new_entry(start))])
+        deployment.coordinator.swap([Change(row.id, row.revision, transitions.new_row(start))])
 
     def _digest(self, *parts: str) -> str:
         return hashlib.sha256(json.dumps([self.run_id, *parts]).encode()).hexdigest()

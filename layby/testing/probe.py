@@ -7,14 +7,14 @@ import uuid
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from layby.broker_config.coordinator.data import Entry
+from layby.broker_config.coordinator.data import RunRow
 from layby.checkpoints.format.records import Attempt, Checkpoint, Record, StepKind, WaitOpened
 from layby.control.ownership.owned_run import Fenced
 from layby.testing.boundaries import END, described
 from layby.workers import halts
 from layby.workers.definitions.agent import Definition
-from layby.workers.engine.environment import Host
-from layby.workers.engine.worker_run import Claim
+from layby.workers.engine.environment import Environment
+from layby.workers.engine.worker_run import WorkerRun
 from layby.workers.identity.arguments import Arguments
 from layby.workers.identity.call import Call
 from layby.workers.operations import waits
@@ -25,14 +25,14 @@ if TYPE_CHECKING:
     from layby.testing.simulation import Simulation
 
 
-class ProbedClaim(Claim):
-    def __init__(self, simulation: Simulation, host: Host, entry: Entry) -> None:
-        super().__init__(host, entry)
+class ProbedRun(WorkerRun):
+    def __init__(self, simulation: Simulation, env: Environment, row: RunRow) -> None:
+        super().__init__(env, row)
         self.crashed = False
         self._simulation = simulation
 
     def append(self, *records: Record) -> None:
-        simulation, run_id = self._simulation, self.entry.id
+        simulation, run_id = self._simulation, self.row.id
         records = tuple(
             simulation.chance.with_same_jitter(run_id, each) if isinstance(each, Attempt) else each for each in records
         )
@@ -51,7 +51,7 @@ class ProbedClaim(Claim):
             raise Fenced
 
     def reach(self, after: str) -> None:
-        upset = self._simulation.boundaries.reach(self.entry.agent, after)
+        upset = self._simulation.boundaries.reach(self.row.agent, after)
         self.crashed |= upset == "crash"
         if upset == "pause":
             self._simulation.pause()
@@ -65,20 +65,20 @@ class ProbedClaim(Claim):
 
 
 class ProbedRunner(Runner):
-    claim: ProbedClaim
+    owned: ProbedRun
 
-    def __init__(self, simulation: Simulation, host: Host, entry: Entry, earlier: Claim | None) -> None:
-        super().__init__(host, entry)
-        self.claim = ProbedClaim(simulation, host, entry)
+    def __init__(self, simulation: Simulation, env: Environment, row: RunRow, earlier: WorkerRun | None) -> None:
+        super().__init__(env, row)
+        self.owned = ProbedRun(simulation, env, row)
         if earlier:
             # An agent that sleeps in a loop would otherwise have its whole journal parsed for each sleep.
-            self.claim.history, self.claim.pages = earlier.history, earlier.pages
+            self.owned.history, self.owned.pages = earlier.history, earlier.pages
 
     def conclude(self) -> None:
-        halt = self.execution.room.halt
+        halt = self.execution.branches.halt
         if halt is None or halt.cause == "failed":
-            self.claim.reach(END)
-        if self.claim.crashed:
+            self.owned.reach(END)
+        if self.owned.crashed:
             self.execution.stop(halts.FENCED)
         super().conclude()
 

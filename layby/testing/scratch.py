@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from layby.broker_config.broker.wakeups import Hints
-from layby.broker_config.coordinator.data import Pulse
+from layby.broker_config.broker.wakeups import Wakeups
+from layby.broker_config.coordinator.data import Snapshot
 from layby.broker_config.coordinator.sqlite.coordinator import SqliteCoordinator
 from layby.broker_config.settings import Settings
 from layby.control.deployment import Deployment
@@ -42,14 +42,14 @@ class _Coordinator(SqliteCoordinator):
         super().__init__(path)
         self._fake_now = now
 
-    def pulse(self) -> Pulse:
-        return dataclasses.replace(super().pulse(), now=self._fake_now())
+    def snapshot(self) -> Snapshot:
+        return dataclasses.replace(super().snapshot(), now=self._fake_now())
 
     def close(self) -> None:
         self._file.close()
 
 
-class _NoHints(Hints):
+class _NoWakeups(Wakeups):
     def _send(self, send: Callable[[Any], None]) -> None:
         """No worker is there to wake."""
 
@@ -62,7 +62,7 @@ class Scratch(Deployment):
         """It stands still until it is set."""
         self.store = MemoryStore()
         self.coordinator = self._coordinator = _Coordinator(folder / "coordinator.db", self.now)
-        self.hints = _NoHints(lambda: None)
+        self.wakeups = _NoWakeups(lambda: None)
 
     def now(self) -> float:
         return self.time

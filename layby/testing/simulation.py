@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from unittest import mock
 
 from layby.agent import Agent
-from layby.broker_config.coordinator.data import ALL_LANES, Change, Entry
+from layby.broker_config.coordinator.data import ALL_LANES, Change, RunRow
 from layby.checkpoints.format.records import ENDED, Checkpoint
 from layby.checkpoints.format.run_objects import stored_run_ids
 from layby.checkpoints.names import quoted
@@ -33,8 +33,8 @@ from layby.testing.scratch import Scratch
 from layby.testing.script import Script, Signal, Signals, as_list
 from layby.workers.concurrency.event_loop import on_loop_thread, threads
 from layby.workers.definitions.agent import Definition
-from layby.workers.engine.environment import Host
-from layby.workers.engine.worker_run import Claim
+from layby.workers.engine.environment import Environment
+from layby.workers.engine.worker_run import WorkerRun
 
 R = TypeVar("R")
 
@@ -77,7 +77,7 @@ class Simulation:
         self.error: BaseException | None = None
         """Meant for the test, and so not raised through the agent."""
         self._agents: dict[str, Definition[..., Any]] = {}
-        self._claims: dict[str, Claim] = {}
+        self._claims: dict[str, WorkerRun] = {}
         self._paused = False
         self._jumps = 0
         self._cleanup = ExitStack()
@@ -130,14 +130,14 @@ class Simulation:
 
     def _work(self) -> bool:
         deployment, coordinator = self.deployment, self.deployment.coordinator
-        for entry in self._entries():
-            self.chance.reissue(deployment, entry)
+        for row in self._rows():
+            self.chance.reissue(deployment, row)
         queues = [(agent.lane, agent.key) for agent in self._agents.values()]
-        for entry in coordinator.claim(_ME, _ME, f"{_ME}.{secrets.token_hex(4)}", queues, 1):
-            runner = ProbedRunner(self, Host(deployment, self._agents, linger=0), entry, self._claims.get(entry.id))
+        for row in coordinator.claim(_ME, _ME, f"{_ME}.{secrets.token_hex(4)}", queues, 1):
+            runner = ProbedRunner(self, Environment(deployment, self._agents, linger=0), row, self._claims.get(row.id))
             runner.run()
-            self._claims[entry.id] = runner.claim
-            if runner.claim.crashed:
+            self._claims[row.id] = runner.owned
+            if runner.owned.crashed:
                 takeover.orphan(deployment, coordinator.find("owner", _ME))
                 takeover.recover_orphans(deployment)
             return True
@@ -151,16 +151,16 @@ class Simulation:
 
     def _resolve(self) -> bool:
         """Settle a `once` step as an operator would who had found out what happened."""
-        for entry in (entry for entry in self._entries() if entry.awaits == transitions.RESOLUTION):
-            step = next(iter(self._claims[entry.id].history.intents))
-            lost = self.lost.get((entry.id, step))
+        for row in (row for row in self._rows() if row.awaits == transitions.RESOLUTION):
+            step = next(iter(self._claims[row.id].history.intents))
+            lost = self.lost.get((row.id, step))
             result = self.deployment.keyring.unpack(lost.value) if lost and lost.value else None
-            actions.resolve(self.deployment, entry, step, result, Actor(_ME))
+            actions.resolve(self.deployment, row, step, result, Actor(_ME))
             return True
         return False
 
     def _send_signals(self) -> bool:
-        awaits = {entry.id: json.loads(entry.awaits or "[]") for entry in self._entries()}
+        awaits = {row.id: json.loads(row.awaits or "[]") for row in self._rows()}
         open_waits = [wait for wait in self.script.waits() if transitions.awaited("signal", wait[1]) in awaits[wait[0]]]
         for run_id, step in open_waits:
             self.script.reserve(run_id, step, self.deployment.time)
@@ -170,13 +170,11 @@ class Simulation:
 
     def _pass_time(self) -> bool:
         deployment = self.deployment
-        timers = [entry for entry in self._entries() if entry.wake_at]
-        if due := [entry for entry in timers if entry.wake_at <= deployment.time]:
-            deployment.coordinator.swap(
-                [Change(entry.id, entry.revision, transitions.runnable(entry)) for entry in due]
-            )
+        timers = [row for row in self._rows() if row.wake_at]
+        if due := [row for row in timers if row.wake_at <= deployment.time]:
+            deployment.coordinator.swap([Change(row.id, row.revision, transitions.runnable(row)) for row in due])
             return True
-        coming = [entry.wake_at for entry in timers] + self.script.times_after(deployment.time)
+        coming = [row.wake_at for row in timers] + self.script.times_after(deployment.time)
         if not coming or self._jumps >= MOST_JUMPS:
             return False
         self._jumps += 1
@@ -186,7 +184,7 @@ class Simulation:
     def _lift_holds(self) -> bool:
         """Those that steps have placed. The clock goes on to where the last would have ended."""
         deployment = self.deployment
-        standing = CONTROL_LOG.cached(deployment.pulse()).state.holds
+        standing = CONTROL_LOG.cached(deployment.snapshot()).state.holds
         if not standing or self._jumps >= MOST_JUMPS:
             return False
         self._jumps += 1
@@ -194,9 +192,9 @@ class Simulation:
         holds.resume(deployment, [ALL_LANES], hold=None, by=_ME)
         return True
 
-    def _entries(self) -> list[Entry]:
+    def _rows(self) -> list[RunRow]:
         found = self.deployment.coordinator.get(sorted(stored_run_ids(self.deployment.store)))
-        return [entry for entry in found if entry]
+        return [row for row in found if row]
 
     def _outcome(self) -> bytes:
         main = lookup.require(self.deployment, self.chance.run_id)
@@ -209,11 +207,11 @@ class Simulation:
             raise
 
     def _why_unfinished(self) -> LaybyError:
-        unfinished = [entry for entry in self._entries() if entry.state not in ENDED]
-        for entry in unfinished:
-            if entry.state == "blocked":
-                return RunBlocked(entry.id, entry.reason)
-        waits = " ".join(dict.fromkeys(f"{quoted(entry.agent)}: {entry.reason}" for entry in unfinished))
+        unfinished = [row for row in self._rows() if row.state not in ENDED]
+        for row in unfinished:
+            if row.state == "blocked":
+                return RunBlocked(row.id, row.reason)
+        waits = " ".join(dict.fromkeys(f"{quoted(row.agent)}: {row.reason}" for row in unfinished))
         if self._jumps >= MOST_JUMPS:
             return Stuck(f"The run has not ended after {MOST_JUMPS} jumps of the clock. {waits} Give its loop an end.")
         unused = ", ".join(dict.fromkeys(quoted(signal.name) for signal in self.script.unused))

@@ -76,7 +76,7 @@ def test_a_bad_call_names_its_fault_and_starts_nothing(embedded, agents):
     ]:
         with pytest.raises(BadInput, match=message):
             call()
-    assert [entry.id for entry in lookup.matching(embedded.deployment())] == ["taken"]
+    assert [row.id for row in lookup.matching(embedded.deployment())] == ["taken"]
     assert agents.app.lane("review").status().holds == []
 
 

@@ -4,7 +4,7 @@ import itertools
 import multiprocessing
 import os
 
-from layby.broker_config.broker.wakeups import Hints
+from layby.broker_config.broker.wakeups import Wakeups
 from layby.broker_config.coordinator.redis.coordinator import RedisCoordinator
 from layby.broker_config.coordinator.sqlite.coordinator import SqliteCoordinator
 from layby.checkpoints.stores.directory import DirectoryStore
@@ -14,7 +14,7 @@ _DIED = 137
 _WRITES = [
     *((store, "create") for store in (DirectoryStore, S3Store)),
     *itertools.product((RedisCoordinator, SqliteCoordinator), ("publish", "swap", "remind")),
-    (Hints, "_send"),
+    (Wakeups, "_send"),
 ]
 
 

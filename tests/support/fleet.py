@@ -100,7 +100,8 @@ class Fleet:
         def is_present():
             assert worker.process.poll() is None, worker.log()
             return any(
-                each.info and each.info.name.startswith(f"{worker.name}@") for each in members.presences(deployment)
+                each.info and each.info.name.startswith(f"{worker.name}@")
+                for each in members.member_statuses(deployment)
             )
 
         until(is_present, f"{worker.name} to boot")
@@ -108,7 +109,7 @@ class Fleet:
     def outlast_worker_timeout(self, worker, times=1.5):
         """Return once the worker has sent heartbeats for that many timeouts: long enough for a takeover."""
         deployment = self.deployment()
-        enough = deployment.pulse().now + times * deployment.settings.worker_timeout
+        enough = deployment.snapshot().now + times * deployment.settings.worker_timeout
         beats = deployment.coordinator.members
         until(lambda: any(f'"{worker.name}@' in each.info and each.seen > enough for each in beats()))
 

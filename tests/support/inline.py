@@ -4,7 +4,7 @@ import secrets
 
 from layby.broker_config.coordinator.data import Change
 from layby.control.state import rebuild, transitions
-from layby.workers.engine.environment import Host
+from layby.workers.engine.environment import Environment
 from layby.workers.runner import Runner
 from tests.support.waiting import until
 
@@ -19,10 +19,10 @@ def claim(app, owner="inline"):
     return next(iter(coordinator.claim(owner, owner, f"{owner}.{secrets.token_hex(4)}", queues, 1)), None)
 
 
-def work(app, **host):
+def work(app, **env):
     """Run whatever can run, until nothing can."""
-    while entry := claim(app):
-        Runner(Host(app._deployment(), app._agents, **host), entry).run()
+    while row := claim(app):
+        Runner(Environment(app._deployment(), app._agents, **env), row).run()
 
 
 def pause(app):
@@ -36,11 +36,11 @@ def through_every_pause(app):
         work(app)
 
 
-def work_until(app, run, state, **host):
+def work_until(app, run, state, **env):
     """Keep working, through timers, until the run is in the state. Gives its status."""
 
     def arrived():
-        work(app, **host)
+        work(app, **env)
         status = run.status()
         assert status.state in (state, "waiting", "queued"), status
         return status if status.state == state else None

@@ -8,8 +8,8 @@ import pytest
 
 from layby import Layby
 from layby.workers.engine import standstill
-from layby.workers.engine.environment import Host
-from layby.workers.process.monitor import Watch
+from layby.workers.engine.environment import Environment
+from layby.workers.process.monitor import RunMonitor
 from layby.workers.runner import Runner
 from tests.support.inline import claim, pause, work
 from tests.support.waiting import until
@@ -183,9 +183,9 @@ def test_a_replay_that_stands_still_does_not_hold_up_a_drain():
     work(old)
     run.signal("go")
     new, _ = deploy(reader, step="moved", asked=(asked := threading.Event()))
-    host = Host(new._deployment(), new._agents)
-    runner = Runner(host, claim(new))
-    with Watch(host).over(runner):
+    env = Environment(new._deployment(), new._agents)
+    runner = Runner(env, claim(new))
+    with RunMonitor(env).over(runner):
         threading.Thread(target=runner.run, daemon=True).start()
         assert asked.wait(30)
         pause(new)

@@ -49,14 +49,14 @@ class LaneConsumer(bootsteps.StartStopStep):  # type: ignore[misc]
         self._service.consumer_rounds = 0
 
     def register_with_event_loop(self, consumer: Any, hub: Any) -> None:
-        self._service.feed.connected(hub)
+        self._service.adapter.connected(hub)
         self._service.dispatcher.wake()
 
     def stop(self, consumer: Any) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = self._service.consumer_rounds = None
-            self._service.feed.disconnected()
+            self._service.adapter.disconnected()
             if gate := self._service.plain_gate:
                 gate.disconnected()
 

@@ -63,10 +63,10 @@ class Control(control.Control):  # type: ignore[misc]
         if targets := revocations.targets_of_command(command, arguments):
             try:
                 deployment = self.app.layby_deployment()
-                pulse = deployment.pulse()
-                if CONTROL_LOG.cached(pulse).state.holds:
-                    deployment.check_store(pulse)
-                    revocations.record(deployment, pulse, targets)
+                snapshot = deployment.snapshot()
+                if CONTROL_LOG.cached(snapshot).state.holds:
+                    deployment.check_store(snapshot)
+                    revocations.record(deployment, snapshot, targets)
             except LaybyError as problem:
                 log.warning("This revocation will last only if a worker hears it. %s", problem)
         return super().broadcast(command, arguments, *args, **options)

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 
 from layby.checkpoints.names import quoted
 from layby.workers.definitions.step import running_step
-from layby.workers.engine.environment import running_entry
+from layby.workers.engine.environment import running_row
 
 
 def use_format(kind: str) -> None:
@@ -40,8 +40,8 @@ def use_format(kind: str) -> None:
 def _origin() -> dict[str, str]:
     if step := running_step.get():
         return {"lane": step.lane, "run": step.run_id, "step": step.name}
-    entry = running_entry.get()
-    return {"lane": entry.lane, "run": entry.id} if entry else {}
+    row = running_row.get()
+    return {"lane": row.lane, "run": row.id} if row else {}
 
 
 def _time(record: logging.LogRecord) -> str:

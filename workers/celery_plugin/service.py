@@ -21,7 +21,7 @@ from layby.workers.plain_tasks.gate import PlainGate
 from layby.workers.process import child_processes, liveness, local_workers
 from layby.workers.process.companion import Companion
 from layby.workers.process.dispatcher import Dispatcher
-from layby.workers.process.pools import Feed, ForkFeed, ThreadFeed
+from layby.workers.process.pools import PoolAdapter, PreforkAdapter, ThreadAdapter
 from layby.workers.process.slots import Slots
 from layby.workers.process.upkeep import Upkeep
 
@@ -29,7 +29,7 @@ log = logging.getLogger("layby")
 
 
 class Service:
-    feed: Feed
+    adapter: PoolAdapter
     dispatcher: Dispatcher
     _companion: Companion
     plain_gate: PlainGate | None = None
@@ -61,10 +61,10 @@ class Service:
         if file := deployment.settings.liveness_file:
             liveness.prepare(file)
         agents = [agent.info for agent in self._agents.values()]
-        pulse = rebuild.ready(deployment)
+        snapshot = rebuild.ready(deployment)
         require_create_only(deployment.store)
-        catalog.publish(deployment, pulse, agents, self.lanes, replace=True, plain_lanes=self._plain_lanes)
-        head = CONTROL_LOG.sync(deployment, pulse)
+        catalog.publish(deployment, snapshot, agents, self.lanes, replace=True, plain_lanes=self._plain_lanes)
+        head = CONTROL_LOG.sync(deployment, snapshot)
         self.note_holds(head.number, head.state.rules().held)
         self._intervals = head.state.rules().intervals
         child_processes.prepare()
@@ -83,8 +83,8 @@ class Service:
             key_ids=self.deployment.keyring.key_ids,
             format=envelope.FORMAT,
         )
-        self.feed = ForkFeed(pool, bool(worker.use_eventloop)) if kind == "prefork" else ThreadFeed(pool)
-        parts = self.deployment, info, self.feed, self.slots.is_stopping
+        self.adapter = PreforkAdapter(pool, bool(worker.use_eventloop)) if kind == "prefork" else ThreadAdapter(pool)
+        parts = self.deployment, info, self.adapter, self.slots.is_stopping
         if self._plain_lanes is None:
             self.dispatcher = Dispatcher(*parts)
         else:
@@ -92,7 +92,7 @@ class Service:
             self.plain_gate = self.dispatcher.gate
             self.plain_gate.held, self.plain_gate.on_holds = self.held, self.note_holds
         self.dispatcher.pacing.intervals = self._intervals
-        if not self.feed.isolated:
+        if not self.adapter.isolated:
             self.slots.on_progress = self.dispatcher.progressed
         child_processes.expose_streams()
         local_workers.announce(self.deployment, self.dispatcher.id)
@@ -129,7 +129,7 @@ class Service:
 
     def _has_stopped_working(self) -> bool:
         """It takes no work, and has none in flight that a restart would lose."""
-        dispatcher, stalled = self.dispatcher, self.feed.stalled
+        dispatcher, stalled = self.dispatcher, self.adapter.stalled
         in_flight = (dispatcher.busy and not stalled) or (self.plain_gate and len(self.plain_gate.flights))
         return not in_flight and bool(stalled or dispatcher.failing or dispatcher.trouble or self.slots.is_stopping())
 

@@ -66,7 +66,7 @@ class Branch:
         return any(each.born < moment for each in later.lineage() if each not in above)
 
 
-class Branches:
+class AgentTasks:
     def __init__(self) -> None:
         self.tasks: dict[asyncio.Task[Any], Branch] = {}
         self.jobs: set[asyncio.Future[Any]] = set()

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
 from layby.checkpoints.format.records import Record
-from layby.workers.concurrency.modes import Bell, Mode
+from layby.workers.concurrency.modes import Mode, Waker
 from layby.workers.concurrency.running_time import running_time
 from layby.workers.halts import Halt, Unwind
 
@@ -30,12 +30,12 @@ class Expecting:
 
 @dataclass(frozen=True)
 class _Waiter:
-    bell: Bell
+    waker: Waker
     ready: Callable[[], bool]
     expecting: Expecting | None
 
 
-class WaitingRoom:
+class Branches:
     at_standstill: Callable[[bool, float], Awaitable[None]]
     """Called again and again while every waiter waits and no work is under way."""
 
@@ -72,7 +72,7 @@ class WaitingRoom:
             self._refusals += 1
             if self._refusals > _REFUSALS_BEFORE_SLOWING:
                 # User code that swallows the unwind in a loop must not starve the process.
-                await self._mode.bell().wait(1)
+                await self._mode.waker().wait(1)
             raise Unwind
         self._mode.note_caller()
         self._last_move = running_time()
@@ -85,32 +85,32 @@ class WaitingRoom:
             raise Unwind
         if ready():
             return
-        waiter = _Waiter(self._mode.bell(), ready, expecting)
+        waiter = _Waiter(self._mode.waker(), ready, expecting)
         deadline = float("inf") if timeout is None else time.monotonic() + timeout
         with self._changed:
             self._waiters[step] = waiter
             self._last_move = running_time()
-            self._ring_watcher()
+            self._wake_watcher()
         try:
             while not self._closed and not ready() and (left := deadline - time.monotonic()) > 0:
                 if self._watcher() is waiter:
                     await self._keep_watch()
                     left = min(left, 0.1 if self._working else 0.002 + min(0.1, self.quiet / 2))
-                await waiter.bell.wait(None if left == float("inf") else left)
+                await waiter.waker.wait(None if left == float("inf") else left)
         finally:
             with self._changed:
                 was_watching = self._watcher() is waiter
                 del self._waiters[step]
                 self._last_move = running_time()
                 if was_watching:
-                    self._ring_watcher()
+                    self._wake_watcher()
         if self._closed:
             raise Unwind
 
     def wake(self, *steps: str | None) -> None:
         for step in steps:
             if step and (waiter := self._waiters.get(step)):
-                waiter.bell.ring()
+                waiter.waker.wake()
 
     def moved(self) -> None:
         self._last_move = running_time()
@@ -130,7 +130,7 @@ class WaitingRoom:
             self._last_move = running_time()
             if not self._working:
                 self._changed.notify_all()
-                self._ring_watcher()
+                self._wake_watcher()
 
     def close(self, halt: Halt | None = None) -> None:
         """No work begins after this. The first halt stands, unless a later one is graver."""
@@ -170,9 +170,9 @@ class WaitingRoom:
         with self._changed:
             return next(iter(self._waiters.values()), None)
 
-    def _ring_watcher(self) -> None:
+    def _wake_watcher(self) -> None:
         if watcher := self._watcher():
-            watcher.bell.ring()
+            watcher.waker.wake()
 
 
 def _gravity(halt: Halt) -> int:

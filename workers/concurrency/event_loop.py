@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from layby.checkpoints.per_process import PerProcess
 from layby.workers.concurrency import user_code
-from layby.workers.concurrency.agent_tasks import Branches
+from layby.workers.concurrency.agent_tasks import AgentTasks
 from layby.workers.concurrency.django_connections import ClosingThreadPool
 from layby.workers.halts import is_unwind
 
@@ -22,7 +22,7 @@ T = TypeVar("T")
 # Threads are made on demand. The bound on them is the number of steps that users start at once.
 _MOST_THREADS = 100_000
 
-branches: contextvars.ContextVar[Branches | None] = contextvars.ContextVar("layby_tasks", default=None)
+agent_tasks: contextvars.ContextVar[AgentTasks | None] = contextvars.ContextVar("layby_tasks", default=None)
 """Collects the tasks, timers and jobs that an agent starts, outside its steps."""
 
 
@@ -30,14 +30,14 @@ class _Loop(asyncio.SelectorEventLoop):
     def call_at(  # type: ignore[override]
         self, when: float, callback: Callable[..., Any], *args: Any, context: Any = None
     ) -> asyncio.TimerHandle:
-        agent = branches.get() if context is None else None
+        agent = agent_tasks.get() if context is None else None
         if agent and agent.on_timer and (branch := agent.current()):
             return agent.on_timer(branch, when, callback, *args)
         return super().call_at(when, callback, *args, context=context)
 
     def run_in_executor(self, executor: Any, func: Callable[..., T], *args: Any) -> asyncio.Future[T]:  # type: ignore[override]
         job = super().run_in_executor(executor, func, *args)
-        if agent := branches.get():
+        if agent := agent_tasks.get():
             agent.add_job(job)
         return job
 
@@ -125,7 +125,7 @@ def _raising(error: BaseException) -> Callable[[], Any]:
 def _tracked_task(loop: asyncio.AbstractEventLoop, coroutine: Any, /, **options: Any) -> asyncio.Task[Any]:
     task = asyncio.Task(coroutine, loop=loop, **options)
     context = options.get("context")
-    if (agent := branches.get() if context is None else context.get(branches)) is not None:
+    if (agent := agent_tasks.get() if context is None else context.get(agent_tasks)) is not None:
         agent.add_task(task)
         task.add_done_callback(_hush_unwind)
     return task

@@ -15,9 +15,9 @@ from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
 from layby.workers.concurrency import user_code
-from layby.workers.concurrency.agent_tasks import Branch, Branches
+from layby.workers.concurrency.agent_tasks import AgentTasks, Branch
 from layby.workers.concurrency.event_loop import (
-    branches,
+    agent_tasks,
     drive,
     in_thread,
     run_on_loop,
@@ -34,8 +34,8 @@ Part = Callable[[], Coroutine[Any, Any, None]]
 _TURNS_TO_SETTLE = 8
 
 
-class Bell(Protocol):
-    def ring(self) -> None:
+class Waker(Protocol):
+    def wake(self) -> None:
         """Safe from any thread."""
 
     async def wait(self, timeout: float | None) -> None:
@@ -43,7 +43,7 @@ class Bell(Protocol):
 
 
 class Mode(Protocol):
-    branches: Branches
+    agent_tasks: AgentTasks
 
     @property
     def concurrent(self) -> bool:
@@ -52,7 +52,7 @@ class Mode(Protocol):
     def branch(self) -> Branch | None:
         """The caller's. None on a thread that the agent or `parallel` has started."""
 
-    def bell(self) -> Bell: ...
+    def waker(self) -> Waker: ...
 
     async def io(self, function: Callable[..., T], *args: Any) -> T:
         """Call something that blocks."""
@@ -81,7 +81,7 @@ class Sync:
         self._moving = 1
         self._foreign_threads = False
         self._main = threading.get_ident(), Branch()
-        self.branches = Branches()
+        self.agent_tasks = AgentTasks()
 
     @property
     def concurrent(self) -> bool:
@@ -90,8 +90,8 @@ class Sync:
     def branch(self) -> Branch | None:
         return self._main[1] if threading.get_ident() == self._main[0] else None
 
-    def bell(self) -> Bell:
-        return _ThreadBell()
+    def waker(self) -> Waker:
+        return _ThreadWaker()
 
     async def io(self, function: Callable[..., T], *args: Any) -> T:
         return function(*args)
@@ -136,18 +136,18 @@ class Sync:
 
 class Async:
     def __init__(self) -> None:
-        self.branches = Branches()
+        self.agent_tasks = AgentTasks()
         self._shielded: set[asyncio.Task[Any]] = set()
 
     @property
     def concurrent(self) -> bool:
-        return len(self.branches.tasks) > 1
+        return len(self.agent_tasks.tasks) > 1
 
     def branch(self) -> Branch | None:
-        return self.branches.current()
+        return self.agent_tasks.current()
 
-    def bell(self) -> Bell:
-        return _LoopBell()
+    def waker(self) -> Waker:
+        return _LoopWaker()
 
     async def io(self, function: Callable[..., T], *args: Any) -> T:
         return await in_thread(function, *args)
@@ -162,14 +162,14 @@ class Async:
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         context = contextvars.copy_context()
-        context.run(branches.set, None)
+        context.run(agent_tasks.set, None)
         task = asyncio.get_running_loop().create_task(work, context=context)
         self._shielded.add(task)
         task.add_done_callback(self._shielded.discard)
         return task
 
     async def parallel(self, parts: Sequence[Part]) -> None:
-        with self.branches.our_own_tasks():
+        with self.agent_tasks.our_own_tasks():
             together = asyncio.gather(*(part() for part in parts), return_exceptions=True)
         for error in await together:
             if error:
@@ -178,7 +178,7 @@ class Async:
     def note_caller(self) -> None:
         # An agent that hands its context to another loop has branches that we cannot see.
         if self.branch() is None and asyncio.get_running_loop() is shared_loop() and (task := asyncio.current_task()):
-            self.branches.add_task(task)
+            self.agent_tasks.add_task(task)
 
     def all_seen(self, waiters: int) -> bool:
         return True
@@ -194,11 +194,11 @@ async def _within(awaitable: Awaitable[T], timeout: float | None) -> T:
         raise
 
 
-class _ThreadBell:
+class _ThreadWaker:
     def __init__(self) -> None:
         self._rung = threading.Event()
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         self._rung.set()
 
     async def wait(self, timeout: float | None) -> None:
@@ -206,17 +206,17 @@ class _ThreadBell:
         self._rung.clear()
 
 
-class _LoopBell:
+class _LoopWaker:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._rung: asyncio.Future[None] = self._loop.create_future()
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         with suppress(RuntimeError):
-            self._loop.call_soon_threadsafe(self._ring_after, _TURNS_TO_SETTLE)
+            self._loop.call_soon_threadsafe(self._wake_after, _TURNS_TO_SETTLE)
 
     async def wait(self, timeout: float | None) -> None:
-        timer = None if timeout is None else untracked_call_at(self._loop.time() + timeout, self._ring_after, 0)
+        timer = None if timeout is None else untracked_call_at(self._loop.time() + timeout, self._wake_after, 0)
         try:
             await self._rung
         finally:
@@ -224,8 +224,8 @@ class _LoopBell:
             if timer:
                 timer.cancel()
 
-    def _ring_after(self, turns: int) -> None:
+    def _wake_after(self, turns: int) -> None:
         if turns:
-            self._loop.call_soon(self._ring_after, turns - 1)
+            self._loop.call_soon(self._wake_after, turns - 1)
         elif not self._rung.done():
             self._rung.set_result(None)

@@ -9,17 +9,17 @@ import threading
 import time
 from collections.abc import Callable
 
-from layby.broker_config.coordinator.data import Commit, Entry
+from layby.broker_config.coordinator.data import Commit, RunRow
 from layby.checkpoints.format.records import Checkpoint, Page, Record
-from layby.workers.engine.environment import Host
-from layby.workers.engine.worker_run import Claim
+from layby.workers.engine.environment import Environment
+from layby.workers.engine.worker_run import WorkerRun
 
 _LARGEST_COMMIT = 65_536
 
 
-class BufferedClaim(Claim):
-    def __init__(self, host: Host, entry: Entry) -> None:
-        super().__init__(host, entry)
+class BufferedRun(WorkerRun):
+    def __init__(self, env: Environment, row: RunRow) -> None:
+        super().__init__(env, row)
         self._unstored: list[tuple[float, Record]] = []
         self._committed = self._stored = 0
         self._in_doubt = False
@@ -33,7 +33,7 @@ class BufferedClaim(Claim):
                 self._committed += 1
                 self._in_doubt = True
                 deferred = self._take_deferred()
-                page = Page(writer=self.entry.token, records=[*deferred, record], commit=self._committed)
+                page = Page(writer=self.row.token, records=[*deferred, record], commit=self._committed)
                 if send(Commit(page.commit, page.model_dump_json(exclude_defaults=True), self._stored)):
                     self._in_doubt = False
                     self._unstored.extend((time.monotonic(), each) for each in page.records)
@@ -64,6 +64,6 @@ class BufferedClaim(Claim):
 
     def _store(self, count: int, number: int, more: list[Record]) -> None:
         records = [record for _, record in self._unstored[:count]]
-        self._write(Page(writer=self.entry.token, records=records + more, commit=number))
+        self._write(Page(writer=self.row.token, records=records + more, commit=number))
         del self._unstored[:count]
         self._stored = number

@@ -32,14 +32,14 @@ from layby.control.ownership.owned_run import Fenced
 from layby.control.state import rebuild, transitions
 from layby.errors import Damaged, LaybyError, StepFailed, Unavailable, Unstorable
 from layby.workers import halts
-from layby.workers.concurrency.branches import WaitingRoom
+from layby.workers.concurrency.branches import Branches
 from layby.workers.concurrency.modes import Mode
 from layby.workers.concurrency.running_time import running_time
-from layby.workers.engine.environment import Host
+from layby.workers.engine.environment import Environment
 from layby.workers.engine.gate import Gate
 from layby.workers.engine.matching import GROUP_LENGTH, Matcher
 from layby.workers.engine.replay import Replay
-from layby.workers.engine.worker_run import Claim
+from layby.workers.engine.worker_run import WorkerRun
 from layby.workers.halts import Halt, Unwind
 from layby.workers.identity.arguments import Arguments
 from layby.workers.identity.call import Call
@@ -50,25 +50,25 @@ MAX_STEPS = 200_000
 
 
 class Execution:
-    def __init__(self, host: Host, claim: Claim, mode: Mode) -> None:
-        self.host = host
-        self.claim = claim
+    def __init__(self, env: Environment, run: WorkerRun, mode: Mode) -> None:
+        self.env = env
+        self.run = run
         self.mode = mode
-        self.run_id = claim.entry.id
-        self.history = claim.history
-        self.retry = claim.history.retry
-        self.keyring = host.deployment.keyring
-        self.now = host.deployment.now
-        self.gate = Gate(host, claim)
-        self.room = WaitingRoom(mode)
+        self.run_id = run.row.id
+        self.history = run.history
+        self.retry = run.history.retry
+        self.keyring = env.deployment.keyring
+        self.now = env.deployment.now
+        self.gate = Gate(env, run)
+        self.branches = Branches(mode)
         self.progressed = False
-        self.taken_mail: set[int] = set()
-        self.replay = Replay(claim.history)
-        self._matcher = Matcher(self.keyring.unpack(claim.start.salt), claim.history, mode.branches.names)
+        self.taken_messages: set[int] = set()
+        self.replay = Replay(run.history)
+        self._matcher = Matcher(self.keyring.unpack(run.start.salt), run.history, mode.agent_tasks.names)
         self._held_notes: list[Record] = []
         self._lock = threading.RLock()
         self._pid = os.getpid()
-        claim.on_stored = self._on_stored
+        run.on_stored = self._on_stored
 
     @property
     def caught_up(self) -> bool:
@@ -77,7 +77,7 @@ class Execution:
     @property
     def takes_notes(self) -> bool:
         """Workers that read only format 1 do not know the records of branches and timers."""
-        return self.host.deployment.format >= 2 and not self.host.rehearsing
+        return self.env.deployment.format >= 2 and not self.env.replay_only
 
     @property
     def in_child_process(self) -> bool:
@@ -88,14 +88,14 @@ class Execution:
         if self.in_child_process:
             raise LaybyError(f"A forked process cannot take the step {quoted(name)}. Fork inside a step instead.")
         if isinstance(arguments, str):
-            arguments = Arguments([arguments], by_order=self.claim.start.format < 2)
+            arguments = Arguments([arguments], by_order=self.run.start.format < 2)
         branch = self.mode.branch()
         with self._lock:
             call = self._matcher.identify(kind, name, arguments, branch)
             if branch:
                 if not self.caught_up:
-                    self.mode.branches.ended.add(str(branch.name))
-                if self.mode.branches.forked:
+                    self.mode.agent_tasks.ended.add(str(branch.name))
+                if self.mode.agent_tasks.forked:
                     call.lead = round(running_time() - branch.active_at)
                 branch.called(call)
             self._block_if_in_doubt(call)
@@ -114,27 +114,27 @@ class Execution:
 
     async def outcome(self, call: Call, codec: Codec, live: Callable[[], Awaitable[Any]]) -> Any:
         """The call's result. `live` stores a checkpoint for it, and returns the result as it would decode."""
-        branches, result, began, with_result = self.mode.branches, None, False, False
-        await self.room.enter()
+        agent_tasks, result, began, with_result = self.mode.agent_tasks, None, False, False
+        await self.branches.enter()
         try:
-            with branches.waiting_for(call):
+            with agent_tasks.waiting_for(call):
                 recorded = await self._look_up(call)
                 began = True
                 if self.replay.was_cancelled(call.id):
-                    await self.room.until(call.id, lambda: False)
+                    await self.branches.until(call.id, lambda: False)
                 if not recorded:
-                    if self.host.rehearsing:
+                    if self.env.replay_only:
                         raise self.stop(halts.HELD)
                     if len(self.history.checkpoints) >= MAX_STEPS:
                         limit = f"The run has reached the limit of {MAX_STEPS:,} steps. Split it into child runs."
                         raise self.fail(limit)
                     self._note_call(call)
                     result = await live()
-                await self.room.until(call.id, lambda: self._is_turn_of(call.id))
+                await self.branches.until(call.id, lambda: self._is_turn_of(call.id))
                 await self._settled()
             with_result = True
-            if (branch := branches.current()) and (self.mode.concurrent or branch.timers):
-                branches.stir()
+            if (branch := agent_tasks.current()) and (self.mode.concurrent or branch.timers):
+                agent_tasks.stir()
             return self._decoded(call, codec) if recorded or self.history.checkpoints[call.id].failure else result
         except asyncio.CancelledError:
             if began or call.noted or call.id in self.history.waits:
@@ -152,12 +152,12 @@ class Execution:
             self._held_notes += records
             if self.caught_up:
                 held, self._held_notes = self._held_notes, []
-                self.claim.defer(*(held if self.takes_notes else ()))
+                self.run.defer(*(held if self.takes_notes else ()))
 
     def pass_timer(self) -> None:
         with self._lock:
             self.replay.pass_timer()
-            self.room.moved()
+            self.branches.moved()
             self._move_on(was_caught_up=False)
 
     def hand_over_early(self) -> bool:
@@ -165,9 +165,9 @@ class Execution:
         with self._lock:
             for call in [call for call in self.replay.unrecorded.values() if call.undecided]:
                 self._matcher.adopt(call)
-                self.room.wake(call.position)
+                self.branches.wake(call.position)
             step = self.replay.skip_to_asked()
-            self.room.wake(step)
+            self.branches.wake(step)
         return step is not None
 
     def claimant(self, step: str) -> tuple[Call, str] | None:
@@ -177,20 +177,20 @@ class Execution:
     def give(self, step: str, call: Call) -> None:
         with self._lock:
             self._matcher.give(step, call)
-            self.room.wake(call.position)
+            self.branches.wake(call.position)
             with suppress(Unwind):
                 self._block_if_in_doubt(call)
 
-    def heir(self) -> tuple[str, Call] | None:
+    def replacement(self) -> tuple[str, Call] | None:
         with self._lock:
-            return self.replay.heir()
+            return self.replay.replacement()
 
     async def work(self, make: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Do what must not be cut short. The run parks only once all such work is over."""
         return await self.mode.shield(self._begin(make))
 
     def _begin(self, make: Callable[[], Coroutine[Any, Any, T]]) -> Coroutine[Any, Any, T]:
-        self.room.begin_work()
+        self.branches.begin_work()
 
         async def to_the_end() -> T:
             try:
@@ -198,7 +198,7 @@ class Execution:
             except (Fenced, Unavailable, Damaged) as problem:
                 raise self.stop(self.halt_for(problem)) from None
             finally:
-                self.room.end_work()
+                self.branches.end_work()
 
         return to_the_end()
 
@@ -208,10 +208,10 @@ class Execution:
             raise self.stop(refusal)
 
     async def store(self, *records: Record) -> None:
-        await self.mode.io(self.claim.append, *records)
+        await self.mode.io(self.run.append, *records)
 
     def commit(self, checkpoint: Checkpoint) -> None:
-        self.claim.commit(checkpoint, lambda commit: self.gate.commit(checkpoint, commit))
+        self.run.commit(checkpoint, lambda commit: self.gate.commit(checkpoint, commit))
 
     def checkpoint(self, call: Call, kind: StepKind, **fields: Any) -> Checkpoint:
         return Checkpoint(
@@ -224,7 +224,7 @@ class Execution:
 
     def stop(self, halt: Halt) -> Unwind:
         """Latch a halt, and give the exception to raise."""
-        self.room.close(halt)
+        self.branches.close(halt)
         return Unwind()
 
     def fail(self, message: str, type_name: str = "LaybyError") -> Unwind:
@@ -237,16 +237,16 @@ class Execution:
         return halts.FENCED if isinstance(problem, Fenced) else halts.STOPPING
 
     def should_stop(self) -> bool:
-        return self.gate.pause_awaited or self.host.stopping() or self.claim.cancelled or self.room.halt is not None
+        return self.gate.pause_awaited or self.env.stopping() or self.run.cancelled or self.branches.halt is not None
 
     def mismatch(self, instead: str) -> Halt | None:
         """The block for an agent that has left a recorded step out, if it has."""
         with self._lock:
-            missed, heir = self.replay.missed, self.replay.heir()
+            missed, replacement = self.replay.missed, self.replay.replacement()
         if missed is None:
             return None
         step = f"step {quoted(self.history.checkpoints[missed].name)} ({missed})"
-        if heir:
+        if replacement:
             problem = f"The recorded {step} is now called with other arguments."
             way_out = "Restore the code and retry, or accept the stored results with:"
             return halts.blocked(self.run_id, problem, way_out, " --keep-checkpoints", missed)
@@ -272,12 +272,12 @@ class Execution:
             def ready(asked: str = asked) -> bool:
                 return replay.caught_up or call.id != asked or call.id in self.history.checkpoints
 
-            await self.room.until(call.position, ready)
+            await self.branches.until(call.position, ready)
             await self._settled()
 
     async def _settled(self) -> None:
-        if self.mode.branches.unsettled and self.mode.branch():
-            await self.mode.branches.settled()
+        if self.mode.agent_tasks.unsettled and self.mode.branch():
+            await self.mode.agent_tasks.settled()
 
     def _block_if_in_doubt(self, call: Call) -> None:
         if problem := self._matcher.doubt(call):
@@ -285,7 +285,7 @@ class Execution:
             raise self.stop(halts.blocked(self.run_id, problem, way_out, " --keep-checkpoints"))
 
     def _note_call(self, call: Call) -> None:
-        parallel = call.previous is None or self.mode.branches.forked
+        parallel = call.previous is None or self.mode.agent_tasks.forked
         if (call.details or parallel) and not (call.noted or call.undecided or call.id in self.history.branches.called):
             call.noted = True
             group = "" if call.by_order else call.group[:GROUP_LENGTH]
@@ -297,7 +297,7 @@ class Execution:
             with suppress(Unwind):
                 await work
 
-        if self.room.closed or not self.takes_notes or self.replay.was_cancelled(call.id):
+        if self.branches.closed or not self.takes_notes or self.replay.was_cancelled(call.id):
             return
         self.note(CallCancelled(type="call_cancelled", at=self.now(), step=call.id, after=self.replay.last_result))
         if self.caught_up:
@@ -307,9 +307,9 @@ class Execution:
                 self.mode.start(store_now())
 
     def _move_on(self, was_caught_up: bool) -> None:
-        self.room.wake(self.replay.head)
+        self.branches.wake(self.replay.head)
         if self.caught_up and not was_caught_up:
-            self.room.wake(*self.replay.unrecorded)
+            self.branches.wake(*self.replay.unrecorded)
             self.note()
 
     def _is_turn_of(self, step: str) -> bool:
@@ -349,20 +349,20 @@ class Execution:
             if isinstance(record, Checkpoint):
                 self.replay.stored(record.step)
                 self.progressed = True
-                self.host.on_progress(self.run_id)
-                self.taken_mail.discard(record.mail)
+                self.env.on_progress(self.run_id)
+                self.taken_messages.discard(record.mail)
             elif isinstance(record, Renamed):
                 self.replay.rename(record.step, record.to)
                 self._matcher.withdraw(record.step)
-                self.room.wake(*self.replay.unrecorded)
+                self.branches.wake(*self.replay.unrecorded)
             step = record.step if isinstance(record, Checkpoint | CallCancelled) else ""
             if step in self.history.branches.cancelled and step in self.history.wait_names:
                 # It may have given a signal back.
-                self.room.wake_all()
+                self.branches.wake_all()
 
 
 def paused_seconds(execution: Execution) -> float:
-    deployment = execution.host.deployment
-    pulse = execution.claim.attempt(lambda: rebuild.ready(deployment))
-    with_lane = CONTROL_LOG.cached(pulse).state.paused_seconds(execution.claim.entry.lane, execution.now())
-    return transitions.paused_seconds(execution.claim.mail, execution.now(), with_lane)
+    deployment = execution.env.deployment
+    snapshot = execution.run.attempt(lambda: rebuild.ready(deployment))
+    with_lane = CONTROL_LOG.cached(snapshot).state.paused_seconds(execution.run.row.lane, execution.now())
+    return transitions.paused_seconds(execution.run.messages, execution.now(), with_lane)

@@ -15,8 +15,8 @@ from layby.control.rules.holds import catch_up_after_outage
 from layby.control.state import rebuild
 from layby.errors import Unavailable
 from layby.workers import halts
-from layby.workers.engine.environment import Host
-from layby.workers.engine.worker_run import Claim
+from layby.workers.engine.environment import Environment
+from layby.workers.engine.worker_run import WorkerRun
 from layby.workers.halts import Halt
 
 _FRESH_FOR = 0.5
@@ -31,10 +31,10 @@ _REFUSALS = {"open": None, "held": halts.HELD, "crowded": halts.YIELDING, "not_o
 
 
 class Gate:
-    def __init__(self, host: Host, claim: Claim) -> None:
-        self._host = host
-        self._claim = claim
-        self._flights: dict[str, dict[str, Any]] = {}
+    def __init__(self, env: Environment, run: WorkerRun) -> None:
+        self._env = env
+        self._run = run
+        self._steps_in_flight: dict[str, dict[str, Any]] = {}
         self._lock = threading.Lock()
         self._admitted_until = 0.0
         self.unreported = False
@@ -43,49 +43,49 @@ class Gate:
 
     @property
     def pause_awaited(self) -> bool:
-        return (self.lane_held or self._claim.paused) and not self._claim.permitted
+        return (self.lane_held or self._run.paused) and not self._run.permitted
 
     def admit(self, step: str = "", name: str = "", timeout: float | None = None, once: bool = False) -> Halt | None:
         """None if the run may go on. A step that is named is then in flight, until it has `landed`."""
-        claim, deployment = self._claim, self._host.deployment
+        run, deployment = self._run, self._env.deployment
         exempt = self._exemption(step)
         while True:
-            claim.flush(_LONGEST_UNSTORED)
-            if claim.cancelled:
+            run.flush(_LONGEST_UNSTORED)
+            if run.cancelled:
                 return halts.CANCELLED
-            if self._host.stopping():
+            if self._env.stopping():
                 return self._why_we_stop()
-            if claim.paused and exempt != "all":
+            if run.paused and exempt != "all":
                 return halts.YIELDING
-            self.landed(step)
+            self.finished(step)
             if not once and self.just_admitted():
-                self._flights.update(self._flight(step, name, timeout, once))
+                self._steps_in_flight.update(self._in_flight(step, name, timeout, once))
                 self.unreported = True
                 return None
-            verdict, posted = claim.attempt(functools.partial(self._ask_afresh, step, name, timeout, once, exempt))
+            verdict, posted = run.attempt(functools.partial(self._ask_afresh, step, name, timeout, once, exempt))
             if verdict == "rebuilding":
-                claim.attempt(lambda: rebuild.ready(deployment))
+                run.attempt(lambda: rebuild.ready(deployment))
             elif verdict == "mail":
-                claim.read_mail(posted)
+                run.read_inbox(posted)
             elif verdict == "paced":
                 if not self._wait_for_turn():
                     return halts.HELD if self.lane_held else halts.YIELDING
                 exempt = "rate"
-            elif verdict == "open" and (claim.cancelled or (claim.paused and exempt != "all")):
+            elif verdict == "open" and (run.cancelled or (run.paused and exempt != "all")):
                 # Another thread read that mail while we were asking, so the coordinator saw none unread.
-                self.landed(step)
-            elif verdict == "open" and claim.overdue(_LONGEST_UNSTORED):
-                self.landed(step)
+                self.finished(step)
+            elif verdict == "open" and run.overdue(_LONGEST_UNSTORED):
+                self.finished(step)
             else:
                 return _REFUSALS[verdict]
 
     def commit(self, checkpoint: Checkpoint, commit: Commit) -> bool:
         """Hand a step's outcome to the coordinator. False unless it is known to be there."""
-        deployment = self._host.deployment
-        self.landed(checkpoint.step)
+        deployment = self._env.deployment
+        self.finished(checkpoint.step)
         trusted = deployment.coordinator.failures == deployment.control_read_at
-        ahead = trusted and checkpoint.seconds < _QUICK_STEP and not self._flights
-        expected = self._flight("next", f"(after {checkpoint.name})", None, False) if ahead else {}
+        ahead = trusted and checkpoint.seconds < _QUICK_STEP and not self._steps_in_flight
+        expected = self._in_flight("next", f"(after {checkpoint.name})", None, False) if ahead else {}
         asked = time.monotonic()
         try:
             verdict, _ = self._ask(expected, "", commit)
@@ -93,7 +93,7 @@ class Gate:
             return False
         if ahead:
             # The watch tells the coordinator which step it turned out to be.
-            self.landed("next")
+            self.finished("next")
             if verdict == "open" and (answered := time.monotonic()) - asked < _FRESH_FOR:
                 self._admitted_until = answered + _ADMITTED_FOR
         return verdict not in ("rebuilding", "not_owner")
@@ -106,34 +106,34 @@ class Gate:
             until, self._admitted_until = self._admitted_until, 0
         return time.monotonic() < until
 
-    def landed(self, step: str) -> None:
+    def finished(self, step: str) -> None:
         # The coordinator learns it with the next question, which saves a round trip for each step.
-        if self._flights.pop(step, None):
+        if self._steps_in_flight.pop(step, None):
             self.unreported = True
 
     def look(self) -> Verdict:
         """Report the steps in flight and read new mail, but admit nothing."""
         verdict, posted = self._ask({}, "rate")
         if verdict == "mail":
-            self._claim.read_mail(posted)
+            self._run.read_inbox(posted)
         return verdict
 
     def _exemption(self, step: str) -> Exemption:
         """Only a named step uses up a `layby step`, or counts against the lane's rate."""
-        claim = self._claim
-        if claim.permitted:
+        run = self._run
+        if run.permitted:
             with self._lock:
-                permitted, claim.permitted = claim.permitted, claim.permitted and not step
+                permitted, run.permitted = run.permitted, run.permitted and not step
             if permitted:
                 return "all"
         return "" if step else "rate"
 
     def _wait_for_turn(self) -> bool:
-        claim = self._claim
-        wait = claim.attempt(lambda: claim.deployment.coordinator.take_turn(claim.entry.lane, _LONGEST_WAIT_FOR_TURN))
+        run = self._run
+        wait = run.attempt(lambda: run.deployment.coordinator.take_turn(run.row.lane, _LONGEST_WAIT_FOR_TURN))
         turn = time.monotonic() + wait
         while wait <= _LONGEST_WAIT_FOR_TURN and (left := turn - time.monotonic()) > 0:
-            if self.pause_awaited or self._host.stopping():
+            if self.pause_awaited or self._env.stopping():
                 return False
             time.sleep(min(left, 0.1))
         return wait <= _LONGEST_WAIT_FOR_TURN
@@ -142,24 +142,24 @@ class Gate:
         with suppress(Unavailable):
             if self.look() == "held":
                 return halts.HELD
-        return halts.CANCELLED if self._claim.cancelled else halts.STOPPING
+        return halts.CANCELLED if self._run.cancelled else halts.STOPPING
 
     def _ask_afresh(
         self, step: str, name: str, timeout: float | None, once: bool, exempt: Exemption
     ) -> tuple[Verdict, int]:
-        deployment = self._host.deployment
+        deployment = self._env.deployment
         catch_up_after_outage(deployment)
-        entering, asked = self._flight(step, name, timeout, once), time.monotonic()
+        entering, asked = self._in_flight(step, name, timeout, once), time.monotonic()
         verdict, posted = self._ask(entering, exempt)
         if verdict == "open" and time.monotonic() - asked > _FRESH_FOR:
             # The coordinator stalled, and a pause given meanwhile may be in the store only.
-            self.landed(step)
+            self.finished(step)
             catch_up_after_outage(deployment, force=True)
             return self._ask(entering, exempt)
         return verdict, posted
 
-    def _flight(self, step: str, name: str, timeout: float | None, once: bool) -> dict[str, dict[str, Any]]:
-        now = self._host.deployment.now()
+    def _in_flight(self, step: str, name: str, timeout: float | None, once: bool) -> dict[str, dict[str, Any]]:
+        now = self._env.deployment.now()
         flight = {"step": step, "name": name, "since": now, "once": once}
         if timeout:
             flight["deadline"] = now + timeout
@@ -168,15 +168,15 @@ class Gate:
     def _ask(
         self, entering: dict[str, dict[str, Any]], exempt: Exemption, commit: Commit | None = None
     ) -> tuple[Verdict, int]:
-        claim = self._claim
+        run = self._run
         with self._lock:
             self.unreported, self._admitted_until = False, 0
-            flights = list(self._flights.values())
+            flights = list(self._steps_in_flight.values())
             try:
-                verdict, posted = claim.deployment.coordinator.gate(
-                    claim.entry.id,
-                    claim.entry.token,
-                    len(claim.mail),
+                verdict, posted = run.deployment.coordinator.gate(
+                    run.row.id,
+                    run.row.token,
+                    len(run.messages),
                     json.dumps(flights),
                     json.dumps([*flights, *entering.values()]),
                     exempt,
@@ -187,5 +187,5 @@ class Gate:
                 raise
             self.unreported |= verdict == "rebuilding"
             if verdict == "open":
-                self._flights.update(entering)
+                self._steps_in_flight.update(entering)
             return verdict, posted

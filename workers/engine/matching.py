@@ -74,8 +74,8 @@ class Matcher:
                 call.undecided = True
                 self._number(call)
         if arguments.unreadable:
-            entry = _Unreadable(call, arguments.unreadable, branch, Branch.tick())
-            self._unreadable[call.group, call.details].append(entry)
+            row = _Unreadable(call, arguments.unreadable, branch, Branch.tick())
+            self._unreadable[call.group, call.details].append(row)
         return call
 
     def claimant(self, step: str, calls: Iterable[Call]) -> tuple[Call, str] | None:

@@ -108,7 +108,7 @@ class Replay:
             self._line.appendleft(step)
         return step
 
-    def heir(self) -> tuple[str, Call] | None:
+    def replacement(self) -> tuple[str, Call] | None:
         """The first missed step, and the waiting call that has taken its place with other arguments."""
         missed = self.missed
         if missed is None:

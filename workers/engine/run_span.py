@@ -5,30 +5,30 @@ from __future__ import annotations
 from contextlib import ExitStack
 from typing import Self
 
-from layby.control.ownership.owned_run import Tenure
+from layby.control.ownership.owned_run import OwnedRun
 from layby.control.telemetry import tracing
 
 
 class RunSpan:
-    def __init__(self, tenure: Tenure) -> None:
-        self._tenure = tenure
+    def __init__(self, owned: OwnedRun) -> None:
+        self._owned = owned
         self._stack = ExitStack()
         self._span: tracing.Span | None = None
 
     def open(self) -> str:
         """Call it once the journal is read. Returns the traceparent that the journal still lacks, if it does."""
-        entry, first = self._tenure.entry, self._tenure.history.trace
+        row, first = self._owned.row, self._owned.history.trace
         if self._span is None:
-            about = {"run": entry.id, "lane": entry.lane, "agent": entry.agent, "worker": entry.worker}
-            parent = first or self._tenure.start.trace
-            self._span = self._stack.enter_context(tracing.span(f"run {entry.agent}", parent, **about))
+            about = {"run": row.id, "lane": row.lane, "agent": row.agent, "worker": row.worker}
+            parent = first or self._owned.start.trace
+            self._span = self._stack.enter_context(tracing.span(f"run {row.agent}", parent, **about))
         return "" if first else tracing.traceparent()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        rest = self._tenure.history.rest
+        rest = self._owned.history.rest
         if self._span and error_type:
             self._span.fail(error_type.__name__)
         elif self._span and rest:

@@ -34,9 +34,9 @@ class Standstill:
     def __init__(self, execution: Execution) -> None:
         self._execution = execution
         self._replay = execution.replay
-        self._branches = execution.mode.branches
+        self._agent_tasks = execution.mode.agent_tasks
         self._notes = execution.history.branches
-        self._timers = Timers(execution, self._branches)
+        self._timers = Timers(execution, self._agent_tasks)
         self._restored: set[Timer] = set()
         self._paused: float | None = None
         self._locks_differ = False
@@ -44,7 +44,7 @@ class Standstill:
 
     async def __call__(self, all_seen: bool, quiet: float) -> None:
         """`all_seen` is false if the agent has threads, whose state we cannot see."""
-        if self._branches.unsettled:
+        if self._agent_tasks.unsettled:
             return
         # A task that is itself waiting for the call has nothing else to finish before its timeout.
         if (label := self._replay.timer) and "<0:" in label and (timer := self._timers.find(label)):
@@ -63,10 +63,10 @@ class Standstill:
 
     def _awaits(self) -> set[Awaits]:
         """Empty if it is certain that no branch can move until one of our waiters does."""
-        branches = self._branches
-        found = {Awaits.JOB} if branches.jobs else set()
-        for task, branch in list(branches.tasks.items()):
-            state = None if branch is branches.current() else task_states.awaits(task, branches.tasks)
+        agent_tasks = self._agent_tasks
+        found = {Awaits.JOB} if agent_tasks.jobs else set()
+        for task, branch in list(agent_tasks.tasks.items()):
+            state = None if branch is agent_tasks.current() else task_states.awaits(task, agent_tasks.tasks)
             if state is Awaits.SLEEP and (timer := next((each for each in branch.timers[-1:] if each.pending), None)):
                 polls = timer.number > 3
                 state = None if self._timers.is_recorded(timer) else Awaits.POLL if polls else state
@@ -84,7 +84,7 @@ class Standstill:
                 return
             name = label.rpartition(":")[0]
             step = name.partition("<")[0]
-            over = name in self._branches.ended or ("<" in name and replay.has_left(step))
+            over = name in self._agent_tasks.ended or ("<" in name and replay.has_left(step))
             # The code may have lost a heartbeat, of which the journal has many sleeps.
             patience = _PATIENCE_FOR_A_SLEEP if label.endswith(":sleep") else math.inf
             if over or name in self._missing_timers or quiet >= patience:
@@ -104,9 +104,14 @@ class Standstill:
             call, evidence = claim
             if not awaits or stuck or quiet >= _PATIENCE_TO_ADOPT[evidence]:
                 execution.give(step, call)
-        elif not label and execution.retry and execution.retry.keep_checkpoints and (heir := execution.heir()):
+        elif (
+            not label
+            and execution.retry
+            and execution.retry.keep_checkpoints
+            and (replacement := execution.replacement())
+        ):
             if not awaits or quiet >= _PATIENCE_TO_RENAME:
-                renamed = Renamed(type="renamed", at=execution.now(), step=heir[0], to=heir[1].id)
+                renamed = Renamed(type="renamed", at=execution.now(), step=replacement[0], to=replacement[1].id)
                 await execution.work(lambda: execution.store(renamed))
         elif stuck and label:
             self._missing_timers.add(label.rpartition(":")[0])
@@ -134,26 +139,28 @@ class Standstill:
         if checkpoint is None or not asked:
             return False
         if note is None or not note.branch:
-            return awaits == {Awaits.EVENT} or (awaits <= {Awaits.EVENT, Awaits.POLL} and bool(self._execution.heir()))
+            return awaits == {Awaits.EVENT} or (
+                awaits <= {Awaits.EVENT, Awaits.POLL} and bool(self._execution.replacement())
+            )
         own = next((call for call in asked if call.branch == note.branch), None)
         if own is None:
-            return awaits == {Awaits.EVENT} and note.branch not in self._branches.names()
+            return awaits == {Awaits.EVENT} and note.branch not in self._agent_tasks.names()
         # Tasks may be made in another order, and those that run the same function may share out their work anew.
         if own.name != checkpoint.name and "." in note.branch:
             return awaits == {Awaits.EVENT}
-        tasks = self._branches.tasks
+        tasks = self._agent_tasks.tasks
         askers = {function_of(task) for task, branch in tasks.items() if own in branch.awaited}
         idle = (task for task, branch in tasks.items() if not branch.awaited and task is not asyncio.current_task())
         return not any(function_of(task) in askers for task in idle)
 
     def _cancelled_calls(self) -> list[Call]:
         """Those that the agent cancelled on an earlier pass, and is still waiting for."""
-        return [call for call in self._branches.awaiting if self._replay.was_cancelled(call.id)]
+        return [call for call in self._agent_tasks.awaiting if self._replay.was_cancelled(call.id)]
 
     def _maybe_timed_out(self) -> list[Call]:
         """A run that began at format 1 has no notes. A result that came after the missed step may have been late."""
         history = self._execution.history
-        calls = self._branches.awaiting if self._execution.claim.start.format < 2 else ()
+        calls = self._agent_tasks.awaiting if self._execution.run.start.format < 2 else ()
         return [call for call in calls if call.id in history.checkpoints or call.id in history.waits]
 
     def _fire_timeout_around(self, calls: list[Call]) -> bool:
@@ -172,7 +179,7 @@ class Standstill:
 
     async def _park(self, awaits: set[Awaits], quiet: float) -> None:
         execution = self._execution
-        if not execution.room.expecting:
+        if not execution.branches.expecting:
             return
         timers = [timer for timer in self._timers.pending() if execution.takes_notes and _outlives_a_park(timer)]
         if self._paused is None and any(not timer.is_sleep for timer in timers):
@@ -188,8 +195,8 @@ class Standstill:
                 for timer, at in due.items()
                 if timer.id not in self._notes.timers
             ]
-            soon, wake_at = now + execution.host.linger, min(due.values(), default=0)
-            execution.room.park_if_worthwhile(soon, len(execution.claim.mail), wake_at, notes)
+            soon, wake_at = now + execution.env.linger, min(due.values(), default=0)
+            execution.branches.park_if_worthwhile(soon, len(execution.run.messages), wake_at, notes)
 
     def _due(self, timer: Timer, now: float) -> float:
         """On the coordinator's clock. A timer that was running when the run last parked keeps its time."""

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from layby.checkpoints.format.records import TimerFired
-from layby.workers.concurrency.agent_tasks import Branch, Branches
+from layby.workers.concurrency.agent_tasks import AgentTasks, Branch
 from layby.workers.concurrency.event_loop import untracked_call_at
 
 if TYPE_CHECKING:
@@ -71,18 +71,18 @@ class Timer:
 class Timers:
     """A label names a timer by the call that it bounds, or else by its branch: "CALL<HEIGHT:N" or "BRANCH:KIND"."""
 
-    def __init__(self, execution: Execution, branches: Branches) -> None:
+    def __init__(self, execution: Execution, agent_tasks: AgentTasks) -> None:
         self._execution = execution
-        self._branches = branches
+        self._agent_tasks = agent_tasks
         self._noted = Counter(each.timer for each in execution.history.branches.events if isinstance(each, TimerFired))
         # A run that began before timers were noted may have had timeouts that its journal does not show.
-        self._all_noted = execution.claim.start.format >= 2
+        self._all_noted = execution.run.start.format >= 2
         self._due: deque[Timer] = deque()
         self._held: list[Timer] = []
-        branches.on_timer = self._set
+        agent_tasks.on_timer = self._set
 
     def pending(self) -> Iterator[Timer]:
-        for branch in list(self._branches.tasks.values()):
+        for branch in list(self._agent_tasks.tasks.values()):
             yield from _pending(branch)
 
     def find(self, label: str) -> Timer | None:
@@ -90,7 +90,7 @@ class Timers:
         step, _, height = name.partition("<")
         if not height:
             return next((timer for timer in self.pending() if _own_label(timer) == label), None)
-        below = [branch for call, branch in self._branches.awaiting.items() if call.id == step]
+        below = [branch for call, branch in self._agent_tasks.awaiting.items() if call.id == step]
         owners = [each for branch in below for each in list(branch.lineage())[int(height) :][:1]]
         return next((timer for branch in owners for timer in _pending(branch)[int(index) :][:1]), None)
 
@@ -105,7 +105,7 @@ class Timers:
         if timer.branch.awaited and not timer.is_sleep:
             return True
         # Any other may be all that ends a wait, so it is only delayed.
-        limits_others = not timer.is_sleep or (timer.is_whole_task and bool(self._branches.awaiting))
+        limits_others = not timer.is_sleep or (timer.is_whole_task and bool(self._agent_tasks.awaiting))
         return limits_others and timer.number == 1 and asyncio.get_running_loop().time() < timer.due + _LONGEST_DELAY
 
     def fire_recorded(self, timer: Timer) -> None:
@@ -115,7 +115,9 @@ class Timers:
     def fire(self, timer: Timer) -> None:
         """Fire a timer that the journal does not have."""
         execution = self._execution
-        may_decide = self._branches.awaiting or (timer.number == 1 and (self._branches.forked or not timer.is_sleep))
+        may_decide = self._agent_tasks.awaiting or (
+            timer.number == 1 and (self._agent_tasks.forked or not timer.is_sleep)
+        )
         if execution.caught_up and may_decide:
             label = self._label(timer)
             self._noted[label] += 1
@@ -130,7 +132,7 @@ class Timers:
 
     def _fire(self, timer: Timer) -> None:
         timer.fire()
-        self._branches.stir()
+        self._agent_tasks.stir()
 
     def _set(self, branch: Branch, due: float, callback: Callable[..., Any], *args: Any) -> asyncio.TimerHandle:
         timer = Timer(branch, due, callback, args)
@@ -147,11 +149,11 @@ class Timers:
     def _take_due(self) -> None:
         """One at a time, so that the agent has acted on each before the next."""
         execution, now = self._execution, asyncio.get_running_loop().time()
-        while self._due and not self._branches.unsettled:
+        while self._due and not self._agent_tasks.unsettled:
             timer = self._due.popleft()
             if not timer.pending:
                 continue
-            if execution.room.closed:
+            if execution.branches.closed:
                 timer.fire()
             elif execution.replay.timer in (self._label(timer), _own_label(timer)):
                 self.fire_recorded(timer)
@@ -179,7 +181,7 @@ class Timers:
         if timer.is_sleep or not branch.awaited:
             return _own_label(timer)
         call, index = next(iter(branch.awaited)), _pending(branch).index(timer)
-        return f"{call.id}<{list(self._branches.awaiting[call].lineage()).index(branch)}:{index}"
+        return f"{call.id}<{list(self._agent_tasks.awaiting[call].lineage()).index(branch)}:{index}"
 
 
 def _own_label(timer: Timer) -> str:

@@ -12,15 +12,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from layby.broker_config.coordinator.data import Commit, Entry
-from layby.checkpoints.format.records import Checkpoint, Claimed, Mail, Record, Retried
+from layby.broker_config.coordinator.data import Commit, RunRow
+from layby.checkpoints.format.records import Checkpoint, Claimed, InboxMessage, Record, Retried
 from layby.checkpoints.format.run_objects import inbox_of
 from layby.control.log.control_log import CONTROL_LOG
-from layby.control.ownership.owned_run import Fenced, Tenure
+from layby.control.ownership.owned_run import Fenced, OwnedRun
 from layby.control.runs import once_claims
 from layby.control.state import rebuild, rows, transitions
 from layby.errors import Unavailable
-from layby.workers.engine.environment import Host
+from layby.workers.engine.environment import Environment
 
 T = TypeVar("T")
 
@@ -29,10 +29,10 @@ _LONGEST_BACKOFF = 2.0
 log = logging.getLogger("layby")
 
 
-class Claim(Tenure):
-    def __init__(self, host: Host, entry: Entry) -> None:
-        super().__init__(host.deployment, entry)
-        self._host = host
+class WorkerRun(OwnedRun):
+    def __init__(self, env: Environment, row: RunRow) -> None:
+        super().__init__(env.deployment, row)
+        self._env = env
         self._claiming_once = threading.Lock()
         self._deferred: list[Record] = []
         self.permitted = False
@@ -52,15 +52,15 @@ class Claim(Tenure):
             stuck = rest and rest.state in ("failed", "blocked") and not freeing
             if rest and (over or (stuck and (rest.state == "failed" or not self.cancelled))):
                 # With all mail counted as read, or an entry that frees nothing would wake the run for ever.
-                self.release(rest.model_copy(update={"mail": len(self.mail)}))
+                self.release(rest.model_copy(update={"mail": len(self.messages)}))
                 return False
             # After the read: whoever takes the run from here on either reads our page or collides with it.
             if look and not self.owns_run():
                 raise Fenced
             # Used up before its step, so that a crash cannot make two of it.
-            permit = transitions.unused_permit(self.mail, self.history.consumed)
+            permit = transitions.unused_permit(self.messages, self.history.consumed)
             self.permitted = bool(permit) and self._still_meant(permit)
-            now, worker = self.deployment.now(), self.entry.worker
+            now, worker = self.deployment.now(), self.row.worker
             with suppress(Fenced):
                 self.append(Claimed(type="claimed", at=now, worker=worker, permit=permit, trace=trace()), *freeing)
                 return True
@@ -82,10 +82,10 @@ class Claim(Tenure):
         """Return once the commits of that age are in the store. Here, each is at once."""
 
     def attempt(self, request: Callable[[], T]) -> T:
-        return request() if self._host.rehearsing else self._until_answered(request, give_up=self._host.stopping)
+        return request() if self._env.replay_only else self._until_answered(request, give_up=self._env.stopping)
 
     def persist(self, write: Callable[[], T]) -> T:
-        if self._host.rehearsing:
+        if self._env.replay_only:
             raise Fenced
         # Not even for a shutdown: a result that is dropped here would mean a repeated step.
         return self._until_answered(write, give_up=lambda: False)
@@ -94,19 +94,19 @@ class Claim(Tenure):
         # An emptied coordinator knows no owner until it is rebuilt.
         return super().owns_run() or (self.attempt(lambda: rebuild.ready(self.deployment)).ready and super().owns_run())
 
-    def look_for_mail(self) -> None:
+    def read_inbox_to_end(self) -> None:
         """Read the inbox to its end, beyond what the coordinator has heard of."""
-        inbox = inbox_of(self.deployment.store, self.entry.run)
-        last = len(self.mail)
+        inbox = inbox_of(self.deployment.store, self.row.run)
+        last = len(self.messages)
         while self.attempt(functools.partial(inbox.find, last + 1)):
             last += 1
-        self.read_mail(last)
+        self.read_inbox(last)
 
     def close_wait(self, step: str, read: int) -> None:
         """Tell senders that the wait is over, unless a message has come since the first `read` were looked at."""
-        closed = Mail(type="closed", write=secrets.token_hex(8), at=self.deployment.now(), name=step)
-        self.attempt(lambda: inbox_of(self.deployment.store, self.entry.run).write(read + 1, closed))
-        self.read_mail(read + 1)
+        closed = InboxMessage(type="closed", write=secrets.token_hex(8), at=self.deployment.now(), name=step)
+        self.attempt(lambda: inbox_of(self.deployment.store, self.row.run).write(read + 1, closed))
+        self.read_inbox(read + 1)
 
     def may_call_once(self, step: str, name: str) -> bool:
         """False if another run of the family has called this `once` step, and no operator has asked for a rerun."""
@@ -128,11 +128,11 @@ class Claim(Tenure):
     def note(self, **fields: object) -> None:
         """Show something in `status`, if the coordinator is there to take it."""
 
-        def if_ours(entry: Entry) -> Entry | None:
-            return transitions.changed(entry, **fields) if entry.token == self.entry.token else None
+        def if_ours(row: RunRow) -> RunRow | None:
+            return transitions.changed(row, **fields) if row.token == self.row.token else None
 
         with suppress(Unavailable):
-            rows.update(self.deployment, self.entry.id, if_ours)
+            rows.update(self.deployment, self.row.id, if_ours)
 
     def _take_pending(self) -> list[Record]:
         # In this order, so that a record is never written without those that were deferred before it.
@@ -146,10 +146,10 @@ class Claim(Tenure):
 
     def _still_meant(self, permit: int) -> bool:
         """It is an exception to the pauses that stood when it was given, and to no later one."""
-        pulse = self.attempt(lambda: rebuild.ready(self.deployment))
-        holds = CONTROL_LOG.cached(pulse).state.holds_on(self.entry.lane)
-        paused_since = any(mail.type in ("pause", "resume", "retry", "resolve") for mail in self.mail[permit:])
-        held_since = any(max(hold.at, hold.again_at) > self.mail[permit - 1].at for hold in holds)
+        snapshot = self.attempt(lambda: rebuild.ready(self.deployment))
+        holds = CONTROL_LOG.cached(snapshot).state.holds_on(self.row.lane)
+        paused_since = any(mail.type in ("pause", "resume", "retry", "resolve") for mail in self.messages[permit:])
+        held_since = any(max(hold.at, hold.again_at) > self.messages[permit - 1].at for hold in holds)
         return bool(holds or self.paused) and not paused_since and not held_since
 
     def _until_answered(self, request: Callable[[], T], give_up: Callable[[], bool]) -> T:
@@ -163,7 +163,7 @@ class Claim(Tenure):
                     raise
                 if str(outage) != said:
                     said = str(outage)
-                    log.warning("Run %s waits, and loses nothing. %s", self.entry.id, said)
+                    log.warning("Run %s waits, and loses nothing. %s", self.row.id, said)
                     self.note(reason=said)
                 time.sleep(min(_LONGEST_BACKOFF, 0.05 * 2 ** min(failures, 10)) * random.uniform(0.5, 1))
             else:
@@ -176,7 +176,7 @@ class Claim(Tenure):
         rest = self.history.rest
         stuck = rest if rest and rest.state in ("failed", "blocked") else None
         records: dict[str, Record] = {}
-        for number, mail in enumerate(self.mail, 1):
+        for number, mail in enumerate(self.messages, 1):
             if stuck and mail.type == "retry" and number > stuck.mail and number not in self.history.consumed:
                 records["retry"] = self._retried(number, self._failures_from(stuck.failed_steps), mail)
             elif self.history.resolves(number, mail):
@@ -188,10 +188,10 @@ class Claim(Tenure):
         failed = [step for step, checkpoint in self.history.checkpoints.items() if checkpoint.failure]
         return failed[min((failed.index(step) for step in culprits if step in failed), default=len(failed)) :]
 
-    def _retried(self, number: int, forget: list[str], mail: Mail) -> Retried:
+    def _retried(self, number: int, forget: list[str], mail: InboxMessage) -> Retried:
         return Retried(type="retried", at=mail.at, mail=number, forget=forget, keep_checkpoints=mail.keep_checkpoints)
 
-    def _resolved(self, number: int, mail: Mail) -> Record:
+    def _resolved(self, number: int, mail: InboxMessage) -> Record:
         if mail.value is None:
             return self._retried(number, [mail.name], mail)
         intent = self.history.intents[mail.name]

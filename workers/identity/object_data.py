@@ -95,7 +95,7 @@ class ObjectData:
         if kind in (set, frozenset):
             return "set", _unnamed(sorted(value, key=canonical))
         if kind is dict:
-            return str(len(value)), _entries(value, named=not in_array)
+            return str(len(value)), _rows(value, named=not in_array)
         if isinstance(value, type | types.ModuleType):
             return value.__name__, ()
         if isinstance(value, types.FunctionType):
@@ -177,7 +177,7 @@ def _captured(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
     yield from _unnamed([function.__defaults__, function.__kwdefaults__])
 
 
-def _entries(mapping: dict[Any, Any], named: bool) -> Iterator[tuple[str, Any]]:
+def _rows(mapping: dict[Any, Any], named: bool) -> Iterator[tuple[str, Any]]:
     for key, item in mapping.items():
         name = key if named and type(key) is str else ""
         yield name, key

@@ -15,7 +15,7 @@ from layby.control.log.actors import Actor
 from layby.control.runs import actions, lookup, once_claims
 from layby.control.runs.start import NewRun, start_runs
 from layby.control.state import transitions
-from layby.control.state.rows import entry_from_store
+from layby.control.state.rows import row_from_store
 from layby.errors import Conflict, Damaged, RunCancelled, RunFailed, Unstorable
 from layby.workers import halts
 from layby.workers.concurrency.branches import Expecting
@@ -43,15 +43,15 @@ class Child(Generic[R]):
 async def spawn(
     execution: Execution, leases: Leases, call: Call, agent: Definition[..., Any], given: bytes
 ) -> Child[Any]:
-    parent, deployment = execution.claim.entry.run, execution.host.deployment
+    parent, deployment = execution.run.row.run, execution.env.deployment
 
     def start(child_id: str) -> None:
         # A fork's children ask before they repeat a `once` step, as it does itself.
-        origin = execution.claim.start.origin
+        origin = execution.run.start.origin
         asking = Origin(run=origin.run, step="", checkpoints=[], once=origin.once) if origin and origin.once else None
-        lineage = once_claims.of_child(execution.claim.start, call.position, execution.keyring)
+        lineage = once_claims.of_child(execution.run.start, call.position, execution.keyring)
         new = [NewRun(given, child_id, asking, lineage=lineage)]
-        execution.claim.attempt(
+        execution.run.attempt(
             lambda: start_runs(deployment, agent.info, new, parent=parent, same_input=agent.same_input)
         )
 
@@ -69,7 +69,7 @@ async def spawn(
             value = execution.keyring.pack(json.dumps(child_id).encode())
             await execution.store(execution.checkpoint(call, "spawn", value=value))
         finally:
-            execution.gate.landed(call.id)
+            execution.gate.finished(call.id)
         return child_id
 
     started = await execution.outcome(call, codec_for(str), live)
@@ -77,11 +77,11 @@ async def spawn(
 
 
 async def join(execution: Execution, leases: Leases, call: Call, child: Child[Any]) -> Any:
-    claim = execution.claim
+    run = execution.run
     expecting = Expecting(f"Waiting for its child run {child.id}.", awaits=[transitions.awaited("child", child.id)])
 
     def heard_since(read: int) -> bool:
-        return any(mail.type == "child" and mail.name == child.id for mail in claim.mail[read:])
+        return any(mail.type == "child" and mail.name == child.id for mail in run.messages[read:])
 
     async def try_to_end(opened_at: float) -> Any:
         await execution.admit()
@@ -90,54 +90,54 @@ async def join(execution: Execution, leases: Leases, call: Call, child: Child[An
     async def live() -> Any:
         if execution.retry and call.id in execution.retry.forget and call.id not in execution.history.waits:
             await execution.work(leases.verify_after_resume)
-            await execution.work(lambda: execution.mode.io(claim.attempt, lambda: _retry_too(execution, child)))
+            await execution.work(lambda: execution.mode.io(run.attempt, lambda: _retry_too(execution, child)))
         opened = await open_wait(execution, call, "join", None)
         while True:
-            read = len(claim.mail)
+            read = len(run.messages)
             result = await execution.work(lambda: try_to_end(opened.at))
             if call.id in execution.history.checkpoints:
                 return result
             timeout = _LOOK_AT_BORROWED_EVERY if _is_borrowed(execution, child) else None
             until = dataclasses.replace(expecting, wake_at=execution.now() + timeout if timeout else 0)
-            await execution.room.until(call.id, functools.partial(heard_since, read), until, timeout)
+            await execution.branches.until(call.id, functools.partial(heard_since, read), until, timeout)
 
     return await execution.outcome(call, child._codec, live)
 
 
 def _is_borrowed(execution: Execution, child: Child[Any]) -> bool:
     """A fork may join a child of the run that it came from, which must stay as it is."""
-    origin = execution.claim.start.origin
+    origin = execution.run.start.origin
     values = (each.value for each in (origin.checkpoints if origin else ()) if each.kind == "spawn")
     return any(value and json.loads(execution.keyring.unpack(value)) == child.id for value in values)
 
 
 def _retry_too(execution: Execution, child: Child[Any]) -> None:
     """The parent failed because this child did, so carrying the parent on means carrying the child on."""
-    deployment = execution.host.deployment
-    entry = lookup.require(deployment, child.id)
-    if entry.state == "failed" and not _is_borrowed(execution, child):
+    deployment = execution.env.deployment
+    row = lookup.require(deployment, child.id)
+    if row.state == "failed" and not _is_borrowed(execution, child):
         # An operator may have retried or cancelled the child first.
         with suppress(Conflict):
-            actions.retry(deployment, entry, Actor(f"run {execution.run_id}", audited=False))
+            actions.retry(deployment, row, Actor(f"run {execution.run_id}", audited=False))
 
 
 def _keep_outcome(execution: Execution, call: Call, child: Child[Any], opened_at: float) -> Any:
-    deployment, claim = execution.host.deployment, execution.claim
+    deployment, run = execution.env.deployment, execution.run
     # From the store: a child tells its parent before it tells the coordinator.
-    entry = claim.attempt(lambda: entry_from_store(deployment.store, child.id))
-    if entry is None:
+    row = run.attempt(lambda: row_from_store(deployment.store, child.id))
+    if row is None:
         raise Damaged(f"The child run {child.id} is missing from the store. Restore it from a copy.")
-    if entry.state not in ENDED:
+    if row.state not in ENDED:
         return None
     waited = round(execution.now() - opened_at, 3)
     try:
-        text = claim.attempt(lambda: lookup.result(deployment, entry))
+        text = run.attempt(lambda: lookup.result(deployment, row))
         result = child._codec.decode(text, f"the result of its child run {child.id}")
     except (RunFailed, RunCancelled) as error:
         failure = Failure.saying(type(error).__name__, str(error), execution.keyring)
-        claim.append(execution.checkpoint(call, "join", failure=failure, seconds=waited))
+        run.append(execution.checkpoint(call, "join", failure=failure, seconds=waited))
         return None
     except Unstorable as problem:
         raise execution.stop(halts.blocked(execution.run_id, f"The run cannot go on: {problem}.")) from None
-    claim.append(execution.checkpoint(call, "join", value=execution.keyring.pack(text), seconds=waited))
+    run.append(execution.checkpoint(call, "join", value=execution.keyring.pack(text), seconds=waited))
     return result

@@ -41,13 +41,13 @@ class Terms:
 class Lease(Named, Generic[T]):
     """A handle to an outside resource. Pass it to steps, and call `get()` there."""
 
-    def __init__(self, keeper: Keeper) -> None:
-        self.name = keeper.name
-        self._keeper = keeper
+    def __init__(self, holder: LeaseHolder) -> None:
+        self.name = holder.name
+        self._holder = holder
 
     def get(self) -> T:
         """A value that is good now: checked, and renewed or acquired again if it had to be."""
-        return self._keeper.get()  # type: ignore[no-any-return]
+        return self._holder.get()  # type: ignore[no-any-return]
 
     async def aget(self) -> T:
         """`get` for async code. It does not hold up the event loop."""
@@ -57,7 +57,7 @@ class Lease(Named, Generic[T]):
         return f"Lease({self.name!r})"
 
 
-class Keeper:
+class LeaseHolder:
     """Its methods block, and may be called from any thread."""
 
     def __init__(self, execution: Execution, name: str, terms: Terms) -> None:
@@ -92,10 +92,10 @@ class Keeper:
             return self._value
         if execution.in_child_process:
             raise LaybyError(f"A forked process cannot acquire the lease {quoted(self.name)}. Get it before the fork.")
-        if self.inherited and self.held and (execution.host.rehearsing or not execution.caught_up):
+        if self.inherited and self.held and (execution.env.replay_only or not execution.caught_up):
             # The agent is replaying. It gets what it had then; the check comes before the first new step.
             return self._value
-        if execution.host.rehearsing:
+        if execution.env.replay_only:
             raise execution.stop(halts.HELD)
         # The loop must not wait for ever on a thread that is waiting for the loop.
         if not self._lock.acquire(timeout=_LOOP_PATIENCE if on_loop_thread() else -1):
@@ -132,7 +132,7 @@ class Keeper:
         """Take the resource unless we have it, and store that in one write with the other records."""
         with self._lock:
             if self.held or self.inherited:
-                self._execution.claim.append(*(make() for make in also))
+                self._execution.run.append(*(make() for make in also))
             else:
                 self._keep(self._execution.now(), self._call_acquire(), *also)
 
@@ -178,7 +178,7 @@ class Keeper:
         self._keep(asked, value)
 
     def _call_acquire(self) -> Any:
-        self._execution.claim.flush()
+        self._execution.run.flush()
         try:
             return call_blocking(self.terms.acquire)
         except Exception as error:
@@ -197,9 +197,9 @@ class Keeper:
             stored = execution.keyring.pack(text)
         # From before the call, since the resource's own clock may have started at any point in it.
         self._expires_at, self._renew_at = asked + terms.ttl, asked + terms.ttl / 2
-        execution.claim.append(self._state(value=stored), *(make() for make in also))
+        execution.run.append(self._state(value=stored), *(make() for make in also))
         if soonest := next(iter(execution.history.held_leases()), None):
-            execution.claim.note(lease_name=soonest.name, lease_at=soonest.expires_at)
+            execution.run.note(lease_name=soonest.name, lease_at=soonest.expires_at)
 
     def _let_go(self) -> None:
         if self.terms.release:

@@ -13,7 +13,7 @@ from layby.errors import Damaged, Unstorable
 from layby.workers import halts
 from layby.workers.engine.execution import Execution
 from layby.workers.identity.call import Call
-from layby.workers.operations.lease import AcquireFailed, Keeper, Lease, Terms
+from layby.workers.operations.lease import AcquireFailed, Lease, LeaseHolder, Terms
 
 log = logging.getLogger("layby")
 
@@ -21,57 +21,57 @@ log = logging.getLogger("layby")
 class Leases:
     def __init__(self, execution: Execution) -> None:
         self._execution = execution
-        self._keepers: dict[str, Keeper] = {}
+        self._holders: dict[str, LeaseHolder] = {}
 
     def take(self, name: str, terms: Terms) -> Coroutine[Any, Any, Lease[Any]]:
         """The same name again gives the same lease."""
         execution = self._execution
         try:
-            keeper = self._keepers.get(name) or self._keepers.setdefault(name, Keeper(execution, name, terms))
+            holder = self._holders.get(name) or self._holders.setdefault(name, LeaseHolder(execution, name, terms))
         except (Damaged, Unstorable) as problem:
             raise execution.stop(halts.blocked(execution.run_id, f"{str(problem).rstrip('.')}.")) from None
-        return self._handle(execution.identify("lease", name), keeper)
+        return self._handle(execution.identify("lease", name), holder)
 
     async def verify_after_resume(self) -> None:
         execution = self._execution
-        for keeper in [keeper for keeper in list(self._keepers.values()) if keeper.inherited]:
+        for holder in [holder for holder in list(self._holders.values()) if holder.inherited]:
             # Through the gate, because a check may acquire, and a paused lane starts nothing.
             await execution.admit()
-            await execution.mode.io(self._verify, keeper)
+            await execution.mode.io(self._verify, holder)
 
-    def renewals_due(self) -> list[Keeper]:
-        return [keeper for keeper in list(self._keepers.values()) if keeper.renewal_due]
+    def renewals_due(self) -> list[LeaseHolder]:
+        return [holder for holder in list(self._holders.values()) if holder.renewal_due]
 
     def close(self, *, ending: bool) -> list[Record]:
         """Release the secret leases, and the others too if the run is ending. Newest first."""
         records: list[Record] = []
-        for keeper in reversed(list(self._keepers.values())):
-            records += keeper.close(release=ending or keeper.terms.codec is None)
+        for holder in reversed(list(self._holders.values())):
+            records += holder.close(release=ending or holder.terms.codec is None)
         for lease in self._execution.history.held_leases() if ending else []:
-            if lease.name not in self._keepers:
+            if lease.name not in self._holders:
                 run_id, name = self._execution.run_id, quoted(lease.name)
                 log.warning("Run %s ended without reaching its lease %s, which is left to expire.", run_id, name)
         return records
 
-    def _verify(self, keeper: Keeper) -> None:
+    def _verify(self, holder: LeaseHolder) -> None:
         # A parallel step may have got there first.
-        if keeper.inherited:
-            keeper.make_good()
+        if holder.inherited:
+            holder.make_good()
 
-    async def _handle(self, call: Call, keeper: Keeper) -> Lease[Any]:
+    async def _handle(self, call: Call, holder: LeaseHolder) -> Lease[Any]:
         execution = self._execution
 
         async def acquire() -> None:
             await self.verify_after_resume()
             await execution.admit(call.id, call.name)
             try:
-                await execution.mode.io(keeper.acquire, lambda: execution.checkpoint(call, "lease"))
+                await execution.mode.io(holder.acquire, lambda: execution.checkpoint(call, "lease"))
             except AcquireFailed as failed:
                 await execution.store(
                     execution.checkpoint(call, "lease", failure=Failure.of(failed.error, execution.keyring))
                 )
             finally:
-                execution.gate.landed(call.id)
+                execution.gate.finished(call.id)
 
         await execution.outcome(call, codec_for(None), lambda: execution.work(acquire))
-        return Lease(keeper)
+        return Lease(holder)

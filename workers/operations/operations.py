@@ -95,7 +95,7 @@ class Operations:
         self._refuse_in_step("ctx.wait_for")
         check_label("signal name", name)
         length = None if timeout is None else seconds(timeout, "The timeout of ctx.wait_for")
-        given, version = [show] if key is None else keyed(key), self.execution.claim.start.format
+        given, version = [show] if key is None else keyed(key), self.execution.run.start.format
         call = self.execution.identify("signal", name, read_arguments(given, version, by_order=key is not None))
         return SignalWait(self.execution, call, returns, show, length, early).answer()
 
@@ -137,7 +137,7 @@ class Operations:
 
     def _input_text(self, agent: Definition[..., Any], given: bytes) -> str:
         as_json = plain(given)
-        if self.execution.claim.start.format >= 2:
+        if self.execution.run.start.format >= 2:
             # The JSON lists a set in the order of this process, and leaves out a subclass's fields.
             values, writer = agent.decode_input(given).arguments, Writer()
             text = writer.text({name: values[name] for name in as_json if name in values})

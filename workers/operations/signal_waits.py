@@ -7,7 +7,7 @@ import json
 import threading
 from typing import Any
 
-from layby.checkpoints.format.records import Failure, Mail, PassedOver, WaitOpened
+from layby.checkpoints.format.records import Failure, InboxMessage, PassedOver, WaitOpened
 from layby.checkpoints.names import quoted
 from layby.checkpoints.values.codec import codec_for
 from layby.control.runs import signals
@@ -69,17 +69,17 @@ class SignalWait:
                 reason += f" One that came before was passed over: it is not a {self._codec.type_name}."
             left = self._deadline - execution.now() if self._deadline else None
             expecting = Expecting(reason, self._deadline, awaits)
-            await execution.room.until(call.id, lambda: bool(self._candidates(opened)), expecting, left)
+            await execution.branches.until(call.id, lambda: bool(self._candidates(opened)), expecting, left)
 
     def _require_format_2(self) -> None:
         execution, feature = self._execution, "A wait with early=False" if not self._early else "Answer"
         try:
-            execution.claim.attempt(lambda: require_format(execution.host.deployment, 2, feature))
+            execution.run.attempt(lambda: require_format(execution.env.deployment, 2, feature))
         except BadInput as refusal:
             raise execution.stop(halts.blocked(execution.run_id, f"{refusal}.")) from None
 
     async def _try_to_end(self, opened: WaitOpened) -> Any:
-        execution, claim = self._execution, self._execution.claim
+        execution, run = self._execution, self._execution.run
         await execution.admit()
         if opened.until is not None:
             # Paused time counts against no timeout.
@@ -87,19 +87,19 @@ class SignalWait:
         overdue = 0 < self._deadline <= execution.now() or bool(self._closing_message())
         if overdue:
             # A stored signal beats the timeout, even one whose sender died before telling the coordinator.
-            await execution.mode.io(claim.look_for_mail)
+            await execution.mode.io(run.read_inbox_to_end)
         while True:
-            read = len(claim.mail)
+            read = len(run.messages)
             if taken := await self._take(opened):
                 number, answer = taken
-                sent = claim.mail[number - 1]
+                sent = run.messages[number - 1]
                 await self._end(opened, value=sent.value, mail=number, by=sent.by, reason=sent.reason, sent_at=sent.at)
                 return answer
             if not overdue:
                 return None
             if not self._must_close(opened) or 0 < self._closing_message() <= read:
                 break
-            await execution.mode.io(claim.close_wait, opened.step, read)
+            await execution.mode.io(run.close_wait, opened.step, read)
         assert opened.until is not None
         message = f"No signal {quoted(opened.name)} came within {opened.until - opened.at:.6g}s."
         failure = Failure.saying(WaitTimeout.__name__, message, execution.keyring)
@@ -115,18 +115,18 @@ class SignalWait:
         """Whether a sender could have an answer to this very wait confirmed while it times out."""
         # A wait with no time ends before anyone can learn its id. Format 1 has no message that closes a wait.
         addressable = opened.until != opened.at or opened.name in self._execution.history.strict
-        return addressable and self._execution.host.deployment.format >= 2
+        return addressable and self._execution.env.deployment.format >= 2
 
     def _closing_message(self) -> int:
         consumed = self._execution.history.consumed
         closing = (number for number, mail in self._inbox() if (mail.type, mail.name) == ("closed", self._call.id))
         return next((number for number in closing if number not in consumed), 0)
 
-    def _inbox(self) -> enumerate[Mail]:
-        return enumerate(list(self._execution.claim.mail), 1)
+    def _inbox(self) -> enumerate[InboxMessage]:
+        return enumerate(list(self._execution.run.messages), 1)
 
     def _candidates(self, opened: WaitOpened) -> list[int]:
-        history, taken = self._execution.history, self._execution.taken_mail
+        history, taken = self._execution.history, self._execution.taken_messages
         return [
             number
             for number, mail in self._inbox()
@@ -138,7 +138,7 @@ class SignalWait:
         execution, taken, refused = self._execution, None, []
         with _taking:
             for number in self._candidates(opened):
-                mail = execution.claim.mail[number - 1]
+                mail = execution.run.messages[number - 1]
                 if mail.value is None:
                     raise Damaged(f"Entry {number} of the run's inbox is a signal without a value.")
                 try:
@@ -147,13 +147,13 @@ class SignalWait:
                     cause = execution.keyring.pack(json.dumps(f"{problem}.").encode())
                     refused.append(PassedOver(mail=number, cause=cause, final=self._was_meant(opened, mail)))
                 else:
-                    execution.taken_mail.add(number)
+                    execution.taken_messages.add(number)
                     break
         if refused:
             await execution.store(opened.model_copy(update={"passed_over": refused}))
         return taken
 
-    def _was_meant(self, opened: WaitOpened, mail: Mail) -> bool:
+    def _was_meant(self, opened: WaitOpened, mail: InboxMessage) -> bool:
         """Whether the sender meant this wait: it was named by id, or was the only open one of its name."""
         namesakes = [wait for wait in list(self._execution.history.waits.values()) if wait.name == opened.name]
         return mail.name == opened.step or (mail.at > opened.at and len(namesakes) == 1)

@@ -61,11 +61,11 @@ class StepCall:
         given = [self._function.args, self._function.keywords] if step.key is None else keyed(step.key)
         by_order = in_map or step.key is not None
         # Parallel calls may differ only in what their functions are bound to, as `lambda: fetch(url)` does.
-        parallel = execution.mode.branches.forked or execution.mode.branch() is None
+        parallel = execution.mode.agent_tasks.forked or execution.mode.branch() is None
         bound = self._function.func if parallel and not by_order else None
         by_order = by_order and not by_branch
         try:
-            arguments = read_arguments(given, execution.claim.start.format, by_order=by_order, function=bound)
+            arguments = read_arguments(given, execution.run.start.format, by_order=by_order, function=bound)
         except BadInput as problem:
             raise BadInput(f"Step {quoted(step.name)}: {problem}") from None
         self.call: Call = execution.identify("call", step.name, arguments)
@@ -83,7 +83,7 @@ class StepCall:
             earlier = execution.history.attempts.get(call.id)
             while earlier and (left := earlier.retry_at - execution.now()) > 0:
                 expecting = Expecting(f"Backing off before step {quoted(call.name)} is tried again.", earlier.retry_at)
-                await execution.room.until(call.id, lambda: False, expecting, left)
+                await execution.branches.until(call.id, lambda: False, expecting, left)
             attempt = earlier.attempt + 1 if earlier else 1
             result = await execution.work(functools.partial(self._attempt, codec, attempt))
             if call.id in execution.history.checkpoints:
@@ -95,7 +95,7 @@ class StepCall:
         await execution.admit(call.id, call.name, self._timeout, step.once)
         try:
             if step.once:
-                asking = not await execution.mode.io(execution.claim.may_call_once, call.id, call.name)
+                asking = not await execution.mode.io(execution.run.may_call_once, call.id, call.name)
                 await execution.store(intent := execution.intent(call, codec, asking=asking))
                 if asking:
                     raise execution.stop(halts.in_doubt(execution.run_id, intent))
@@ -109,12 +109,12 @@ class StepCall:
                     span.fail(type(error).__name__)
             return await execution.mode.io(self._keep, codec, value, error, attempt, time.monotonic() - began)
         finally:
-            execution.gate.landed(call.id)
+            execution.gate.finished(call.id)
 
     async def _invoke(self, attempt: int) -> tuple[Any, BaseException | None]:
-        execution, call, entry = self._execution, self.call, self._execution.claim.entry
-        key = f"{entry.incarnation}-{call.id}"
-        token = running_step.set(StepInfo(entry.id, entry.lane, call.name, key, attempt, execution.should_stop))
+        execution, call, row = self._execution, self.call, self._execution.run.row
+        key = f"{row.incarnation}-{call.id}"
+        token = running_step.set(StepInfo(row.id, row.lane, call.name, key, attempt, execution.should_stop))
         began = time.monotonic()
         try:
             value = await execution.mode.call(self._function, self._timeout)
@@ -133,7 +133,7 @@ class StepCall:
         return value, None
 
     def _keep(self, codec: Codec, value: Any, error: BaseException | None, attempt: int, took: float) -> Any:
-        meter, lane, began = self._execution.host.deployment.meter, self._execution.claim.entry.lane, time.monotonic()
+        meter, lane, began = self._execution.env.deployment.meter, self._execution.run.row.lane, time.monotonic()
         meter.step_took(lane, self.call.name, took)
         measured: dict[str, Any] = {"attempts": attempt, "seconds": round(took, 3)}
         if self.edits:
@@ -172,11 +172,11 @@ class StepCall:
         else:
             fields: dict[str, Any] = {"step": call.id, "name": call.name, "attempt": attempt, "failure": failure}
             edits = measured.get("edits")
-            execution.claim.append(Attempt(type="attempt", at=now, retry_at=now + delay, edits=edits, **fields))
+            execution.run.append(Attempt(type="attempt", at=now, retry_at=now + delay, edits=edits, **fields))
 
     def _checkpoint(self, checkpoint: Checkpoint) -> None:
         if self._step.once:
-            self._execution.claim.append(checkpoint)
+            self._execution.run.append(checkpoint)
         else:
             self._execution.commit(checkpoint)
 

@@ -37,7 +37,7 @@ async def sleep(execution: Execution, call: Call, length: float) -> None:
         assert opened.until is not None
         expecting = Expecting(f"Sleeping until {as_time(opened.until):%Y-%m-%dT%H:%M:%SZ}.", opened.until)
         while (left := opened.until - execution.now()) > 0:
-            await execution.room.until(call.id, lambda: False, expecting, left)
+            await execution.branches.until(call.id, lambda: False, expecting, left)
         await execution.work(lambda: wake_up(opened))
 
     await execution.outcome(call, codec_for(None), live)

@@ -9,9 +9,9 @@ from typing import Any
 from layby.control.deployment import Deployment
 from layby.control.state.members import WorkerInfo
 from layby.workers.plain_tasks.gate import PlainGate
-from layby.workers.plain_tasks.in_flight import PlainFlights
+from layby.workers.plain_tasks.in_flight import TasksInFlight
 from layby.workers.process.dispatcher import Dispatcher
-from layby.workers.process.pools import Feed
+from layby.workers.process.pools import PoolAdapter
 
 _LOOK_FOR_RUNS_EVERY = 0.4
 
@@ -21,13 +21,13 @@ class PlainDispatcher(Dispatcher):
         self,
         deployment: Deployment,
         info: WorkerInfo,
-        feed: Feed,
+        adapter: PoolAdapter,
         stopping: Callable[[], bool],
         worker: Any,
         agent_lanes: Collection[str],
     ) -> None:
-        super().__init__(deployment, info, feed, stopping)
-        flights = PlainFlights(deployment, self.id, info.name)
+        super().__init__(deployment, info, adapter, stopping)
+        flights = TasksInFlight(deployment, self.id, info.name)
         self.gate = PlainGate(deployment, flights, worker.pool, worker.hub, super().wake)
         self._lanes = [lane for lane in self._lanes if lane in agent_lanes]
         self._runs_due_at = 0.0
@@ -68,7 +68,7 @@ class PlainDispatcher(Dispatcher):
     def _claim_runs(self) -> None:
         if not self._hinted and time.monotonic() < self._runs_due_at:
             return
-        self._hinted, self._runs_due_at = False, time.monotonic() + self.pacing.rest(_LOOK_FOR_RUNS_EVERY)
+        self._hinted, self._runs_due_at = False, time.monotonic() + self.pacing.park_or_end(_LOOK_FOR_RUNS_EVERY)
         room = self._free_slots()
         super()._fill_slots()
         if not self._free_slots():

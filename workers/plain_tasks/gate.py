@@ -21,7 +21,7 @@ from layby.control.log.control_log import CONTROL_LOG
 from layby.control.rules.holds import catch_up_after_outage
 from layby.errors import LaybyError
 from layby.workers.plain_tasks import messages
-from layby.workers.plain_tasks.in_flight import PlainFlights, PlainTask
+from layby.workers.plain_tasks.in_flight import PlainTask, TasksInFlight
 from layby.workers.plain_tasks.pool import PlainPool
 from layby.workers.plain_tasks.revocations import PlainRevocations
 
@@ -32,7 +32,7 @@ log = logging.getLogger("layby")
 
 class PlainGate:
     def __init__(
-        self, deployment: Deployment, flights: PlainFlights, pool: Any, hub: Any, wake: Callable[[], None]
+        self, deployment: Deployment, flights: TasksInFlight, pool: Any, hub: Any, wake: Callable[[], None]
     ) -> None:
         self.flights = flights
         self.revocations = PlainRevocations(deployment)
@@ -71,7 +71,7 @@ class PlainGate:
             if self.shut:
                 break
         if refused and not self.shut:
-            head = CONTROL_LOG.cached(self._deployment.pulse())
+            head = CONTROL_LOG.cached(self._deployment.snapshot())
             self.on_holds(head.number, head.state.rules().held)
             self.on_refusal()
         return started
@@ -107,7 +107,7 @@ class PlainGate:
             if admitted and time.monotonic() - asked > _FRESH_FOR:
                 # The coordinator stalled, and a pause given meanwhile may be in the store only.
                 for task in admitted:
-                    self.flights.landed(task)
+                    self.flights.finished(task)
                 catch_up_after_outage(self._deployment, force=True)
                 admitted = self.flights.enter(tasks)
         except LaybyError as problem:
@@ -124,12 +124,12 @@ class PlainGate:
         with self._lock:
             # While we were asking, it may have been handed back, or gone with the connection.
             if task not in self._waiting:
-                self.flights.landed(task)
+                self.flights.finished(task)
                 return False
             del self._waiting[task]
             self.pool.submit(task)
             return True
 
     def _ended(self, task: PlainTask) -> None:
-        self.flights.landed(task)
+        self.flights.finished(task)
         self._wake()

@@ -33,7 +33,7 @@ class PlainTask:
     since: float = 0
 
 
-class PlainFlights:
+class TasksInFlight:
     def __init__(self, deployment: Deployment, member: str, worker: str) -> None:
         self._deployment = deployment
         self._member = member
@@ -85,7 +85,7 @@ class PlainFlights:
     def enter_ungated(self, task: PlainTask) -> None:
         self._tasks[task] = None
 
-    def landed(self, task: PlainTask) -> None:
+    def finished(self, task: PlainTask) -> None:
         self._tasks.pop(task, None)
         self._changed.set()
 

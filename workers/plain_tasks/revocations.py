@@ -106,11 +106,13 @@ class PlainRevocations:
                 del self._unsaved[: len(targets)]
 
     def _read(self) -> None:
-        store, pulse = self._deployment.store, rebuild.ready(self._deployment)
-        control, keys = CONTROL_LOG.cached(pulse).state, list(store.keys(revocations.FOLDER))
+        store, snapshot = self._deployment.store, rebuild.ready(self._deployment)
+        control, keys = CONTROL_LOG.cached(snapshot).state, list(store.keys(revocations.FOLDER))
         new = [key for key in keys if key not in self._stored]
         found = {**self._stored, **dict(zip(new, in_parallel(self._load, new), strict=True))}
-        expired = {key for key, each in found.items() if each and each.age(control, pulse.now) > state.REVOKE_EXPIRES}
+        expired = {
+            key for key, each in found.items() if each and each.age(control, snapshot.now) > state.REVOKE_EXPIRES
+        }
         self._stored = {key: None if key in expired else found[key] for key in keys}
         self._targets = {target for each in self._stored.values() if each for target in each.targets}
         self.loaded, self._read_due_at = True, time.monotonic() + _READ_EVERY

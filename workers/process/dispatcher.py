@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from layby.broker_config.coordinator.data import Entry
+from layby.broker_config.coordinator.data import RunRow
 from layby.broker_config.coordinator.protocol import Coordinator
 from layby.control.deployment import Deployment
 from layby.control.ownership import takeover
@@ -20,7 +20,7 @@ from layby.control.state import transitions
 from layby.control.state.members import WorkerInfo
 from layby.errors import LaybyError
 from layby.workers.process.heartbeat import Heartbeat
-from layby.workers.process.pools import Feed
+from layby.workers.process.pools import PoolAdapter
 
 _CLAIMS_AT_ONCE = 4
 _LOOK_EVERY = 0.5
@@ -31,12 +31,14 @@ log = logging.getLogger("layby")
 
 @dataclass
 class _Job:
-    entry: Entry
+    row: RunRow
     suspect: bool
 
 
 class Dispatcher:
-    def __init__(self, deployment: Deployment, info: WorkerInfo, feed: Feed, stopping: Callable[[], bool]) -> None:
+    def __init__(
+        self, deployment: Deployment, info: WorkerInfo, adapter: PoolAdapter, stopping: Callable[[], bool]
+    ) -> None:
         self.id = secrets.token_hex(8)
         """A worker's identity is its process, not its name."""
         self.info = info
@@ -48,7 +50,7 @@ class Dispatcher:
         self.failing = False
         """Its last search for work ended in an error that no outage explains."""
         self._deployment = deployment
-        self._feed = feed
+        self._adapter = adapter
         self._stopping = stopping
         self._jobs: dict[str, _Job] = {}
         self._settled = 0
@@ -74,7 +76,7 @@ class Dispatcher:
 
     def progressed(self, run_id: str) -> None:
         for job in list(self._jobs.values()):
-            if job.suspect and job.entry.id == run_id:
+            if job.suspect and job.row.id == run_id:
                 job.suspect = False
                 self.wake()
 
@@ -106,11 +108,11 @@ class Dispatcher:
                 self.failing = True
                 log.exception("The dispatcher failed, and goes on.")
             self.rounds += 1
-            self._rest(self.pacing.rest(_LOOK_EVERY))
+            self._rest(self.pacing.park_or_end(_LOOK_EVERY))
 
     def _rest(self, seconds: float) -> None:
         until = time.monotonic() + seconds
-        while self._feed.isolated and self._jobs and until - time.monotonic() > _CHECK_PROCESSES_EVERY:
+        while self._adapter.isolated and self._jobs and until - time.monotonic() > _CHECK_PROCESSES_EVERY:
             if self._woken.wait(_CHECK_PROCESSES_EVERY):
                 return
             self._recover_dead_jobs()
@@ -125,8 +127,8 @@ class Dispatcher:
                 takeover.recover_orphans(self._deployment)
                 self.wake()
 
-        if dead := self._feed.drop_dead_jobs():
-            tokens = {entry.id: entry.token for entry in dead}
+        if dead := self._adapter.drop_dead_jobs():
+            tokens = {row.id: row.token for row in dead}
             threading.Thread(target=recover, args=(tokens,), name="layby-recovery", daemon=True).start()
 
     def _current_info(self) -> WorkerInfo:
@@ -146,7 +148,7 @@ class Dispatcher:
             if lane not in dry and not self._claim_from(lane):
                 dry.add(lane)
         if pass_on and not self._free_slots():
-            self._deployment.hints.wake_all()
+            self._deployment.wakeups.wake_all()
 
     def _claim_from(self, lane: str) -> bool:
         catch_up_after_outage(self._deployment)
@@ -154,7 +156,7 @@ class Dispatcher:
         room = self.pacing.room(self._deployment.coordinator, lane, min(_CLAIMS_AT_ONCE, self._free_slots()))
         claimed = 0
         # Runs that may be what kills their process never share one, so that the innocent get through.
-        alone = self._feed.isolated or not any(job.suspect for job in list(self._jobs.values()))
+        alone = self._adapter.isolated or not any(job.suspect for job in list(self._jobs.values()))
         if alone and lane in self.lanes_with_suspects:
             claimed = self._claim(lane, [queue + transitions.SUSPECT for queue in queues], min(1, room))
         claimed = claimed or self._claim(lane, queues, room)
@@ -168,20 +170,20 @@ class Dispatcher:
         coordinator, checked = self._deployment.coordinator, self._deployment.store_checked_in
         try:
             claimed = coordinator.claim(self.id, self.info.name, token, pairs, room or 1, not room, checked)
-            for entry in claimed:
-                self._jobs[entry.token] = _Job(entry, entry.queue.endswith(transitions.SUSPECT))
-                self._feed.submit(entry, self._ended)
+            for row in claimed:
+                self._jobs[row.token] = _Job(row, row.queue.endswith(transitions.SUSPECT))
+                self._adapter.submit(row, self._ended)
         finally:
             self._settled += 1
         return len(claimed)
 
     def _free_slots(self) -> int:
-        closed = self._stopping() or self.trouble or not self._feed.open
+        closed = self._stopping() or self.trouble or not self._adapter.open
         return 0 if closed else max(0, self.info.concurrency - len(self._jobs))
 
-    def _ended(self, entry: Entry, finished: bool) -> None:
-        if self._jobs.pop(entry.token, None) and finished:
-            self.finished.append(entry.id)
+    def _ended(self, row: RunRow, finished: bool) -> None:
+        if self._jobs.pop(row.token, None) and finished:
+            self.finished.append(row.id)
         self.wake()
 
 
@@ -206,7 +208,7 @@ class Pacing:
         if count and (interval := self.intervals.get(lane)):
             self._next_claim[lane] = time.monotonic() + min(_TIME_TO_REACH_THE_GATE, count * interval)
 
-    def rest(self, longest: float) -> float:
+    def park_or_end(self, longest: float) -> float:
         """Seconds until some lane is worth asking again."""
         now = time.monotonic()
         return min([longest, *(due - now for due in self._next_claim.values() if due > now)])

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol
 
-from layby.broker_config.coordinator.data import Entry
+from layby.broker_config.coordinator.data import RunRow
 from layby.workers.process.slots import run_in_slot
 
-Ended = Callable[[Entry, bool], None]
+Ended = Callable[[RunRow, bool], None]
 
 
-class Feed(Protocol):
+class PoolAdapter(Protocol):
     @property
     def open(self) -> bool:
         """Whether a run that is submitted now would start."""
@@ -27,9 +27,9 @@ class Feed(Protocol):
     def stalled(self) -> bool:
         """Whether the pool has been given runs and is running none of them."""
 
-    def submit(self, entry: Entry, ended: Ended) -> None: ...
+    def submit(self, row: RunRow, ended: Ended) -> None: ...
 
-    def drop_dead_jobs(self) -> list[Entry]:
+    def drop_dead_jobs(self) -> list[RunRow]:
         """End the jobs whose process has died, and return their runs."""
 
     def connected(self, hub: Any) -> None: ...
@@ -37,7 +37,7 @@ class Feed(Protocol):
     def disconnected(self) -> None: ...
 
 
-class ThreadFeed:
+class ThreadAdapter:
     """It needs nothing of Celery's main thread, so runs go on while the broker is away."""
 
     open = True
@@ -47,16 +47,16 @@ class ThreadFeed:
     def __init__(self, pool: Any) -> None:
         self._pool = pool
 
-    def submit(self, entry: Entry, ended: Ended) -> None:
+    def submit(self, row: RunRow, ended: Ended) -> None:
         try:
-            self._pool.apply_async(lambda: ended(entry, run_in_slot(entry)))
+            self._pool.apply_async(lambda: ended(row, run_in_slot(row)))
             self.stalled = False
         except RuntimeError:
             # The pool has shut down, or cannot start a thread.
             self.stalled = True
-            ended(entry, False)
+            ended(row, False)
 
-    def drop_dead_jobs(self) -> list[Entry]:
+    def drop_dead_jobs(self) -> list[RunRow]:
         """A thread cannot die alone."""
         return []
 
@@ -67,7 +67,7 @@ class ThreadFeed:
         """Nothing here depends on the connection."""
 
 
-class ForkFeed:
+class PreforkAdapter:
     """With an event loop, the prefork pool may be used only from the main thread. A pipe wakes that."""
 
     isolated = True
@@ -76,31 +76,31 @@ class ForkFeed:
         self.open = not needs_hub
         self._pool = pool
         self._needs_hub = needs_hub
-        self._waiting: deque[Entry] = deque()
-        self._jobs: dict[str, tuple[Entry, Ended]] = {}
+        self._waiting: deque[RunRow] = deque()
+        self._jobs: dict[str, tuple[RunRow, Ended]] = {}
         self._pids: dict[str, int] = {}
-        self._bell, self._rope = os.pipe()
-        os.set_blocking(self._bell, False)
+        self._pipe_read, self._pipe_write = os.pipe()
+        os.set_blocking(self._pipe_read, False)
 
     @property
     def stalled(self) -> bool:
         return bool(self._jobs) and not self._pids
 
-    def submit(self, entry: Entry, ended: Ended) -> None:
-        self._jobs[entry.token] = entry, ended
+    def submit(self, row: RunRow, ended: Ended) -> None:
+        self._jobs[row.token] = row, ended
         if self._needs_hub:
-            self._waiting.append(entry)
-            os.write(self._rope, b".")
+            self._waiting.append(row)
+            os.write(self._pipe_write, b".")
         else:
-            self._apply(entry)
+            self._apply(row)
 
-    def drop_dead_jobs(self) -> list[Entry]:
+    def drop_dead_jobs(self) -> list[RunRow]:
         # Celery would report it too, but only after a timeout of its own.
         dead = [self._end(token, False) for token, pid in list(self._pids.items()) if not _is_alive(pid)]
-        return [entry for entry in dead if entry]
+        return [row for row in dead if row]
 
     def connected(self, hub: Any) -> None:
-        hub.add_reader(self._bell, self._apply_waiting)
+        hub.add_reader(self._pipe_read, self._apply_waiting)
         self.open = True
 
     def disconnected(self) -> None:
@@ -112,26 +112,26 @@ class ForkFeed:
 
     def _apply_waiting(self) -> None:
         with suppress(BlockingIOError):
-            os.read(self._bell, 4096)
+            os.read(self._pipe_read, 4096)
         while self._waiting:
-            if (entry := self._waiting.popleft()).token in self._jobs:
-                self._apply(entry)
+            if (row := self._waiting.popleft()).token in self._jobs:
+                self._apply(row)
 
-    def _apply(self, entry: Entry) -> None:
+    def _apply(self, row: RunRow) -> None:
         self._pool.apply_async(
             run_in_slot,
-            args=(entry,),
-            accept_callback=lambda pid, at: self._pids.__setitem__(entry.token, pid),
-            callback=lambda finished: self._end(entry.token, finished is True),
-            error_callback=lambda error: self._end(entry.token, False),
+            args=(row,),
+            accept_callback=lambda pid, at: self._pids.__setitem__(row.token, pid),
+            callback=lambda finished: self._end(row.token, finished is True),
+            error_callback=lambda error: self._end(row.token, False),
         )
 
-    def _end(self, token: str, finished: bool) -> Entry | None:
+    def _end(self, token: str, finished: bool) -> RunRow | None:
         self._pids.pop(token, None)
         if job := self._jobs.pop(token, None):
-            entry, ended = job
-            ended(entry, finished)
-            return entry
+            row, ended = job
+            ended(row, finished)
+            return row
         return None
 
 

@@ -10,12 +10,12 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from layby.broker_config.coordinator.data import Entry
+from layby.broker_config.coordinator.data import RunRow
 from layby.checkpoints.per_process import PerProcess
 from layby.control.deployment import Deployment
 from layby.workers.definitions.agent import Definition
-from layby.workers.engine.environment import Host
-from layby.workers.process.monitor import Watch
+from layby.workers.engine.environment import Environment
+from layby.workers.process.monitor import RunMonitor
 from layby.workers.runner import Runner
 
 log = logging.getLogger("layby")
@@ -31,8 +31,8 @@ class Slots:
         self._stopping = multiprocessing.RawValue("b", 0)
         self._parent = os.getpid()
         self.on_progress: Callable[[str], None] = lambda run_id: None
-        self._host = PerProcess(lambda: Host(deployment(), agents, self.is_stopping, on_progress=self._progress))
-        self._watch = PerProcess(lambda: Watch(self._host()))
+        self._env = PerProcess(lambda: Environment(deployment(), agents, self.is_stopping, on_progress=self._progress))
+        self._watch = PerProcess(lambda: RunMonitor(self._env()))
         _current[:] = [self]
 
     def stop(self) -> None:
@@ -43,10 +43,10 @@ class Slots:
     def is_stopping(self) -> bool:
         return bool(self._stopping.value)
 
-    def run(self, entry: Entry) -> bool:
+    def run(self, row: RunRow) -> bool:
         """True if the run is over for good."""
-        host = self._host()
-        runner = Runner(host, entry)
+        env = self._env()
+        runner = Runner(env, row)
         if os.getpid() == self._parent or threading.current_thread() is not threading.main_thread():
             self._carry_on(runner)
         else:
@@ -54,8 +54,8 @@ class Slots:
         return runner.state in ("completed", "cancelled")
 
     def _carry_on(self, runner: Runner) -> None:
-        if not runner.claim.deployment.knows_the_time:
-            runner.claim.attempt(runner.claim.deployment.pulse)
+        if not runner.owned.deployment.knows_the_time:
+            runner.owned.attempt(runner.owned.deployment.snapshot)
         with self._watch().over(runner):
             runner.run()
 
@@ -73,10 +73,10 @@ class Slots:
         self.on_progress(run_id)
 
 
-def run_in_slot(entry: Entry) -> bool:
+def run_in_slot(row: RunRow) -> bool:
     """The pool's job. It raises nothing: a run that it leaves owned is recovered like any other."""
     try:
-        return _current[0].run(entry)
+        return _current[0].run(row)
     except BaseException:
-        log.exception("Run %s was dropped by its slot, and will be recovered.", entry.id)
+        log.exception("Run %s was dropped by its slot, and will be recovered.", row.id)
         return False

@@ -9,11 +9,11 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
-from layby.broker_config.coordinator.data import Pulse
+from layby.broker_config.coordinator.data import Snapshot
 from layby.control.deployment import Deployment
 from layby.control.log.catalog import CATALOG
 from layby.control.log.control_log import CONTROL_LOG
-from layby.control.ownership.takeover import Lookout
+from layby.control.ownership.takeover import LostWorkerDetector
 from layby.control.rules import holds
 from layby.control.state import inbox, rebuild, rows, transitions
 from layby.control.telemetry import meters
@@ -42,11 +42,11 @@ class Upkeep:
         self._dispatcher = dispatcher
         self._companion = companion
         self._on_holds = on_holds
-        self._lookout = Lookout(deployment)
+        self._detector = LostWorkerDetector(deployment)
         self._sampler = Sampler(deployment)
         self._control_read_at = 0.0
         self._finished_noted_at = time.monotonic()
-        self._completing: Future[Pulse] | None = None
+        self._completing: Future[Snapshot] | None = None
         """The finished runs come back last, and nothing else waits for them."""
         self._problems: dict[str, tuple[str, str]] = {}
         self._over = threading.Event()
@@ -72,14 +72,14 @@ class Upkeep:
         ]
         while not self._over.is_set():
             self._try("companion", self._companion.restart_if_ended)
-            if pulse := self._try("pulse", self._pulse):
-                self._lookout.saw_coordinator()
+            if snapshot := self._try("snapshot", self._snapshot):
+                self._detector.saw_coordinator()
                 # Each by itself: one that keeps failing must not hold up the others.
                 for chore in chores:
-                    self._try(chore.__name__, lambda: chore(pulse))  # noqa: B023
+                    self._try(chore.__name__, lambda: chore(snapshot))  # noqa: B023
             self._over.wait(_EVERY)
 
-    def _try(self, name: str, chore: Callable[[], Pulse | None], subject: str = "Upkeep") -> Pulse | None:
+    def _try(self, name: str, chore: Callable[[], Snapshot | None], subject: str = "Upkeep") -> Snapshot | None:
         try:
             result = chore()
         except LaybyError as problem:
@@ -94,40 +94,40 @@ class Upkeep:
             return result
         return None
 
-    def _pulse(self) -> Pulse:
+    def _snapshot(self) -> Snapshot:
         try:
-            pulse = rebuild.ready(self._deployment)
+            snapshot = rebuild.ready(self._deployment)
         except BadInput as wrong_store:
             # The coordinator was rebuilt from another store, whose runs we could only find missing.
             self._dispatcher.trouble = str(wrong_store)
             raise
         self._dispatcher.trouble = ""
-        return pulse
+        return snapshot
 
-    def _complete_rebuild(self, pulse: Pulse) -> None:
+    def _complete_rebuild(self, snapshot: Snapshot) -> None:
         if self._completing and self._completing.done():
             ended, self._completing = self._completing, None
             self._try("rebuild", ended.result, "The rebuild of finished runs")
-        if "complete" not in pulse.facts and self._completing is None:
+        if "complete" not in snapshot.published and self._completing is None:
             self._completing = threads().submit(rebuild.ready, self._deployment, with_finished=True)
 
-    def _read_control(self, pulse: Pulse) -> None:
-        head = CONTROL_LOG.cached(pulse)
+    def _read_control(self, snapshot: Snapshot) -> None:
+        head = CONTROL_LOG.cached(snapshot)
         if time.monotonic() - self._control_read_at >= _READ_CONTROL_EVERY:
             # The writer of a pause or a resume may have died before it told the coordinator.
             self._control_read_at = time.monotonic()
-            head = CONTROL_LOG.sync(self._deployment, pulse)
+            head = CONTROL_LOG.sync(self._deployment, snapshot)
         rules = head.state.rules()
         self._on_holds(head.number, rules.held)
         self._dispatcher.pacing.intervals = rules.intervals
 
-    def _expire_holds(self, pulse: Pulse) -> None:
-        holds.expire(self._deployment, pulse)
+    def _expire_holds(self, snapshot: Snapshot) -> None:
+        holds.expire(self._deployment, snapshot)
 
-    def _sweep(self, pulse: Pulse) -> None:
-        self._lookout.sweep()
+    def _sweep(self, snapshot: Snapshot) -> None:
+        self._detector.sweep()
         local_workers.recover_from_dead(self._deployment)
-        runnable = self._deployment.coordinator.tally().runnable
+        runnable = self._deployment.coordinator.run_counts().runnable
         lanes = {
             lane for lane, queues in runnable.items() if any(queue.endswith(transitions.SUSPECT) for queue in queues)
         }
@@ -135,15 +135,15 @@ class Upkeep:
         if lanes:
             self._dispatcher.wake()
 
-    def _fire_timers(self, pulse: Pulse) -> None:
+    def _fire_timers(self, snapshot: Snapshot) -> None:
         while rows.fire_timers(self._deployment):
             self._dispatcher.wake()
-            self._deployment.hints.wake_all()
+            self._deployment.wakeups.wake_all()
 
-    def _follow_up(self, pulse: Pulse) -> None:
-        inbox.follow_up(self._deployment, pulse.now)
+    def _follow_up(self, snapshot: Snapshot) -> None:
+        inbox.follow_up(self._deployment, snapshot.now)
 
-    def _note_finished(self, pulse: Pulse) -> None:
+    def _note_finished(self, snapshot: Snapshot) -> None:
         finished = self._dispatcher.finished
         if finished and time.monotonic() - self._finished_noted_at >= _NOTE_FINISHED_EVERY:
             run_ids = finished[:]
@@ -161,25 +161,25 @@ class Sampler:
         self._drained: set[tuple[str, float]] = set()
         self._sampled_in = 0
 
-    def sample(self, pulse: Pulse) -> None:
-        self._time_drains(pulse)
-        period = int(pulse.now / meters.SAMPLE_EVERY)
+    def sample(self, snapshot: Snapshot) -> None:
+        self._time_drains(snapshot)
+        period = int(snapshot.now / meters.SAMPLE_EVERY)
         if period != self._sampled_in:
             self._sampled_in = period
             if self._is_first(f"throughput {period % 100}"):
-                meters.sample_throughput(self._deployment.coordinator, pulse.now)
+                meters.sample_throughput(self._deployment.coordinator, snapshot.now)
 
-    def _time_drains(self, pulse: Pulse) -> None:
-        deployment, control = self._deployment, CONTROL_LOG.cached(pulse).state
-        lanes = CATALOG.cached(pulse).state.lanes if control.holds else []
+    def _time_drains(self, snapshot: Snapshot) -> None:
+        deployment, control = self._deployment, CONTROL_LOG.cached(snapshot).state
+        lanes = CATALOG.cached(snapshot).state.lanes if control.holds else []
         pauses = {(lane, since) for lane in lanes if (since := control.paused_since(lane) or 0) > self._watching_since}
         self._drained &= pauses
-        counts = deployment.coordinator.tally().counts if pauses - self._drained else {}
+        counts = deployment.coordinator.run_counts().counts if pauses - self._drained else {}
         for lane, since in pauses - self._drained:
             if not counts.get(lane, {}).get("running"):
                 self._drained.add((lane, since))
                 if self._is_first(f"drain {lane} {since}"):
-                    deployment.meter.observe("drain", lane, max(0, pulse.now - since))
+                    deployment.meter.observe("drain", lane, max(0, snapshot.now - since))
                     deployment.meter.flush(deployment.coordinator)
 
     def _is_first(self, what: str) -> bool:

@@ -20,12 +20,12 @@ from redis.retry import Retry
 from layby.broker_config.coordinator.data import (
     Change,
     Commit,
-    Entry,
     Exemption,
     Member,
-    Pulse,
     Rules,
-    Tally,
+    RunCounts,
+    RunRow,
+    Snapshot,
     TaskReport,
     Verdict,
     View,
@@ -38,8 +38,8 @@ from layby.errors import BadInput, Unavailable
 
 _TIMEOUT = 2.5
 _BATCH = 500
-_ENTRIES = TypeAdapter(list[Entry])
-_MAYBE_ENTRIES = TypeAdapter(list[Entry | None])
+_ROWS = TypeAdapter(list[RunRow])
+_MAYBE_ROWS = TypeAdapter(list[RunRow | None])
 
 
 class RedisCoordinator:
@@ -63,9 +63,9 @@ class RedisCoordinator:
             client = self._open(url)
             self._call = lambda request: request(client)
 
-    def pulse(self) -> Pulse:
-        now, generation, facts = self._run("pulse", self._server_id)
-        return Pulse(float(now), generation, dict(zip(facts[::2], facts[1::2], strict=True)))
+    def snapshot(self) -> Snapshot:
+        now, generation, published = self._run("snapshot", self._server_id)
+        return Snapshot(float(now), generation, dict(zip(published[::2], published[1::2], strict=True)))
 
     def publish(self, generation: str, name: str, number: int, fact: str, rules: Rules | None = None) -> bool:
         return bool(self._run("publish", generation, name, number, fact, json.dumps(rules)))
@@ -73,29 +73,29 @@ class RedisCoordinator:
     def lock(self, name: str, holder: str, seconds: float) -> bool:
         return bool(self._run("lock", name, holder, max(1, round(seconds * 1000))))
 
-    def get(self, ids: Sequence[str]) -> list[Entry | None]:
+    def get(self, ids: Sequence[str]) -> list[RunRow | None]:
         batches = (ids[first : first + _BATCH] for first in range(0, len(ids), _BATCH))
-        return [entry for batch in batches for entry in _MAYBE_ENTRIES.validate_json(self._run("get", *batch))]
+        return [row for batch in batches for row in _MAYBE_ROWS.validate_json(self._run("get", *batch))]
 
     def swap(self, changes: Sequence[Change], generation: str = "") -> list[bool]:
-        rows = [(change.id, change.expected, _fields(change.entry)) for change in changes]
+        rows = [(change.id, change.expected, _fields(change.row)) for change in changes]
         batches = (json.dumps(rows[first : first + _BATCH]) for first in range(0, len(rows), _BATCH))
         return [bool(swapped) for batch in batches for swapped in self._run("swap", generation, batch)]
 
-    def find(self, view: View, key: str = "", limit: int = 100_000) -> list[Entry]:
-        return _ENTRIES.validate_json(self._run("find", view, key, limit))
+    def find(self, view: View, key: str = "", limit: int = 100_000) -> list[RunRow]:
+        return _ROWS.validate_json(self._run("find", view, key, limit))
 
-    def page(self, lanes: Sequence[str], states: Sequence[str], before: float, limit: int) -> list[Entry]:
+    def page(self, lanes: Sequence[str], states: Sequence[str], before: float, limit: int) -> list[RunRow]:
         sets = {f"{lane}/{state}" for lane in lanes for state in states}
-        return _ENTRIES.validate_json(self._run("page", before, limit, *sets))
+        return _ROWS.validate_json(self._run("page", before, limit, *sets))
 
-    def tally(self) -> Tally:
-        tally = Tally()
-        for name, size in self._run("tally"):
+    def run_counts(self) -> RunCounts:
+        run_counts = RunCounts()
+        for name, size in self._run("run_counts"):
             kind, _, rest = name.partition(":")
             lane, _, part = rest.partition("/")
-            tally.add(kind, lane, part, size)
-        return tally
+            run_counts.add(kind, lane, part, size)
+        return run_counts
 
     def claim(
         self,
@@ -106,11 +106,11 @@ class RedisCoordinator:
         limit: int,
         urgent_only: bool = False,
         generation: str = "",
-    ) -> list[Entry]:
-        claimed = _ENTRIES.validate_json(
+    ) -> list[RunRow]:
+        claimed = _ROWS.validate_json(
             self._run("claim", owner, worker, token, limit, json.dumps(queues), int(urgent_only), generation)
         )
-        return sorted(claimed, key=lambda entry: (entry.created, entry.id))
+        return sorted(claimed, key=lambda row: (row.created, row.id))
 
     def gate(
         self,
@@ -235,6 +235,6 @@ class RedisCoordinator:
         return dict(line.split(":", 1) for line in connection.read_response().splitlines() if ":" in line)
 
 
-def _fields(entry: Entry | None) -> dict[str, str] | None:
+def _fields(row: RunRow | None) -> dict[str, str] | None:
     # As text, because Lua would round numbers to 14 digits.
-    return {name: str(value) for name, value in entry if value or name == "created"} if entry else None
+    return {name: str(value) for name, value in row if value or name == "created"} if row else None

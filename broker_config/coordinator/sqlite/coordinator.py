@@ -15,19 +15,19 @@ from typing import Any
 from layby.broker_config.coordinator.data import (
     Change,
     Commit,
-    Entry,
     Exemption,
     Member,
-    Pulse,
     Rules,
-    Tally,
+    RunCounts,
+    RunRow,
+    Snapshot,
     TaskReport,
     Verdict,
     View,
 )
 from layby.broker_config.sqlite_file import SqliteFile
 
-_FIELDS = list(Entry.model_fields)
+_FIELDS = list(RunRow.model_fields)
 
 
 class SqliteCoordinator:
@@ -40,36 +40,36 @@ class SqliteCoordinator:
     def failures(self) -> int:
         return self._file.failures
 
-    def pulse(self) -> Pulse:
-        [(now, generation, facts)] = self._read("pulse")
-        return Pulse(now, generation, json.loads(facts))
+    def snapshot(self) -> Snapshot:
+        [(now, generation, published)] = self._read("snapshot")
+        return Snapshot(now, generation, json.loads(published))
 
     def publish(self, generation: str, name: str, number: int, fact: str, rules: Rules | None = None) -> bool:
         text = None if rules is None else json.dumps(rules)
         self._write("publish", generation=generation, name=name, number=number, fact=fact, rules=text)
-        return self.pulse().generation == generation
+        return self.snapshot().generation == generation
 
     def lock(self, name: str, holder: str, seconds: float) -> bool:
         return self._write("lock", name=name, holder=holder, seconds=seconds)
 
-    def get(self, ids: Sequence[str]) -> list[Entry | None]:
-        found = {entry.id: entry for entry in self._entries("get", ids=json.dumps(ids))}
+    def get(self, ids: Sequence[str]) -> list[RunRow | None]:
+        found = {row.id: row for row in self._rows("get", ids=json.dumps(ids))}
         return [found.get(run_id) for run_id in ids]
 
     def swap(self, changes: Sequence[Change], generation: str = "") -> list[bool]:
         return [self._swap(change, generation) for change in changes]
 
-    def find(self, view: View, key: str = "", limit: int = 100_000) -> list[Entry]:
-        return self._entries(f"find_{view}", key=key, limit=limit)
+    def find(self, view: View, key: str = "", limit: int = 100_000) -> list[RunRow]:
+        return self._rows(f"find_{view}", key=key, limit=limit)
 
-    def page(self, lanes: Sequence[str], states: Sequence[str], before: float, limit: int) -> list[Entry]:
-        return self._entries("page", lanes=_distinct(lanes), states=_distinct(states), before=before, limit=limit)
+    def page(self, lanes: Sequence[str], states: Sequence[str], before: float, limit: int) -> list[RunRow]:
+        return self._rows("page", lanes=_distinct(lanes), states=_distinct(states), before=before, limit=limit)
 
-    def tally(self) -> Tally:
-        tally = Tally()
-        for kind, lane, part, size in self._read("tally"):
-            tally.add(kind, lane, part, size)
-        return tally
+    def run_counts(self) -> RunCounts:
+        run_counts = RunCounts()
+        for kind, lane, part, size in self._read("run_counts"):
+            run_counts.add(kind, lane, part, size)
+        return run_counts
 
     def claim(
         self,
@@ -80,10 +80,10 @@ class SqliteCoordinator:
         limit: int,
         urgent_only: bool = False,
         generation: str = "",
-    ) -> list[Entry]:
+    ) -> list[RunRow]:
         wanted = {"queues": _distinct(queues), "limit": limit, "urgent_only": urgent_only, "generation": generation}
         if self._write("claim", owner=owner, worker=worker, token=token, **wanted):
-            return self._entries("claimed", owner=owner, token=token)
+            return self._rows("claimed", owner=owner, token=token)
         return []
 
     def gate(
@@ -97,7 +97,7 @@ class SqliteCoordinator:
         commit: Commit | None = None,
     ) -> tuple[Verdict, int]:
         if commit and not self._write("commit", id=run_id, token=token, **commit._asdict()):
-            return "not_owner" if self.pulse().ready else "rebuilding", 0
+            return "not_owner" if self.snapshot().ready else "rebuilding", 0
         while not self._write("admit", id=run_id, token=token, mail=mail, exempt=exempt, if_open=if_open):
             [(verdict, posted)] = self._read("verdict", id=run_id, token=token, mail=mail, exempt=exempt)
             if verdict in ("rebuilding", "not_owner"):
@@ -168,11 +168,11 @@ class SqliteCoordinator:
 
     def _swap(self, change: Change, generation: str) -> bool:
         condition = {"expected": change.expected, "generation": generation}
-        if change.entry is None and not change.expected:
+        if change.row is None and not change.expected:
             return bool(self._read("absent", id=change.id, generation=generation))
-        if change.entry is None:
+        if change.row is None:
             return self._write("delete", id=change.id, **condition)
-        return self._write("update" if change.expected else "insert", **dict(change.entry), **condition)
+        return self._write("update" if change.expected else "insert", **dict(change.row), **condition)
 
     def _stamp(self, connection: sqlite3.Connection) -> None:
         connection.execute(self._sql["stamp"], {"boot": _boot_id()})
@@ -183,8 +183,8 @@ class SqliteCoordinator:
     def _read(self, statement: str, /, **parameters: Any) -> list[Any]:
         return self._file.read(self._sql[statement], parameters)
 
-    def _entries(self, statement: str, /, **parameters: Any) -> list[Entry]:
-        return [Entry(**dict(zip(_FIELDS, row, strict=True))) for row in self._read(statement, **parameters)]
+    def _rows(self, statement: str, /, **parameters: Any) -> list[RunRow]:
+        return [RunRow(**dict(zip(_FIELDS, row, strict=True))) for row in self._read(statement, **parameters)]
 
 
 def _distinct(items: Sequence[object]) -> str:

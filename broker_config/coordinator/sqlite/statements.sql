@@ -5,7 +5,7 @@
 INSERT INTO stamp VALUES (1, :boot, lower(hex(randomblob(8))))
 ON CONFLICT DO UPDATE SET boot = excluded.boot, generation = excluded.generation WHERE boot != excluded.boot
 
--- name: pulse
+-- name: snapshot
 SELECT now, generation, (SELECT json_group_object(name, fact) FROM facts) FROM clock, stamp
 
 -- name: publish
@@ -57,7 +57,7 @@ WHERE runs.rowid IN (
 )
 ORDER BY runs.created DESC, runs.id DESC LIMIT :limit
 
--- name: tally
+-- name: run_counts
 SELECT * FROM counts WHERE size > 0
 UNION ALL
 SELECT 'urgent', counts.lane, part, count(*) FROM counts CROSS JOIN runs

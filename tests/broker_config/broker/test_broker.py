@@ -9,7 +9,7 @@ import pytest
 from kombu import Exchange, Queue
 
 from layby.broker_config.broker.celery_app import make_celery
-from layby.broker_config.broker.wakeups import LOOK_COMMAND, WAKE_TASK, Hints
+from layby.broker_config.broker.wakeups import LOOK_COMMAND, WAKE_TASK, Wakeups
 from layby.broker_config.settings import Settings
 from tests.support.waiting import until
 
@@ -102,7 +102,7 @@ def test_celerys_own_variable_does_not_redirect_the_broker(dial, monkeypatch):
 
 def test_hints_arrive_as_a_task_and_a_control_command(dial):
     celery = make_celery(Settings.load())
-    heard, hints = listen(dial(celery), celery.control.mailbox.exchange), Hints(lambda: celery)
+    heard, hints = listen(dial(celery), celery.control.mailbox.exchange), Wakeups(lambda: celery)
     hints.wake_one("review")
     hints.wake_all(7, ["review"])
     assert [message.headers["task"] for message in take_all(dial(celery), Queue("review"))] == [WAKE_TASK]
@@ -110,7 +110,7 @@ def test_hints_arrive_as_a_task_and_a_control_command(dial):
 
 
 def test_a_hint_stays_in_its_namespace_survives_a_restart_and_is_dropped_in_an_outage(dial, redis_server):
-    hints = Hints(lambda: on_redis(redis_server, "one"))
+    hints = Wakeups(lambda: on_redis(redis_server, "one"))
     hints.wake_one("review")
     redis_server.kill()
     redis_server.start()

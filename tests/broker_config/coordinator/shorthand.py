@@ -1,11 +1,11 @@
 """Short ways to put a coordinator into a state."""
 
-from layby.broker_config.coordinator.data import Change, Entry, Rules
+from layby.broker_config.coordinator.data import Change, Rules, RunRow
 
 
-def entry(run_id, **fields):
+def row(run_id, **fields):
     usual = {"incarnation": "i", "lane": "a", "agent": "x", "created": 1, "revision": "r1", "queue": "q"}
-    return Entry(id=run_id, **usual | fields)
+    return RunRow(id=run_id, **usual | fields)
 
 
 def add(coordinator, *entries):
@@ -13,12 +13,12 @@ def add(coordinator, *entries):
 
 
 def made_ready(coordinator):
-    assert coordinator.publish(coordinator.pulse().generation, "ready", 0, "")
+    assert coordinator.publish(coordinator.snapshot().generation, "ready", 0, "")
     return coordinator
 
 
 def hold(coordinator, number, *lanes):
-    assert coordinator.publish(coordinator.pulse().generation, "control", number, "", Rules(lanes))
+    assert coordinator.publish(coordinator.snapshot().generation, "control", number, "", Rules(lanes))
 
 
 def claim(coordinator, limit=100, owner="w", token="t", queues=(("a", "q"),)):

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from layby.broker_config.coordinator.data import ALL_LANES, Change, Rules, Tally
-from tests.broker_config.coordinator.shorthand import add, claim, entry, hold, ids, made_ready
+from layby.broker_config.coordinator.data import ALL_LANES, Change, Rules, RunCounts
+from tests.broker_config.coordinator.shorthand import add, claim, hold, ids, made_ready, row
 from tests.support.waiting import until
 
 
@@ -16,15 +16,15 @@ def coordinator(connect):
 
 
 def test_clients_share_one_generation_and_a_clock(connect):
-    before, first, second, after = time.time(), connect().pulse(), connect().pulse(), time.time()
+    before, first, second, after = time.time(), connect().snapshot(), connect().snapshot(), time.time()
     assert first.generation and first.generation == second.generation
     assert before - 0.01 <= first.now <= second.now <= after + 0.01
-    assert (first.ready, first.facts) == (False, {})
+    assert (first.ready, first.published) == (False, {})
 
 
 def test_nothing_is_claimed_or_admitted_until_the_state_is_ready(connect):
     coordinator = connect()
-    add(coordinator, entry("queued", rank=1), entry("owned", owner="w", token="t"))
+    add(coordinator, row("queued", rank=1), row("owned", owner="w", token="t"))
     assert claim(coordinator) == []
     assert coordinator.gate("owned", "t", 0, "", "step") == ("rebuilding", 0)
     made_ready(coordinator)
@@ -34,13 +34,13 @@ def test_nothing_is_claimed_or_admitted_until_the_state_is_ready(connect):
 
 
 def test_a_fact_moves_only_forwards_and_only_in_its_generation(coordinator):
-    generation, fact = coordinator.pulse().generation, '{"why": "\u00e9\\n\'"}'
-    add(coordinator, entry("run", owner="w", token="t"))
+    generation, fact = coordinator.snapshot().generation, '{"why": "\u00e9\\n\'"}'
+    add(coordinator, row("run", owner="w", token="t"))
     assert coordinator.publish(generation, "control", 10, fact, Rules(["a"]))
     assert coordinator.publish(generation, "control", 9, "older", Rules())
     assert coordinator.publish(generation, "control", 10, "same", Rules())
     assert not coordinator.publish("over", "control", 11, "stale", Rules())
-    assert coordinator.pulse().facts == {"ready": "", "control": fact}
+    assert coordinator.snapshot().published == {"ready": "", "control": fact}
     assert coordinator.publish(generation, "control", 11, "says nothing of lanes")
     assert coordinator.gate("run", "t", 0, "", "")[0] == "held"
 
@@ -57,54 +57,54 @@ def test_a_lock_has_one_holder_until_it_runs_out(coordinator):
 def test_every_field_of_an_entry_comes_back_exactly(coordinator):
     texts = dict.fromkeys(["reason", "owner", "token", "worker", "awaits", "lease_name", "lost"], "\u00e9/\\\"'\n 007")
     numbers = dict.fromkeys(["created", "rank", "wake_at", "lease_at"], 1893456000.1234567)
-    full = entry("007", state="blocked", mail=2**53 + 1, pages=3, **texts, **numbers)
-    bare = entry("1e3", created=0)
+    full = row("007", state="blocked", mail=2**53 + 1, pages=3, **texts, **numbers)
+    bare = row("1e3", created=0)
     add(coordinator, full, bare)
     assert coordinator.get(["1e3", "missing", "007", "1e3"]) == [bare, None, full, bare]
     assert coordinator.get([]) == coordinator.swap([]) == []
 
 
 def test_a_swap_needs_the_current_revision_and_generation(coordinator):
-    first, second = entry("run"), entry("run", revision="r2", state="completed")
+    first, second = row("run"), row("run", revision="r2", state="completed")
     assert coordinator.swap([Change("run", "r1", second), Change("run", "", None)]) == [False, True]
     assert coordinator.swap([Change("run", "", first)], "over") == [False]
     assert coordinator.swap([Change("run", "", first), Change("run", "", second)]) == [True, False]
     assert coordinator.swap([Change("run", "r1", second), Change("run", "r1", None)], "over") == [False, False]
-    assert coordinator.swap([Change("run", "r1", second)], coordinator.pulse().generation) == [True]
+    assert coordinator.swap([Change("run", "r1", second)], coordinator.snapshot().generation) == [True]
     assert coordinator.swap([Change("run", "r1", None), Change("run", "", None)]) == [False, False]
     assert coordinator.get(["run"]) == [second]
     assert coordinator.swap([Change("run", "r2", None)]) == [True]
-    assert (coordinator.get(["run"]), coordinator.tally()) == ([None], Tally())
+    assert (coordinator.get(["run"]), coordinator.run_counts()) == ([None], RunCounts())
 
 
 def test_large_batches_keep_their_order(coordinator):
-    many = [entry(f"run{number}", rank=1, created=number) for number in range(1200)]
+    many = [row(f"run{number}", rank=1, created=number) for number in range(1200)]
     add(coordinator, *many)
     assert coordinator.get(ids(many)) == many
     assert ids(claim(coordinator, 2000)) == ids(many)
 
 
 def test_each_view_lists_its_runs_in_order(coordinator):
-    now = coordinator.pulse().now
+    now = coordinator.snapshot().now
     add(
         coordinator,
-        entry("one", created=2, owner="w", wake_at=now - 9, lease_at=5, lost="[]"),
-        entry("two", created=1, owner="w", wake_at=now - 5, lease_at=math.inf),
-        entry("other", lane="b", owner="v", wake_at=now + 600, lease_at=1, lost="[]"),
-        entry("plain"),
+        row("one", created=2, owner="w", wake_at=now - 9, lease_at=5, lost="[]"),
+        row("two", created=1, owner="w", wake_at=now - 5, lease_at=math.inf),
+        row("other", lane="b", owner="v", wake_at=now + 600, lease_at=1, lost="[]"),
+        row("plain"),
     )
     assert ids(coordinator.find("owner", "w")) == ["two", "one"]
     assert ids(coordinator.find("timer")) == ids(coordinator.find("lease", "a")) == ["one", "two"]
     assert ids(coordinator.find("lost", "a")) == ids(coordinator.find("lease", "a", 1)) == ["one"]
     assert coordinator.find("owner", "") == []
-    coordinator.swap([Change("one", "r1", entry("one", revision="r2"))])
+    coordinator.swap([Change("one", "r1", row("one", revision="r2"))])
     assert ids(coordinator.find("timer")) == ["two"]
     assert coordinator.find("lost", "a") == []
 
 
 def test_a_page_is_newest_first_across_lanes_and_states(coordinator):
-    add(coordinator, entry("old"), entry("B", created=2), entry("a", created=2, lane="b", state="failed"))
-    add(coordinator, entry("new", created=3), entry("elsewhere", lane="c"), entry("done", state="completed"))
+    add(coordinator, row("old"), row("B", created=2), row("a", created=2, lane="b", state="failed"))
+    add(coordinator, row("new", created=3), row("elsewhere", lane="c"), row("done", state="completed"))
     wanted = ["a", "b"], ["queued", "failed"]
     assert ids(coordinator.page(*wanted, math.inf, 10)) == ["new", "a", "B", "old"]
     assert ids(coordinator.page(*wanted, 2, 2)) == ["a", "B"]
@@ -112,39 +112,39 @@ def test_a_page_is_newest_first_across_lanes_and_states(coordinator):
 
 
 def test_the_tally_follows_every_change(coordinator):
-    add(coordinator, entry("1", rank=1), entry("2", rank=2), entry("3", lane="b:c", state="failed"))
-    assert coordinator.tally() == Tally({"a": {"queued": 2}, "b:c": {"failed": 1}}, {"a": {"q": 2}})
+    add(coordinator, row("1", rank=1), row("2", rank=2), row("3", lane="b:c", state="failed"))
+    assert coordinator.run_counts() == RunCounts({"a": {"queued": 2}, "b:c": {"failed": 1}}, {"a": {"q": 2}})
     claim(coordinator)
-    assert coordinator.tally() == Tally({"a": {"running": 2}, "b:c": {"failed": 1}}, {})
+    assert coordinator.run_counts() == RunCounts({"a": {"running": 2}, "b:c": {"failed": 1}}, {})
 
 
 def test_the_tally_counts_ranks_below_zero_by_lane(coordinator):
-    add(coordinator, entry("1", rank=-1), entry("2", rank=-2, queue="r"), entry("3", rank=1), entry("4", lane="b"))
-    assert coordinator.tally().urgent == {"a": 2}
+    add(coordinator, row("1", rank=-1), row("2", rank=-2, queue="r"), row("3", rank=1), row("4", lane="b"))
+    assert coordinator.run_counts().urgent == {"a": 2}
     claim(coordinator)
-    assert coordinator.tally().urgent == {"a": 1}
+    assert coordinator.run_counts().urgent == {"a": 1}
 
 
 def test_a_claim_takes_the_lowest_ranks_of_its_own_queues(coordinator):
-    add(coordinator, entry("late", rank=3), entry("soon", rank=2, lane="b"), entry("idle"))
-    add(coordinator, entry("first", rank=1, state="paused", reason="why", wake_at=9, lost="[]", mail=2))
-    add(coordinator, entry("foreign", rank=0.5, queue="other"))
+    add(coordinator, row("late", rank=3), row("soon", rank=2, lane="b"), row("idle"))
+    add(coordinator, row("first", rank=1, state="paused", reason="why", wake_at=9, lost="[]", mail=2))
+    add(coordinator, row("foreign", rank=0.5, queue="other"))
     queues = [("a", "q"), ("b", "q")]
     first, soon = claim(coordinator, 2, queues=queues)
     mine = {"state": "running", "owner": "w", "worker": "w@host", "token": "t.first", "revision": "t.first"}
-    assert (first, soon.id) == (entry("first", mail=2, **mine), "soon")
+    assert (first, soon.id) == (row("first", mail=2, **mine), "soon")
     assert ids(claim(coordinator, token="u", queues=queues)) == ["late"]
     assert claim(coordinator, token="v", queues=queues) == []
 
 
 def test_among_equal_ranks_the_lowest_id_is_claimed_whatever_its_queue(coordinator):
-    add(coordinator, entry("a", rank=1), entry("B", rank=1, lane="b"))
+    add(coordinator, row("a", rank=1), row("B", rank=1, lane="b"))
     assert ids(claim(coordinator, 1, queues=[("a", "q"), ("b", "q")])) == ["B"]
 
 
 @pytest.mark.parametrize(("held", "claimed"), [("a", ["beside", "urgent"]), (ALL_LANES, ["urgent"])])
 def test_a_held_lane_yields_only_ranks_below_zero(coordinator, held, claimed):
-    add(coordinator, entry("kept", rank=1), entry("urgent", rank=-1), entry("beside", lane="b", rank=2))
+    add(coordinator, row("kept", rank=1), row("urgent", rank=-1), row("beside", lane="b", rank=2))
     hold(coordinator, 1, held)
     assert ids(claim(coordinator, queues=[("a", "q"), ("b", "q")])) == claimed
     hold(coordinator, 2)
@@ -155,7 +155,7 @@ def test_the_gate_checks_owner_then_mail_then_holds_and_records_the_flights(coor
     def ask(token, mail):
         return *coordinator.gate("run", token, mail, "old", "old+new"), coordinator.get(["run"])[0].flights
 
-    add(coordinator, entry("run", owner="w", token="t", mail=2), entry("unowned"))
+    add(coordinator, row("run", owner="w", token="t", mail=2), row("unowned"))
     assert coordinator.gate("missing", "t", 0, "", "") == coordinator.gate("unowned", "", 0, "", "") == ("not_owner", 0)
     hold(coordinator, 1, "a")
     assert ask("stale", 0) == ("not_owner", 0, "")
@@ -168,21 +168,21 @@ def test_the_gate_checks_owner_then_mail_then_holds_and_records_the_flights(coor
 
 
 def test_flights_outlive_a_swap_only_while_the_run_is_owned(coordinator):
-    add(coordinator, entry("run", owner="w", token="t"))
+    add(coordinator, row("run", owner="w", token="t"))
     coordinator.gate("run", "t", 0, "", "step")
-    coordinator.swap([Change("run", "r1", entry("run", revision="r2", owner="w", token="t", mail=1))])
+    coordinator.swap([Change("run", "r1", row("run", revision="r2", owner="w", token="t", mail=1))])
     assert [(each.revision, each.flights) for each in coordinator.get(["run"])] == [("r2", "step")]
-    coordinator.swap([Change("run", "r2", entry("run", revision="r3", flights="step"))])
-    assert coordinator.get(["run"]) == [entry("run", revision="r3")]
+    coordinator.swap([Change("run", "r2", row("run", revision="r3", flights="step"))])
+    assert coordinator.get(["run"]) == [row("run", revision="r3")]
 
 
 def test_an_owner_is_a_member_until_it_retires_with_no_run(coordinator):
     assert coordinator.beat("idle", "about me") == {}
-    add(coordinator, entry("run", rank=1), entry("given", owner="client", token="c"))
+    add(coordinator, row("run", rank=1), row("given", owner="client", token="c"))
     claim(coordinator)
     members = {member.id: member for member in coordinator.members()}
     assert {name: member.info for name, member in members.items()} == {"idle": "about me", "w": "", "client": ""}
-    until(lambda: coordinator.pulse().now > members["w"].seen)
+    until(lambda: coordinator.snapshot().now > members["w"].seen)
     assert coordinator.beat("w", "") == {"run": "t.run"}
     coordinator.swap([Change("given", "r1", None)])
     for name in [*members, "unknown"]:
@@ -194,7 +194,7 @@ def test_an_owner_is_a_member_until_it_retires_with_no_run(coordinator):
 def test_looking_for_silent_members_reads_none_that_was_heard_since(coordinator):
     coordinator.beat("silent", "")
     [silent] = coordinator.members()
-    until(lambda: coordinator.pulse().now > silent.seen + 0.01)
+    until(lambda: coordinator.snapshot().now > silent.seen + 0.01)
     coordinator.beat("lively", "")
     assert coordinator.members(seen_by=silent.seen + 0.005) == [silent]
     assert coordinator.members(seen_by=silent.seen - 0.005) == []

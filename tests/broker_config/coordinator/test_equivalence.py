@@ -6,10 +6,10 @@ import secrets
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from layby.broker_config.coordinator.data import Change, Commit, Entry, Rules
+from layby.broker_config.coordinator.data import Change, Commit, Rules, RunRow
 from layby.broker_config.coordinator.redis.coordinator import RedisCoordinator
 from layby.broker_config.coordinator.sqlite.coordinator import SqliteCoordinator
-from tests.broker_config.coordinator.shorthand import entry
+from tests.broker_config.coordinator.shorthand import row
 
 IDS = ["a", "B", "a.1", "10"]
 LANES = ["x", "y:z"]
@@ -23,21 +23,21 @@ def some(random, choices):
     return random.choices(choices, k=random.randint(0, 4))
 
 
-def any_entry(random, run_id):
+def any_row(random, run_id):
     pick, (lane, queue), owner = random.choice, random.choice(QUEUES), random.choice(["", "", *OWNERS])
     times = {"created": pick([0, 1, 2.5]), "wake_at": pick([0, 1, 2, NEVER]), "lease_at": pick([0, 1, math.inf])}
     ownership = {"owner": owner, "token": owner and "t", "lost": pick(["", "[]"]), "flights": pick(["", "given"])}
     place = {"lane": lane, "queue": queue, "rank": pick([0, -1, 1, 1, 2]), "state": pick(STATES)}
     place["awaits"] = pick(["", '["child:c"]', '["child:c", "signal:s"]'])
-    return entry(run_id, revision=pick(["r1", "r2"]), mail=pick([0, 0, 1]), **times, **ownership, **place)
+    return row(run_id, revision=pick(["r1", "r2"]), mail=pick([0, 0, 1]), **times, **ownership, **place)
 
 
-def any_call(random, number, known: dict[str, Entry]):
+def any_call(random, number, known: dict[str, RunRow]):
     """A function of a coordinator and its generation. Most calls use the right revision or token."""
     pick = random.choice
     run_id, owner, limit, lanes = pick(IDS), pick(OWNERS), pick([0, 1, 2, 9]), some(random, LANES)
-    current = known.get(run_id) or entry(run_id, revision="")
-    change = Change(run_id, pick([current.revision] * 4 + ["", "r1"]), pick([None, *[any_entry(random, run_id)] * 5]))
+    current = known.get(run_id) or row(run_id, revision="")
+    change = Change(run_id, pick([current.revision] * 4 + ["", "r1"]), pick([None, *[any_row(random, run_id)] * 5]))
     stale, token, mail = random.random() < 0.15, pick([current.token] * 3 + ["t"]), pick([0, 1, 2])
     limits = {lane: pick([1, 1, 2]) for lane in some(random, LANES)}, dict.fromkeys(some(random, LANES), 600.0)
     rules, exempt = (
@@ -85,8 +85,8 @@ def state_of(coordinator):
     return (
         buffers,
         coordinator.get(IDS),
-        coordinator.tally(),
-        coordinator.pulse().facts,
+        coordinator.run_counts(),
+        coordinator.snapshot().published,
         members,
         set(coordinator.reminders(9)),
     )
@@ -97,7 +97,7 @@ def state_of(coordinator):
 def test_both_coordinators_answer_the_same_calls_alike(shared_redis, tmp_path, random):
     name = secrets.token_hex(6)
     sqlite, redis = SqliteCoordinator(tmp_path / name), RedisCoordinator(shared_redis.url, name)
-    generations = sqlite.pulse().generation, redis.pulse().generation
+    generations = sqlite.snapshot().generation, redis.snapshot().generation
     for number in range(80):
         call = any_call(random, number, dict(zip(IDS, sqlite.get(IDS), strict=True)))
         assert call(sqlite, generations[0]) == call(redis, generations[1]), f"call {number}"

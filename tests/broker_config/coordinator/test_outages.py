@@ -4,37 +4,37 @@ import shutil
 
 import pytest
 
-from layby.broker_config.coordinator.data import Change, Tally
+from layby.broker_config.coordinator.data import Change, RunCounts
 from layby.broker_config.coordinator.redis.coordinator import RedisCoordinator
 from layby.broker_config.coordinator.sqlite import coordinator
 from layby.broker_config.coordinator.sqlite.coordinator import SqliteCoordinator
 from layby.errors import BadInput, Unavailable
-from tests.broker_config.coordinator.shorthand import add, claim, entry, hold, made_ready
+from tests.broker_config.coordinator.shorthand import add, claim, hold, made_ready, row
 from tests.support.servers import RedisServer, free_port
 from tests.support.waiting import until
 
 
 def at_work(coordinator):
-    add(made_ready(coordinator), entry("run", rank=1), entry("next", rank=2))
+    add(made_ready(coordinator), row("run", rank=1), row("next", rank=2))
     claim(coordinator, 1)
     coordinator.remind(["look"])
     assert coordinator.lock("upkeep", "w", 600)
     assert coordinator.gate("run", "t.run", 0, "", "step") == ("open", 0)
-    return coordinator.pulse().generation
+    return coordinator.snapshot().generation
 
 
 def assert_starts_afresh(coordinator, connect, old):
     assert coordinator.gate("run", "t.run", 0, "", "step") == ("rebuilding", 0)
-    pulse = coordinator.pulse()
-    assert pulse.generation != old and pulse.facts == {}
+    snapshot = coordinator.snapshot()
+    assert snapshot.generation != old and snapshot.published == {}
     assert not coordinator.publish(old, "ready", 0, "")
-    assert coordinator.swap([Change("run", "", entry("run"))], old) == [False]
-    assert (coordinator.get(["run"]), coordinator.tally()) == ([None], Tally())
+    assert coordinator.swap([Change("run", "", row("run"))], old) == [False]
+    assert (coordinator.get(["run"]), coordinator.run_counts()) == ([None], RunCounts())
     assert coordinator.members() == coordinator.reminders(9) == []
     assert coordinator.lock("upkeep", "v", 600)
     made_ready(coordinator)
-    newcomer = connect().pulse()
-    assert (newcomer.generation, newcomer.ready) == (pulse.generation, True)
+    newcomer = connect().snapshot()
+    assert (newcomer.generation, newcomer.ready) == (snapshot.generation, True)
 
 
 @pytest.mark.parametrize("saved", [False, True], ids=["empty", "with older data"])
@@ -46,7 +46,7 @@ def test_a_restarted_redis_starts_a_new_generation(redis_server, saved):
     hold(coordinator, 1, "a")
     redis_server.kill()
     with pytest.raises(Unavailable, match=f"Cannot reach Redis at {redis_server.url}"):
-        coordinator.pulse()
+        coordinator.snapshot()
     assert coordinator.failures == 1
     client = redis_server.start().client()
     assert bool(client.keys(f"*{old}*")) == saved
@@ -75,7 +75,7 @@ def test_lost_connections_and_scripts_lose_no_state(redis_server):
     old = at_work(coordinator)
     redis_server.client().script_flush()
     redis_server.client().client_kill_filter(_type="normal")
-    assert coordinator.pulse().generation == old
+    assert coordinator.snapshot().generation == old
     assert coordinator.gate("run", "t.run", 0, "", "step") == ("open", 0)
 
 
@@ -84,7 +84,7 @@ def test_namespaces_on_one_redis_share_nothing(redis_server):
     assert all(key.startswith(b"one:") for key in redis_server.client().scan_iter())
     for namespace in ["", "two", "one:layby"]:
         other = RedisCoordinator(redis_server.url, namespace)
-        assert (other.pulse().ready, other.get(["run"]), other.members()) == (False, [None], [])
+        assert (other.snapshot().ready, other.get(["run"]), other.members()) == (False, [None], [])
         hold(other, 1, "a")
     assert RedisCoordinator(redis_server.url, "one").gate("run", "t.run", 0, "", "")[0] == "open"
 
@@ -92,7 +92,7 @@ def test_namespaces_on_one_redis_share_nothing(redis_server):
 def test_a_password_works_and_is_in_no_message(tmp_path):
     with RedisServer(tmp_path, "--requirepass", "hunter2/@") as server:
         here, nowhere = f"127.0.0.1:{server.port}", f"127.0.0.1:{free_port()}"
-        assert RedisCoordinator(f"redis://:hunter2%2F%40@{here}").pulse().generation
+        assert RedisCoordinator(f"redis://:hunter2%2F%40@{here}").snapshot().generation
         for url, said in [
             (f"redis://:hunter2@{here}", f"{here} refused"),
             (f"redis://{here}?password=hunter2", f"{here} refused"),
@@ -103,7 +103,7 @@ def test_a_password_works_and_is_in_no_message(tmp_path):
             (f"redis://:hunter2@{here}?unheard_of=hunter2", "option that is not valid"),
         ]:
             with pytest.raises(BadInput if "option" in said else Unavailable, match=said) as problem:
-                RedisCoordinator(url).pulse()
+                RedisCoordinator(url).snapshot()
             assert "hunter2" not in str(problem.value)
 
 
@@ -127,13 +127,13 @@ def test_a_damaged_file_is_named_with_a_way_out_that_works(tmp_path):
     path.write_bytes(b"not a database" * 100)
     coordinator = SqliteCoordinator(path)
     with pytest.raises(Unavailable, match=f"{path} is damaged.*delete it"):
-        coordinator.pulse()
+        coordinator.snapshot()
     assert coordinator.failures == 1
     path.unlink()
-    assert not coordinator.pulse().ready
+    assert not coordinator.snapshot().ready
 
 
 def test_an_unusable_home_is_not_taken_for_a_full_disk(tmp_path):
     (tmp_path / "full").touch()
     with pytest.raises(Unavailable, match="Cannot use"):
-        SqliteCoordinator(tmp_path / "full/coordinator.db").pulse()
+        SqliteCoordinator(tmp_path / "full/coordinator.db").snapshot()

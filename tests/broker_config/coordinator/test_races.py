@@ -6,7 +6,7 @@ import secrets
 from concurrent.futures import ThreadPoolExecutor
 
 from layby.broker_config.coordinator.data import Change
-from tests.broker_config.coordinator.shorthand import add, claim, entry, hold, ids, made_ready
+from tests.broker_config.coordinator.shorthand import add, claim, hold, ids, made_ready, row
 from tests.support.waiting import PATIENCE, until
 
 PROCESSES, THREADS = 3, 2
@@ -43,12 +43,12 @@ def race(racer):
 
 
 def test_clients_that_start_together_agree_on_the_generation(connect):
-    assert len(set(race(lambda _: connect().pulse().generation))) == 1
+    assert len(set(race(lambda _: connect().snapshot().generation))) == 1
 
 
 def test_each_run_is_claimed_by_exactly_one_racer(connect):
     coordinator = made_ready(connect())
-    runs = [entry(f"run{number}", rank=number) for number in range(1, 301)]
+    runs = [row(f"run{number}", rank=number) for number in range(1, 301)]
     add(coordinator, *runs)
 
     def take_all(number):
@@ -62,13 +62,13 @@ def test_each_run_is_claimed_by_exactly_one_racer(connect):
 
 def test_racing_swaps_lose_no_update(connect):
     coordinator = connect()
-    add(coordinator, entry("run"))
+    add(coordinator, row("run"))
 
     def count_up(_):
         wins = 0
         while wins < 30:
             [old] = coordinator.get(["run"])
-            new = entry("run", mail=old.mail + 1, revision=secrets.token_hex(8))
+            new = row("run", mail=old.mail + 1, revision=secrets.token_hex(8))
             wins += coordinator.swap([Change("run", old.revision, new)])[0]
 
     race(count_up)
@@ -77,7 +77,7 @@ def test_racing_swaps_lose_no_update(connect):
 
 def test_no_step_is_admitted_once_a_hold_has_been_published(connect):
     coordinator = made_ready(connect())
-    runs = [entry(f"run{number}", owner="w", token="t") for number in range(1, RACERS)]
+    runs = [row(f"run{number}", owner="w", token="t") for number in range(1, RACERS)]
     add(coordinator, *runs)
 
     def flights():

@@ -43,7 +43,7 @@ def test_a_failed_attempt_is_a_known_outcome_and_keeps_the_count():
 
 
 def test_a_retry_forgets_the_failure_and_makes_what_followed_optional():
-    failed = records.Rested(type="rested", at=1, state="failed")
+    failed = records.ParkedOrEnded(type="rested", at=1, state="failed")
     journal = [done("a"), done("b", failure=FAILURE), done("cleanup"), failed]
     assert after(*journal).rest == failed
     history = after(*journal, retried("b"))

@@ -10,8 +10,8 @@ import pytest
 from botocore.awsrequest import AWSResponse
 from botocore.exceptions import ConnectionClosedError
 
-from layby.checkpoints.format.records import Mail, RunRef
-from layby.checkpoints.format.run_objects import inbox_of, run_ids_with_mail, start_key, stored_run_ids
+from layby.checkpoints.format.records import InboxMessage, RunRef
+from layby.checkpoints.format.run_objects import inbox_of, run_ids_with_messages, start_key, stored_run_ids
 from layby.checkpoints.stores.directory import DirectoryStore
 from layby.checkpoints.stores.protocol import create_once, in_parallel
 from layby.checkpoints.stores.s3 import S3Store
@@ -107,9 +107,11 @@ def test_odd_but_valid_run_ids_stay_apart(store):
     ids = ["doc", "Doc", "DOC", "doc.json", "a.", "a:b", "a+b", "a=b", "_", "0", "aA" * 64]
     for run_id in ids:
         assert store.create(start_key(run_id), run_id.encode())
-        assert inbox_of(store, RunRef(id=run_id, incarnation="i")).write(1, Mail(type="cancel", write="w", at=1))
+        assert inbox_of(store, RunRef(id=run_id, incarnation="i")).write(
+            1, InboxMessage(type="cancel", write="w", at=1)
+        )
     assert [store.read(start_key(run_id)).decode() for run_id in ids] == ids
-    assert sorted(stored_run_ids(store)) == sorted(run_ids_with_mail(store)) == sorted(ids)
+    assert sorted(stored_run_ids(store)) == sorted(run_ids_with_messages(store)) == sorted(ids)
 
 
 def test_a_repeated_write_recognises_itself_but_not_a_rival(store):
@@ -121,7 +123,7 @@ def test_a_repeated_write_recognises_itself_but_not_a_rival(store):
 def test_numbered_objects_come_back_in_order_and_a_gap_is_named(store):
     inbox = inbox_of(store, RunRef(id="run", incarnation="i"))
     assert (inbox.last_number(), inbox.find(1)) == (0, None)
-    sent = [Mail(type="signal", write=f"w{number}", at=number) for number in range(1, 12)]
+    sent = [InboxMessage(type="signal", write=f"w{number}", at=number) for number in range(1, 12)]
     assert all(inbox.write(number, mail) for number, mail in enumerate(sent, 1))
     assert not inbox.write(11, sent[0])
     assert inbox.read_range(1, inbox.last_number()) == sent

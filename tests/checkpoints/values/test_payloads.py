@@ -5,7 +5,7 @@ import random
 import pytest
 
 from layby.checkpoints.format.envelope import unwrap, wrap
-from layby.checkpoints.format.records import Failure, Mail
+from layby.checkpoints.format.records import Failure, InboxMessage
 from layby.checkpoints.values.codec import codec_for
 from layby.checkpoints.values.payloads import Keyring, Payload
 from layby.errors import Damaged
@@ -26,9 +26,9 @@ def test_only_large_data_is_compressed_and_all_of_it_comes_back(keys):
 
 def test_a_value_of_64_mib_is_stored_compressed():
     value, codec, keyring = "sixteen letters " * 2**22, codec_for(str), Keyring()
-    data = wrap("key", Mail(type="signal", write="w", at=1, value=keyring.pack(codec.encode(value)[0])))
+    data = wrap("key", InboxMessage(type="signal", write="w", at=1, value=keyring.pack(codec.encode(value)[0])))
     assert len(data) < 2**20
-    same = codec.decode(keyring.unpack(unwrap("key", data, Mail).value)) == value
+    same = codec.decode(keyring.unpack(unwrap("key", data, InboxMessage).value)) == value
     assert same
 
 

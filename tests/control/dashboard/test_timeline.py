@@ -1,6 +1,6 @@
 from layby.checkpoints.format.records import Claimed
 from layby.control.ownership import takeover
-from layby.control.ownership.owned_run import Tenure
+from layby.control.ownership.owned_run import OwnedRun
 from layby.control.runs import lookup, timeline
 from tests.support import inline
 from tests.support.waiting import until
@@ -41,9 +41,9 @@ def test_a_timeline_names_a_lost_worker_and_what_a_fork_inherited(agents):
     fork = run.fork("approval", result=False)
     deployment = agents.app._deployment()
     lost = inline.claim(agents.app, "first")
-    tenure = Tenure(deployment, lost)
-    tenure.load()
-    tenure.append(Claimed(type="claimed", at=deployment.now(), worker="first"))
+    owned = OwnedRun(deployment, lost)
+    owned.load()
+    owned.append(Claimed(type="claimed", at=deployment.now(), worker="first"))
     takeover.orphan(deployment, deployment.coordinator.find("owner", "first"))
     takeover.recover_orphans(deployment)
     inline.work(agents.app)

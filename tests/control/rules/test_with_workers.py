@@ -35,7 +35,7 @@ def test_a_rate_binds_the_fleet_and_a_slow_lane_keeps_no_slot(fleet):
     fleet.start_workers(2, "--concurrency", "3")
     lane = agents.app.lane("review")
     lane.limit(rate=20)
-    began = fleet.deployment().pulse().now
+    began = fleet.deployment().snapshot().now
     for run in agents.review.start_many([{"steps": 4}] * 10):
         run.result(timeout=45)
     starts = sorted(each["at"] for each in ledger.events("begin"))

@@ -11,8 +11,8 @@ from pydantic import BaseModel, field_validator
 from layby import Answer, BadInput, Conflict, RunBlocked, RunFailed, WaitTimeout, testing
 from layby.control.runs import decisions
 from layby.errors import Unavailable
-from layby.workers.engine.environment import Host
-from layby.workers.engine.worker_run import Claim
+from layby.workers.engine.environment import Environment
+from layby.workers.engine.worker_run import WorkerRun
 from layby.workers.runner import Runner
 from tests.support import inline
 from tests.support.formats import stay_at_format_1
@@ -233,7 +233,7 @@ def overdue(app):
     run = review.start()
     # The clock stands still, so that the run parks however slow the machine is.
     with mock.patch.object(app._deployment(), "now", return_value=time.time()):
-        Runner(Host(app._deployment(), app._agents, linger=0), inline.claim(app)).run()
+        Runner(Environment(app._deployment(), app._agents, linger=0), inline.claim(app)).run()
     [wait] = run.show().open_steps
     time.sleep(0.5)
     return run, wait.id
@@ -247,13 +247,13 @@ def test_an_answer_that_is_checked_before_the_timeout_and_written_after_it_is_re
 
 
 def test_an_answer_that_is_confirmed_while_the_wait_times_out_is_taken(app, overdue, monkeypatch):
-    (run, wait), close_wait = overdue, Claim.close_wait
+    (run, wait), close_wait = overdue, WorkerRun.close_wait
 
     def answer_first(*arguments):
         run.signal(wait, "yes")
         close_wait(*arguments)
 
-    monkeypatch.setattr(Claim, "close_wait", answer_first)
+    monkeypatch.setattr(WorkerRun, "close_wait", answer_first)
     inline.work_until(app, run, "completed")
     assert run.result() == "yes"
 

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from layby import Step
-from layby.workers.engine.environment import Host
+from layby.workers.engine.environment import Environment
 from layby.workers.runner import Runner
 from tests.support import inline
 
@@ -56,8 +56,8 @@ def test_a_run_and_its_fork_that_go_on_together_make_each_call_once_between_them
     for run in forked(app, pay):
         run.signal("go")
     while entries := list(iter(lambda: inline.claim(app), None)):
-        host = Host(app._deployment(), app._agents, linger=0)
-        workers = [threading.Thread(target=Runner(host, entry).run) for entry in entries]
+        env = Environment(app._deployment(), app._agents, linger=0)
+        workers = [threading.Thread(target=Runner(env, row).run) for row in entries]
         for worker in workers:
             worker.start()
         for worker in workers:

@@ -39,7 +39,7 @@ def stored(app):
 
 
 def listed(app):
-    return sorted(entry.id for entry in lookup.matching(app._deployment()))
+    return sorted(row.id for row in lookup.matching(app._deployment()))
 
 
 def test_only_runs_that_ended_long_enough_ago_are_removed_and_a_dry_run_removes_none(app, fleet):

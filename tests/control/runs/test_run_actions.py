@@ -9,7 +9,7 @@ from layby import BadInput, Conflict, Step
 from layby.control.ownership import takeover
 from layby.control.ownership.owned_run import Fenced
 from layby.control.runs import removal
-from layby.workers.engine.worker_run import Claim
+from layby.workers.engine.worker_run import WorkerRun
 from tests.support import inline
 from tests.support.races import at_once, before_the_write
 
@@ -40,14 +40,14 @@ def in_doubt(app, calls, monkeypatch):
     def pay(ctx) -> list[str]:
         return sorted(each.number for each in ctx.map(Step("charge", once=True), charge, "ab"))
 
-    def append_until_called(claim, *records, append=Claim.append):
+    def append_until_called(owned, *records, append=WorkerRun.append):
         if len(calls) == 2:
             raise Fenced
-        append(claim, *records)
+        append(owned, *records)
 
     run, deployment = pay.start(), app._deployment()
     with monkeypatch.context() as patch:
-        patch.setattr(Claim, "append", append_until_called)
+        patch.setattr(WorkerRun, "append", append_until_called)
         inline.work(app)
     takeover.orphan(deployment, deployment.coordinator.find("owner", "inline"))
     takeover.recover_orphans(deployment)
@@ -81,16 +81,16 @@ def test_of_a_result_and_a_rerun_at_once_only_one_is_confirmed_and_that_one_happ
 
 
 def test_a_resolution_that_comes_while_a_worker_applies_another_is_not_lost(app, in_doubt, monkeypatch):
-    (run, (first, second)), rest, pending = in_doubt, Claim.rest, [{"number": "R2"}]
+    (run, (first, second)), rest, pending = in_doubt, WorkerRun.rest, [{"number": "R2"}]
 
-    def resolve_then_rest(claim, *arguments, **fields):
+    def resolve_then_rest(owned, *arguments, **fields):
         while pending:
             run.resolve(second, result=pending.pop())
-            claim.look_for_mail()
-        rest(claim, *arguments, **fields)
+            owned.read_inbox_to_end()
+        rest(owned, *arguments, **fields)
 
     run.resolve(first, result={"number": "R1"})
-    monkeypatch.setattr(Claim, "rest", resolve_then_rest)
+    monkeypatch.setattr(WorkerRun, "park_or_end", resolve_then_rest)
     inline.work(app)
     assert run.result(timeout=0) == ["R1", "R2"]
 

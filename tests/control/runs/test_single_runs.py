@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from layby import BadInput, LaybyError, Retry, Step
-from layby.checkpoints.format.records import Mail
+from layby.checkpoints.format.records import InboxMessage
 from layby.control.ownership import takeover
 from layby.control.state import transitions
 from tests.support import inline
@@ -194,5 +194,8 @@ def test_step_says_so_when_its_worker_is_lost(app):
 
 def test_time_in_which_both_the_run_and_its_lane_are_paused_counts_once():
     # The lane from 10 to 30, and the run from 20 to 35.
-    inbox = [Mail(type="pause", write="", at=20, lane_paused=10), Mail(type="resume", write="", at=35, lane_paused=20)]
+    inbox = [
+        InboxMessage(type="pause", write="", at=20, lane_paused=10),
+        InboxMessage(type="resume", write="", at=35, lane_paused=20),
+    ]
     assert transitions.paused_seconds(inbox, 50, 20) == 25

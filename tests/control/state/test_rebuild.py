@@ -18,13 +18,13 @@ def test_a_rebuild_from_one_listing_of_all_journals_gives_the_same_runs(monkeypa
     runs.append(patient.start(2))
     deployment, listed = app._deployment(), []
     ids, keys = [run.id for run in runs], deployment.store.keys
-    before = [(entry.state, entry.pages) for entry in deployment.coordinator.get(ids)]
+    before = [(row.state, row.pages) for row in deployment.coordinator.get(ids)]
 
     deployment.coordinator._file.write("UPDATE stamp SET generation = 'wiped'")
     monkeypatch.setattr(deployment.store, "keys", lambda prefix: listed.append(prefix) or keys(prefix))
     rebuild.ready(deployment)
     assert "journals/" in listed
-    assert [(entry.state, entry.pages) for entry in deployment.coordinator.get(ids)] == before
+    assert [(row.state, row.pages) for row in deployment.coordinator.get(ids)] == before
     runs[1].signal("go", 7)
     inline.work(app)
     assert (runs[1].result(), runs[-1].result()) == (7, 2)

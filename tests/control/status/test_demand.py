@@ -68,7 +68,7 @@ def test_with_no_worker_a_timer_counts_once_it_is_due_and_its_lane_is_not_held(f
     inline.work(app)
     assert of(fleet, "main") == 0
     app.lane("main").pause()
-    rows.update(fleet.deployment(), first.id, lambda entry: transitions.changed(entry, wake_at=entry.wake_at - 3600))
+    rows.update(fleet.deployment(), first.id, lambda row: transitions.changed(row, wake_at=row.wake_at - 3600))
     assert of(fleet, "main") == 0
     app.lane("main").resume()
     assert of(fleet, "main") == 1
@@ -88,7 +88,7 @@ def test_with_no_worker_a_run_counts_although_its_client_died_before_telling_the
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(SqliteCoordinator, "swap", lambda *_: sys.exit())
         agents.review.start()
-    assert embedded.deployment().coordinator.tally().counts == {"review": {"queued": 1}}
+    assert embedded.deployment().coordinator.run_counts().counts == {"review": {"queued": 1}}
     until(lambda: of(embedded, "review") == 2)
 
 

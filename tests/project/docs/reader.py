@@ -91,7 +91,7 @@ def _start_worker(block, fleet):
     deployment = fleet.deployment()
 
     def present():
-        return {each.id for each in members.presences(deployment) if each.info}
+        return {each.id for each in members.member_statuses(deployment) if each.info}
 
     def has_joined():
         assert worker.process.poll() is None, worker.log()

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from layby.control.state.members import presences
+from layby.control.state.members import member_statuses
 from tests.project.helm.chart import CHART, render
 from tests.project.helm.cluster import Namespace, control_plane
 from tests.project.helm.node import Node
@@ -80,7 +80,7 @@ def test_a_rolling_upgrade_repeats_no_step_and_an_uninstall_leaves_nothing(netwo
 
     values["settings"]["EDITION"], deployment = "second", networked.deployment()
     namespace.helm("upgrade", "shop", CHART, values=values)
-    until(lambda: sum(each.info.stopping for each in presences(deployment) if each.info) == 3)
+    until(lambda: sum(each.info.stopping for each in member_statuses(deployment) if each.info) == 3)
     assert all(pod.passes("livenessProbe") for pod in old)
     for label in ("review1", "ingest1"):
         ledger.release(label)

@@ -47,7 +47,7 @@ class Load:
     def tend(self):
         # Any client would rebuild an emptied coordinator, and the workers must be seen to do it themselves.
         with suppress(LaybyError):
-            if self._world.deployment.pulse().ready:
+            if self._world.deployment.snapshot().ready:
                 self._collect()
                 self._free_blocked_runs()
                 self._send_signals()
@@ -66,14 +66,14 @@ class Load:
                 self.start(getattr(self._world.agents, next(self._turns[lane])))
 
     def _collect(self):
-        for entry in self._world.deployment.coordinator.get(list(self.open)):
-            if entry and entry.state == "completed":
+        for row in self._world.deployment.coordinator.get(list(self.open)):
+            if row and row.state == "completed":
                 with suppress(TimeoutError, RunBlocked):
-                    note("result", run=entry.id, values=self._run(entry.id).result(timeout=1))
-                    del self.open[entry.id]
-            elif entry and entry.state in ("failed", "cancelled"):
-                note("unfinished", run=entry.id, why=f"{entry.state}: {entry.reason}")
-                del self.open[entry.id]
+                    note("result", run=row.id, values=self._run(row.id).result(timeout=1))
+                    del self.open[row.id]
+            elif row and row.state in ("failed", "cancelled"):
+                note("unfinished", run=row.id, why=f"{row.state}: {row.reason}")
+                del self.open[row.id]
 
     def _send_signals(self):
         """One at a time, so that some come early and some find the run parked."""
@@ -88,12 +88,12 @@ class Load:
                 self._signals_owed[run_id] -= 1
 
     def _free_blocked_runs(self):
-        for entry in list(lookup.matching(self._world.deployment, states=["blocked"])):
-            if entry.id not in self.under_repair and entry.revision not in self._freed:
+        for row in list(lookup.matching(self._world.deployment, states=["blocked"])):
+            if row.id not in self.under_repair and row.revision not in self._freed:
                 # A rebuild may have moved the run on since it was listed.
                 with suppress(BadInput):
-                    self._free(entry.id, entry.reason)
-                self._freed.add(entry.revision)
+                    self._free(row.id, row.reason)
+                self._freed.add(row.revision)
 
     def _free(self, run_id, reason):
         if "layby resolve" in reason:

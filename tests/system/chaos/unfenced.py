@@ -2,7 +2,7 @@
 
 from layby.control.ownership import owned_run
 from layby.workers.engine.gate import Gate
-from layby.workers.process.monitor import Watch
+from layby.workers.process.monitor import RunMonitor
 from tests.system.chaos.agents import app  # noqa: F401
 
 _journal_of, _ask = owned_run.journal_of, Gate._ask
@@ -29,4 +29,4 @@ def ask_as_if_the_owner(self, *arguments):
 
 owned_run.journal_of = journal_that_hides_collisions
 Gate._ask = ask_as_if_the_owner
-Watch._listen = lambda *_: None
+RunMonitor._listen = lambda *_: None

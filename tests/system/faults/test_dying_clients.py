@@ -31,7 +31,7 @@ def test_a_pause_or_resume_that_dies_anywhere_takes_effect_whole_or_not_at_all(f
         return bool(CONTROL_LOG.latest(deployment, None).state.holds)
 
     def gate_is_shut():
-        return bool(CONTROL_LOG.cached(deployment.pulse()).state.holds)
+        return bool(CONTROL_LOG.cached(deployment.snapshot()).state.holds)
 
     outcomes = set()
     # The later points come after the gate is set, and differ only in which hint was sent.

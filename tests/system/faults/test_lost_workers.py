@@ -67,8 +67,8 @@ def check_that_the_zombie_is_fenced(fleet, agents, zombie, lose, come_back):
     ledger = fleet.ledger
     [run] = stopped_in_step(fleet, agents)
     lose()
-    heir = fleet.start_worker("--name", zombie.name, wait=False)
-    until(lambda: ledger.events("begin", label="review1", group=heir.pid))
+    replacement = fleet.start_worker("--name", zombie.name, wait=False)
+    until(lambda: ledger.events("begin", label="review1", group=replacement.pid))
     ledger.hold("review2")
     ledger.release("review1")
     until(lambda: ledger.events("begin", label="review2"))
@@ -81,9 +81,9 @@ def check_that_the_zombie_is_fenced(fleet, agents, zombie, lose, come_back):
     assert journal(fleet, run) == before
     ledger.release("review2")
     assert run.result(timeout=45) == 3
-    assert [each["group"] for each in ledger.events("begin", label="review2")] == [heir.pid]
+    assert [each["group"] for each in ledger.events("begin", label="review2")] == [replacement.pid]
 
-    assert heir.stop() == 0
+    assert replacement.stop() == 0
     assert agents.review.start().result(timeout=45) == 3
 
 

@@ -61,10 +61,10 @@ def test_a_store_that_hangs_stops_no_heartbeat(networked, store_link, redis_link
     until(lambda: "takes no runs" in worker.log())
     redis_link.mend()
     deployment, silences = networked.deployment(), []
-    mended = deployment.pulse().now
+    mended = deployment.snapshot().now
 
     def heard_for_a_timeout():
-        now, [member] = deployment.pulse().now, deployment.coordinator.members()
+        now, [member] = deployment.snapshot().now, deployment.coordinator.members()
         silences.append(now - max(mended, member.seen))
         return now > mended + 6
 

@@ -157,7 +157,7 @@ def test_an_older_worker_that_was_frozen_through_the_upgrade_refuses_a_run_and_i
     agents, deployment = networked.load(AGENTS), networked.deployment()
     older = release(networked).start_worker()
     older.signal_group(signal.SIGSTOP)
-    until(lambda: all(each.overdue for each in members.presences(deployment)))
+    until(lambda: all(each.overdue for each in members.member_statuses(deployment)))
     assert agents.app.upgrade()
     run = agents.echo.start("after")
 

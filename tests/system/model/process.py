@@ -26,7 +26,7 @@ class Process(Deployment):
         self.name, self.judge = name, world.judge
         self.store, self.coordinator = _Link(self, world.store), _Link(self, world.coordinator)
         # Every broker message is lost, which must change no outcome.
-        self.hints = SimpleNamespace(wake_one=lambda *_: None, wake_all=lambda *_: None)
+        self.wakeups = SimpleNamespace(wake_one=lambda *_: None, wake_all=lambda *_: None)
         self.state = "running"
         self.points = []
         self.struck = False
@@ -42,7 +42,7 @@ class Process(Deployment):
 
         def main():
             try:
-                self.pulse()
+                self.snapshot()
                 self.result = job(self)
             except Death:
                 pass

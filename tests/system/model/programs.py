@@ -34,7 +34,7 @@ def expected(judge, run, program):
 class _Actor:
     def __init__(self, ctx):
         self._ctx, self._run = ctx, ctx.run_id
-        self._process = ctx._do.execution.host.deployment
+        self._process = ctx._do.execution.env.deployment
         self._judge = self._process.judge
         self._leases = []
 

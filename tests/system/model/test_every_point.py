@@ -49,7 +49,7 @@ def sweep(coordinator, program, kind, aftermath):
         struck.append(world.struck_at)
 
 
-def heir_goes_first(world):
+def new_owner_goes_first(world):
     world.do("recover", True)
     world.revoke_leases()
     world.do("work")
@@ -78,7 +78,7 @@ def test_a_crash_at_any_point_repeats_only_what_was_in_flight(coordinator, durab
     assert struck >= {f"{side} {effect}" for side in ("before", "after") for effect in effects}
 
 
-@pytest.mark.parametrize("aftermath", [heir_goes_first, zombie_goes_first, paused_and_wiped])
+@pytest.mark.parametrize("aftermath", [new_owner_goes_first, zombie_goes_first, paused_and_wiped])
 def test_a_worker_frozen_at_any_point_breaks_no_guarantee_when_it_wakes(coordinator, aftermath, durability):
     assert "after step" in sweep(coordinator, SHORT, "freeze", aftermath)
 

@@ -16,7 +16,7 @@ from layby.control.runs.start import NewRun, start_runs
 from layby.control.state import inbox, rebuild, transitions
 from layby.control.status import fleet
 from layby.errors import BadInput
-from layby.workers.engine.environment import Host
+from layby.workers.engine.environment import Environment
 from layby.workers.runner import Runner
 from tests.system.model.judge import Judge
 from tests.system.model.process import Process
@@ -81,19 +81,19 @@ class World:
             return True
         self.do("recover", False)
         self.do("upkeep")
-        for run, entry in zip(self.programs, self.coordinator.get(list(self.programs)), strict=True):
-            if entry and entry.state == "waiting" and self._signals_confirmed[run] < self.programs[run].count("signal"):
+        for run, row in zip(self.programs, self.coordinator.get(list(self.programs)), strict=True):
+            if row and row.state == "waiting" and self._signals_confirmed[run] < self.programs[run].count("signal"):
                 self.do("signal", run)
         unfinished = self.coordinator.page([LANE], ["failed", "blocked"], float("inf"), 100)
-        for entry in unfinished:
-            self.do("free", entry.id, False)
-        return bool(unfinished or self.coordinator.tally().runnable)
+        for row in unfinished:
+            self.do("free", row.id, False)
+        return bool(unfinished or self.coordinator.run_counts().runnable)
 
     def _frozen(self, operation=""):
         return [each for each in self.processes if each.state == "frozen" and each.name.startswith(operation)]
 
     def _check(self):
-        if self.judge.paused and self.coordinator.pulse().ready:
+        if self.judge.paused and self.coordinator.snapshot().ready:
             Process(self, "status", None).run(self._status)
         assert not self.judge.broken, self.judge.broken
 
@@ -111,8 +111,8 @@ class World:
         rebuild.ready(process)
         queues = [(LANE, AGENT.key + mark) for mark in ("", transitions.SUSPECT)]
         claimed = process.coordinator.claim(process.name, process.name, f"{process.name}.0", queues, 1)
-        for entry in claimed:
-            Runner(Host(process, {AGENT.key: AGENT}, linger=0), entry).run()
+        for row in claimed:
+            Runner(Environment(process, {AGENT.key: AGENT}, linger=0), row).run()
         return bool(claimed)
 
     def _pause(self, process):
@@ -127,10 +127,10 @@ class World:
 
     def _cancel(self, process, run):
         with suppress(BadInput):
-            entry = lookup.require(process, run)
+            row = lookup.require(process, run)
             self._maybe_cancelled.add(run)
-            actions.cancel(process, entry, ME)
-            if entry.state != "failed":
+            actions.cancel(process, row, ME)
+            if row.state != "failed":
                 self.judge.cancelled.add(run)
 
     def _signal(self, process, run):
@@ -142,55 +142,55 @@ class World:
     def _free(self, process, run, rerun):
         """Retry a failed or blocked run, or resolve its `once` step."""
         with suppress(BadInput):
-            entry = lookup.require(process, run)
-            if entry.state not in ("failed", "blocked"):
+            row = lookup.require(process, run)
+            if row.state not in ("failed", "blocked"):
                 return
             labels = [f"{place}-{kind}" for place, kind in enumerate(self.programs.get(run, []))]
             due = [label for label in labels if (run, label) not in self.judge.seen]
-            if entry.awaits == transitions.RESOLUTION:
+            if row.awaits == transitions.RESOLUTION:
                 label = next(label for label in due if label.endswith("once"))
                 self.judge.reruns[run, label] += rerun
                 result = None if rerun else json.dumps(f"{run} {label} {process}").encode()
-                actions.resolve(process, entry, "once", result, ME)
+                actions.resolve(process, row, "once", result, ME)
                 return
-            if entry.state == "failed":
+            if row.state == "failed":
                 fatal = [label for label in due if label.endswith("fatal")]
-                assert fatal, f"{run} failed by itself: {lookup.status_of(process, entry).reason}"
+                assert fatal, f"{run} failed by itself: {lookup.status_of(process, row).reason}"
                 self.judge.mended.add((run, fatal[0]))
             else:
-                assert "Its worker died" in entry.reason, f"4: {run} is blocked for no cause: {entry.reason}"
+                assert "Its worker died" in row.reason, f"4: {run} is blocked for no cause: {row.reason}"
             self.judge.retries[run] += 1
-            actions.retry(process, entry, ME)
+            actions.retry(process, row, ME)
 
     def _recover(self, process, zombies):
         """Declare the owners lost that are gone, and with `zombies` those that are only frozen."""
         generation = rebuild.ready(process).generation
-        spared = {transitions.ORPHANAGE, *([] if zombies else [each.name for each in self._frozen("work")])}
+        spared = {transitions.LOST_OWNER, *([] if zombies else [each.name for each in self._frozen("work")])}
         owners = [member.id for member in process.coordinator.members() if member.id not in spared]
-        owned = [entry for owner in owners for entry in process.coordinator.find("owner", owner)]
-        self.judge.suspected.update(entry.owner for entry in owned)
+        owned = [row for owner in owners for row in process.coordinator.find("owner", owner)]
+        self.judge.suspected.update(row.owner for row in owned)
         takeover.orphan(process, owned)
         takeover.recover_orphans(process)
-        if not process.struck and generation == process.pulse().generation:
+        if not process.struck and generation == process.snapshot().generation:
             # One that has yet to write its claim may still do so. That page holds no result and admits nothing.
-            self.judge.lost.update({entry.owner for entry in owned} & self.judge.writers)
+            self.judge.lost.update({row.owner for row in owned} & self.judge.writers)
 
     def _upkeep(self, process):
         """Time passes, timers fire and reminders are followed up."""
         self.coordinator.skip(SLEEP + 1)
-        pulse = rebuild.ready(process)
-        CONTROL_LOG.sync(process, pulse)
+        snapshot = rebuild.ready(process)
+        CONTROL_LOG.sync(process, snapshot)
         due = process.coordinator.find("timer")
-        process.coordinator.swap([Change(entry.id, entry.revision, transitions.runnable(entry)) for entry in due])
-        inbox.follow_up(process, pulse.now)
+        process.coordinator.swap([Change(row.id, row.revision, transitions.runnable(row)) for row in due])
+        inbox.follow_up(process, snapshot.now)
 
     def _verify(self, process):
         for run in sorted(self._accepted):
-            entry = lookup.require(process, run)
-            if entry.state == "cancelled" and run in self._maybe_cancelled:
+            row = lookup.require(process, run)
+            if row.state == "cancelled" and run in self._maybe_cancelled:
                 continue
-            assert entry.state == "completed", f"6: {run} is stranded: {entry}"
-            result, program = json.loads(lookup.result(process, entry)), self.programs[run]
+            assert row.state == "completed", f"6: {run} is stranded: {row}"
+            result, program = json.loads(lookup.result(process, row)), self.programs[run]
             assert result == expected(self.judge, run, program), f"4: {run} has the wrong result"
             answers = [value.split()[-1] for kind, value in zip(program, result, strict=True) if kind == "signal"]
             assert len(self._signals[run].intersection(answers)) == len(answers), f"4: {run} took a signal twice"

@@ -72,22 +72,22 @@ def test_a_new_master_is_not_used_while_the_old_one_may_still_be_believed(broker
     for module in ("sentinel_link", "redis_coordinator"):
         monkeypatch.setattr(f"layby.broker_config.{module}.TRUST", 4.0)
     worker = RedisCoordinator(broker.url)
-    old = made_ready(worker).pulse().generation
+    old = made_ready(worker).snapshot().generation
     broker.promote_replica()
-    new = RedisCoordinator(broker.url).pulse().generation
-    assert old != new == worker.pulse().generation
+    new = RedisCoordinator(broker.url).snapshot().generation
+    assert old != new == worker.snapshot().generation
 
 
 def test_a_majority_of_the_sentinels_is_enough_and_is_needed(broker):
     broker.sentinels[0].kill()
-    assert RedisCoordinator(broker.url).pulse().generation
+    assert RedisCoordinator(broker.url).snapshot().generation
     with pytest.raises(BadInput, match=r"is in sentinel mode.*master_name=NAME"):
-        RedisCoordinator(f"redis://:{PASSWORD}@127.0.0.1:{broker.sentinels[1].port}").pulse()
+        RedisCoordinator(f"redis://:{PASSWORD}@127.0.0.1:{broker.sentinels[1].port}").snapshot()
     with pytest.raises(Unavailable, match="No such master"):
-        RedisCoordinator(broker.url.replace("=main", "=other").partition(";")[2]).pulse()
+        RedisCoordinator(broker.url.replace("=main", "=other").partition(";")[2]).snapshot()
     broker.sentinels[1].kill()
     with pytest.raises(Unavailable, match="no majority of the Sentinels") as problem:
-        RedisCoordinator(broker.url).pulse()
+        RedisCoordinator(broker.url).snapshot()
     assert PASSWORD not in str(problem.value)
 
 

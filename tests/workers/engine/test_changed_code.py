@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import pytest
 
 from layby import Layby, Step
-from layby.workers.replay_check import rehearse
+from layby.workers.replay_check import check_replay
 from tests.support.inline import pause, work
 
 calls = []
@@ -75,7 +75,7 @@ def parked(kind="sync"):
 def test_changed_code_blocks_the_run_as_the_check_foretold_and_the_old_code_frees_it(change, kind):
     (old, run), (steps, culprit) = parked(kind), CHANGES[change]
     new = deploy(*steps, kind=kind)
-    checked, [misfit] = rehearse(new._deployment(), new._agents, ["main"])
+    checked, [misfit] = check_replay(new._deployment(), new._agents, ["main"])
     assert (checked, misfit.run, run.status().state) == (1, run.id, "paused")
     assert misfit.step == (culprit or misfit.step)
 
@@ -92,7 +92,7 @@ def test_changed_code_blocks_the_run_as_the_check_foretold_and_the_old_code_free
 def test_parallel_steps_may_be_reordered_and_a_type_may_grow():
     _, run = parked("parallel")
     new = deploy(("two", "b"), (Step("one", returns=RicherPage), "a"), kind="parallel")
-    assert rehearse(new._deployment(), new._agents, ["main"]) == (1, [])
+    assert check_replay(new._deployment(), new._agents, ["main"]) == (1, [])
     assert calls == []
     new.lane("main").resume()
     work(new)
@@ -125,7 +125,7 @@ def test_an_agent_that_returns_early_is_blocked_and_not_completed(app):
 def test_old_and_new_versions_run_side_by_side():
     old, run = parked()
     new = deploy(("different", "d"), version="2")
-    assert "no agent" in rehearse(new._deployment(), new._agents, ["main"])[1][0].reason
+    assert "no agent" in check_replay(new._deployment(), new._agents, ["main"])[1][0].reason
     fresh = new.it.start()
     for app in (new, new, old):
         app.lane("main").resume()

@@ -8,7 +8,7 @@ from layby import BadInput, Layby, Step
 from layby.checkpoints.format.history import History
 from layby.control.runs import lookup
 from layby.workers.engine import gate
-from layby.workers.engine.environment import Host
+from layby.workers.engine.environment import Environment
 from layby.workers.runner import Runner
 from tests.support import inline
 
@@ -57,7 +57,7 @@ def test_a_run_costs_three_writes_and_a_step_at_most_one(networked, durability, 
     inline.work(app)
     counts = counted(app)
     run = agent.start(steps)
-    Runner(Host(app._deployment(), app._agents), claim_next(app)).run()
+    Runner(Environment(app._deployment(), app._agents), claim_next(app)).run()
     assert run.result() == steps
     assert counts == {"create": 3 + puts_a_step * steps, "redis": 12 + steps}
 

@@ -95,8 +95,8 @@ def test_a_revocation_expires_as_celerys_do_but_not_during_a_pause(embedded, ope
     if not paused:
         shop.mail.resume()
     deployment = embedded.deployment()
-    expiry = deployment.pulse().now + 1.1
-    until(lambda: deployment.pulse().now > expiry)
+    expiry = deployment.snapshot().now + 1.1
+    until(lambda: deployment.snapshot().now > expiry)
 
     shop.tasks.job.apply_async(["reused"], task_id="reused")
     shop.tasks.job.delay("other")

@@ -23,7 +23,7 @@ def test_a_silent_workers_task_counts_until_the_worker_is_lost_and_again_if_it_r
     coordinator = shop.fleet.deployment().coordinator
     [last_heard] = [member.seen for member in coordinator.members()]
     lane = shop.mail.pause(wait=True, timeout=PATIENCE)
-    assert coordinator.pulse().now > last_heard + 2
+    assert coordinator.snapshot().now > last_heard + 2
     assert (lane.tasks, [task.id for task in lane.lost_tasks]) == ([], [sent.id])
     assert f"{sent.id} was lost with the worker {worker.name}@" in shop.fleet.cli("status").stdout
 

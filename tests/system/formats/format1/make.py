@@ -78,7 +78,7 @@ def main(folder, make=make):
         patch("traceback.format_exception", traceback.format_exception_only),
     ):
         clock = SteeredCoordinator(Path(home) / "coordinator.db")
-        clock.skip(NEW_YEAR_2020 - clock.pulse().now)
+        clock.skip(NEW_YEAR_2020 - clock.snapshot().now)
         make(clock)
 
 
