@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -57,7 +56,7 @@ def in_doubt(run_id: str, intent: Intent, *records: Record) -> Halt:
         "blocked",
         f"Step {quoted(intent.name)} may run only once, {problem}, "
         f"then run: layby resolve {run_id} {intent.step} (--result JSON | --rerun)",
-        awaits=json.loads(transitions.RESOLUTION),
+        awaits=transitions.AWAITS_RESOLUTION,
         records=records,
     )
 

@@ -12,6 +12,10 @@ from layby.checkpoints.format.records import RunRef, RunState
 
 ALL_LANES = "*"
 
+# Rows are shared with workers of older releases, so these spellings may not change.
+REPAIR, RESOLUTION, REMOVAL, RESUME = '["repair"]', '["resolve"]', '["removal"]', '["resume"]'
+SUSPECT = "!"
+
 Verdict = Literal["open", "held", "crowded", "paced", "mail", "not_owner", "rebuilding"]
 Exemption = Literal["", "rate", "all"]
 """What the gate leaves unchecked: nothing, the lane's rate, or its holds and limits."""
@@ -77,6 +81,47 @@ class RunRow(BaseModel, frozen=True):
     @property
     def run(self) -> RunRef:
         return RunRef(id=self.id, incarnation=self.incarnation)
+
+    @property
+    def needs_repair(self) -> bool:
+        """A damaged object blocks the run. Nothing may be written to its journal."""
+        return self.awaits == REPAIR
+
+    @property
+    def needs_resolution(self) -> bool:
+        """The outcome of a `once` step is unknown, and an operator must settle it."""
+        return self.awaits == RESOLUTION
+
+    @property
+    def being_removed(self) -> bool:
+        return self.awaits == REMOVAL
+
+    @property
+    def paused_alone(self) -> bool:
+        """The run has a pause of its own, apart from any hold on its lane."""
+        return self.awaits == RESUME
+
+    @property
+    def is_suspect(self) -> bool:
+        """The run may be what crashes its workers."""
+        return is_suspect_queue(self.queue)
+
+    @property
+    def is_urgent(self) -> bool:
+        """The run can be claimed even on a held lane, for a cancel or a single step."""
+        return self.rank < 0
+
+
+def suspect_queue(agent: str) -> str:
+    return agent + SUSPECT
+
+
+def is_suspect_queue(queue: str) -> bool:
+    return queue.endswith(SUSPECT)
+
+
+def agent_of_queue(queue: str) -> str:
+    return queue.removesuffix(SUSPECT)
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,8 @@ RunState = Literal["queued", "running", "paused", "waiting", "blocked", "complet
 StepKind = Literal["call", "value", "lease", "sleep", "signal", "spawn", "join"]
 
 ENDED: tuple[RunState, ...] = ("completed", "failed", "cancelled")
+FINAL: tuple[RunState, ...] = ("completed", "cancelled")
+"""A run in these states never goes on. A failed one can be retried."""
 _MAX_ERROR_CHARACTERS = 20_000
 
 

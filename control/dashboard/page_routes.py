@@ -14,7 +14,6 @@ from layby.control.runs import lookup, timeline
 from layby.control.runs import report as run_reports
 from layby.control.runs.report import RunReport
 from layby.control.runs.timeline import Moment
-from layby.control.state import transitions
 from layby.control.status.fleet import Status, status
 from layby.control.telemetry import meters
 from layby.errors import Damaged
@@ -88,7 +87,7 @@ def run_view(
     return RunView(
         run=report,
         version=version,
-        own_pause=row.awaits == transitions.RESUME,
+        own_pause=row.paused_alone,
         questions=_inbox(request).questions(row),
         timeline=moments[-most:],
         earlier=max(0, len(moments) - most),

@@ -14,7 +14,7 @@ from layby.checkpoints.stores.protocol import in_parallel
 from layby.control.deployment import Deployment
 from layby.control.runs import lookup, timeline
 from layby.control.runs.lookup import RunStatus
-from layby.control.state import rebuild, transitions
+from layby.control.state import rebuild
 from layby.control.times import as_time
 from layby.errors import Damaged
 
@@ -78,8 +78,8 @@ class Inbox:
         )
 
     def questions(self, row: RunRow) -> list[Question]:
-        if row.state == "blocked" and row.awaits != transitions.RESOLUTION:
-            return [] if row.awaits == transitions.REMOVAL else [Question(action="retry")]
+        if row.state == "blocked" and not row.needs_resolution:
+            return [] if row.being_removed else [Question(action="retry")]
         if row.state not in ("blocked", "waiting"):
             return []
         try:

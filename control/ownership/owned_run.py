@@ -5,7 +5,6 @@ Every write is create-only on the next number, so of two who think that they own
 
 from __future__ import annotations
 
-import json
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -120,7 +119,7 @@ class OwnedRun:
                 fields["mail"] = read = min(read, permit - 1)
             if pause := transitions.standing_pause(self.messages[:read]):
                 state, reason = "paused", transitions.pause_reason(self.row.id, pause)
-                fields.update(reason=reason, runnable=False, wake_at=0, awaits=json.loads(transitions.RESUME))
+                fields.update(reason=reason, runnable=False, wake_at=0, awaits=transitions.AWAITS_RESUME)
         rest = ParkedOrEnded(type="rested", at=self.deployment.now(), state=state, **fields)
         self.append(*before, rest)
         if rest.value:

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from layby.broker_config.coordinator.data import RunRow
 from layby.checkpoints.format.history import History
-from layby.checkpoints.format.records import ENDED, Checkpoint, InboxMessage, Intent, Page, WaitOpened
+from layby.checkpoints.format.records import ENDED, FINAL, Checkpoint, InboxMessage, Intent, Page, WaitOpened
 from layby.checkpoints.names import quoted
 from layby.checkpoints.values.codec import plain
 from layby.control.deployment import Deployment
@@ -37,7 +37,7 @@ _KEEPING = "keeping checkpoints"
 
 def cancel(deployment: Deployment, row: RunRow, actor: Actor) -> str:
     """Steps in flight finish, no other starts, and leases are released. An ended run is left as it is."""
-    if row.awaits == transitions.REPAIR:
+    if row.needs_repair:
         raise Damaged(f"Run {quoted(row.id)} cannot be cancelled until it is repaired. {row.reason}")
     if row.state in ENDED:
         return decisions.unchanged(deployment, row, actor, "cancel", _already_ended(row))
@@ -86,12 +86,12 @@ def retry(deployment: Deployment, row: RunRow, actor: Actor, *, keep_checkpoints
         inbox.refuse_if_cancelled()
         return Send(_KEEPING * keep_checkpoints, {"keep_checkpoints": keep_checkpoints})
 
-    if row.awaits == transitions.REPAIR:
+    if row.needs_repair:
         audit.record(deployment, actor, "retry", row)
         _read_again(deployment, row)
-    elif row.awaits == transitions.REMOVAL:
+    elif row.being_removed:
         raise decisions.being_removed(row)
-    elif row.awaits == transitions.RESOLUTION:
+    elif row.needs_resolution:
         raise BadInput(f"A retry cannot free run {quoted(row.id)}. {row.reason}")
     else:
         decisions.submit(deployment, row, actor, "retry", check)
@@ -118,9 +118,9 @@ def retry_lane(
 
 def pause(deployment: Deployment, row: RunRow, actor: Actor) -> str:
     """Once this returns, no further step of the run is admitted. Its children go on."""
-    if row.state in ("completed", "cancelled"):
+    if row.state in FINAL:
         raise BadInput(f"Run {quoted(row.id)} is {row.state}, so there is nothing to pause.")
-    if row.awaits == transitions.REPAIR:
+    if row.needs_repair:
         raise Damaged(f"Run {quoted(row.id)} cannot be paused until it is repaired. {row.reason}")
 
     def check(inbox: Inbox) -> Send | NoChange:
@@ -159,9 +159,9 @@ def resume(deployment: Deployment, row: RunRow, actor: Actor) -> str:
             return Send(fields={"lane_paused": _lane_paused(deployment, row)})
         return NoChange(f"Run {quoted(row.id)} had no pause of its own.")
 
-    if row.state in ("completed", "cancelled"):
+    if row.state in FINAL:
         return decisions.unchanged(deployment, row, actor, "resume", _already_ended(row))
-    if row.awaits == transitions.REPAIR:
+    if row.needs_repair:
         damaged = NoChange(f"Run {quoted(row.id)} must be repaired first.")
         return decisions.unchanged(deployment, row, actor, "resume", damaged)
     return decisions.submit(deployment, row, actor, "resume", check)
@@ -250,7 +250,7 @@ def _end_without_worker(deployment: Deployment, run_id: str) -> None:
 
 def _read_again(deployment: Deployment, row: RunRow) -> None:
     def restored(blocked: RunRow) -> RunRow | None:
-        fresh = row_from_store(deployment.store, blocked.id) if blocked.awaits == transitions.REPAIR else None
+        fresh = row_from_store(deployment.store, blocked.id) if blocked.needs_repair else None
         if fresh is None:
             return None
         if fresh.lane == UNKNOWN:

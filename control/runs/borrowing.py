@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 
 from layby.checkpoints.format import envelope
-from layby.checkpoints.format.records import Model
+from layby.checkpoints.format.records import FINAL, Model
 from layby.control.deployment import Deployment
 from layby.control.state.rows import row_of
 
@@ -31,7 +31,7 @@ def still_needed(deployment: Deployment, *, tidy: bool) -> set[str]:
     for key in list(deployment.store.keys(_FOLDER)):
         if borrowed := envelope.load(deployment.store, key, Borrowed):
             fork = row_of(deployment, borrowed.fork)
-            over = fork.state in ("completed", "cancelled") if fork else deployment.now() > borrowed.at + _TIME_TO_START
+            over = fork.state in FINAL if fork else deployment.now() > borrowed.at + _TIME_TO_START
             if not over:
                 needed.update(borrowed.children)
             elif tidy:

@@ -21,7 +21,6 @@ from layby.control.deployment import Deployment
 from layby.control.log import audit
 from layby.control.log.actors import Actor
 from layby.control.log.control_log import NO_CHANGE
-from layby.control.state import transitions
 from layby.control.state.inbox import catch_up, reminder
 from layby.control.state.rows import row_of
 from layby.control.times import as_time, rfc3339
@@ -147,7 +146,7 @@ def being_removed(row: RunRow) -> Conflict:
 
 def _refuse_if_removed(deployment: Deployment, row: RunRow) -> None:
     now = row_of(deployment, row.id)
-    if now is None or now.run != row.run or now.awaits == transitions.REMOVAL:
+    if now is None or now.run != row.run or now.being_removed:
         raise being_removed(row) from None
 
 

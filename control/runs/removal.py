@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from layby.broker_config.coordinator.data import Change, RunRow
-from layby.checkpoints.format.records import ENDED, InboxMessage, RunRef
+from layby.checkpoints.format.records import ENDED, FINAL, InboxMessage, RunRef
 from layby.checkpoints.format.run_objects import find_start, inbox_of, journal_of, start_key, stored_run_ids
 from layby.checkpoints.stores.protocol import in_parallel
 from layby.control.deployment import Deployment
@@ -85,7 +85,7 @@ def _examine(deployment: Deployment, row: RunRow, before: float) -> tuple[bool, 
     """Whether the run ended long enough ago, and its parent. None if it cannot be read."""
     try:
         start = find_start(deployment.store, row.id)
-        if row.awaits == transitions.REMOVAL:
+        if row.being_removed:
             return True, None
         return (lookup.ending(deployment, row).at <= before, start.parent) if start else None
     except Damaged:
@@ -105,15 +105,15 @@ def _parents_first(old: Sequence[tuple[RunRow, RunRef | None]]) -> Iterator[list
 
 def _needs_children(deployment: Deployment, parent: RunRef | None) -> bool:
     row = row_of(deployment, parent.id) if parent else None
-    if row is None or row.awaits == transitions.REPAIR:
+    if row is None or row.needs_repair:
         return row is not None
-    return row.run == parent and row.state not in ("completed", "cancelled")
+    return row.run == parent and row.state not in FINAL
 
 
 def _remove(deployment: Deployment, generation: str, doomed: Sequence[RunRow]) -> list[RunRow]:
     coordinator, store = deployment.coordinator, deployment.store
     doomed = list(itertools.compress(doomed, in_parallel(lambda row: _forbid_retry(deployment, row), doomed)))
-    marks = [Change(row.id, row.revision, transitions.changed(row, awaits=transitions.REMOVAL)) for row in doomed]
+    marks = [Change(row.id, row.revision, transitions.marked_for_removal(row)) for row in doomed]
     marked = [mark.row for mark in itertools.compress(marks, coordinator.swap(marks, generation)) if mark.row]
 
     def delete(row: RunRow) -> None:
@@ -130,7 +130,7 @@ def _remove(deployment: Deployment, generation: str, doomed: Sequence[RunRow]) -
 
 def _forbid_retry(deployment: Deployment, row: RunRow) -> bool:
     """False if a decision has reached the run since its entry was read."""
-    if row.state != "failed" or row.awaits == transitions.REMOVAL:
+    if row.state != "failed" or row.being_removed:
         return True
     inbox = inbox_of(deployment.store, row.run)
     cancel = InboxMessage(type="cancel", name=BY_GC, by="layby gc", write=secrets.token_hex(8), at=deployment.now())
@@ -164,7 +164,7 @@ def _strays(deployment: Deployment) -> list[str]:
 
     def is_stray(run_id: str, incarnation: str) -> bool:
         row = known[run_id]
-        if row and (row.incarnation == incarnation or row.awaits == transitions.REPAIR):
+        if row and (row.incarnation == incarnation or row.needs_repair):
             return False
         try:
             start = find_start(store, run_id) if run_id in alive else None

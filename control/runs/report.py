@@ -8,7 +8,7 @@ from typing import Any
 
 from layby.broker_config.coordinator.data import RunRow
 from layby.checkpoints.format.history import History
-from layby.checkpoints.format.records import ENDED, Attempt, Checkpoint, Model
+from layby.checkpoints.format.records import ENDED, FINAL, Attempt, Checkpoint, Model
 from layby.checkpoints.format.run_objects import read_start
 from layby.checkpoints.values.codec import plain
 from layby.checkpoints.values.payloads import Keyring
@@ -16,7 +16,6 @@ from layby.control.deployment import Deployment
 from layby.control.runs import signals
 from layby.control.runs.decisions import Inbox
 from layby.control.runs.lookup import RunStatus, brief, described, pages_of, status_of
-from layby.control.state import transitions
 from layby.control.state.in_flight import StepInFlight, steps_in_flight
 from layby.control.times import as_time
 from layby.errors import Damaged
@@ -80,7 +79,7 @@ def report(deployment: Deployment, row: RunRow) -> RunReport:
     try:
         return _report(deployment, row)
     except Damaged:
-        if row.awaits != transitions.REPAIR:
+        if not row.needs_repair:
             raise
         return RunReport(**dict(brief(row)))
 
@@ -129,7 +128,7 @@ def _report(deployment: Deployment, row: RunRow) -> RunReport:
             for step_id, step in history.checkpoints.items()
             if step.kind != "lease" or step.failure
         ],
-        open_steps=[] if row.state in ("completed", "cancelled") else list(_open_steps(history, keyring)),
+        open_steps=[] if row.state in FINAL else list(_open_steps(history, keyring)),
         in_flight=steps_in_flight(row, deployment.now()),
         leases=[
             LeaseReport(name=name, expires_at=as_time(lease.expires_at), secret=lease.secret, released=lease.released)

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 
 from layby.broker_config.coordinator.data import RunRow
 from layby.checkpoints.format.history import History
-from layby.checkpoints.format.records import InboxMessage, WaitOpened
+from layby.checkpoints.format.records import FINAL, InboxMessage, WaitOpened
 from layby.checkpoints.format.run_objects import read_start
 from layby.checkpoints.names import check_label, quoted
 from layby.checkpoints.values.codec import plain
@@ -44,7 +44,7 @@ def send(
             return _repeat_of(earlier, history, name, value, keyring)
         _refuse_if_wait_is_over(history, name)
         inbox.refuse_if_cancelled(after=history.rest.mail if history.rest else 0)
-        if row.state in ("completed", "cancelled"):
+        if row.state in FINAL:
             refusal = Conflict if row.state == "cancelled" else BadInput
             raise refusal(f"Run {quoted(row.id)} is {row.state}, so no signal can reach it.")
         waits = [wait for wait in history.waits.values() if wait.kind == "signal" and name in (wait.name, wait.step)]

@@ -38,7 +38,7 @@ def fire_timers(deployment: Deployment) -> bool:
 
 def announce(deployment: Deployment, row: RunRow | None) -> None:
     """Tell the workers if the run can be claimed."""
-    if row and row.rank < 0:
+    if row and row.is_urgent:
         # A paused lane's queue is not consumed, so only a broadcast gets through.
         deployment.wakeups.wake_all()
     elif row and row.rank and row.state != "paused":

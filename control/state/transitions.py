@@ -7,22 +7,15 @@ import secrets
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from layby.broker_config.coordinator.data import RunRow
+from layby.broker_config.coordinator.data import REMOVAL, REPAIR, RESOLUTION, RESUME, SUSPECT, RunRow
 from layby.checkpoints.format.records import ENDED, InboxMessage, ParkedOrEnded, Start
 from layby.control.log.catalog import agent_key
 
 LOST_OWNER = "lost"
 """The owner of runs whose worker was declared lost, until their journals are fenced."""
-REPAIR = '["repair"]'
-"""What a run awaits when it is blocked by a damaged object. Nothing may be written to its journal."""
-RESOLUTION = '["resolve"]'
-"""What a run awaits when a crash has left the outcome of a `once` step unknown."""
-REMOVAL = '["removal"]'
-"""What a run awaits once `gc` has begun to remove it."""
-RESUME = '["resume"]'
-"""What a run awaits when it has been paused by itself, and not with its lane."""
-SUSPECT = "!"
-"""Ends the queue name of runs that may be what kills their workers."""
+
+AWAITS_RESOLUTION: list[str] = json.loads(RESOLUTION)
+AWAITS_RESUME: list[str] = json.loads(RESUME)
 
 PAUSABLE = ("queued", "paused", "waiting")
 
@@ -57,6 +50,10 @@ def orphaned(row: RunRow) -> RunRow:
     return changed(row, owner=LOST_OWNER, token=f"{LOST_OWNER}.{row.token}")
 
 
+def marked_for_removal(row: RunRow) -> RunRow:
+    return changed(row, awaits=REMOVAL)
+
+
 def damaged(row: RunRow, problem: Exception) -> RunRow:
     reason = f"{problem} Then run: layby retry {row.id}"
     return changed(row, state="blocked", reason=reason, awaits=REPAIR, owner="", token="", rank=0, wake_at=0)
@@ -84,14 +81,14 @@ def after_release(row: RunRow, rest: ParkedOrEnded, pages: int, unread: Sequence
 def with_messages(row: RunRow, read: int, unread: Sequence[InboxMessage]) -> RunRow:
     """Note the inbox entries after number `read`, and wake the run if one of them is what it needs."""
     for mail in unread:
-        if row.owner or row.awaits in (REPAIR, REMOVAL):
+        if row.owner or row.needs_repair or row.being_removed:
             break
-        if mail.type == "pause" and row.state in PAUSABLE and row.rank >= 0:
+        if mail.type == "pause" and row.state in PAUSABLE and not row.is_urgent:
             row = changed(row, state="paused", reason=pause_reason(row.id, mail), awaits=RESUME, rank=0, wake_at=0)
-        elif mail.type == "resume" and row.awaits == RESUME:
+        elif mail.type == "resume" and row.paused_alone:
             row = runnable(changed(row, state="queued"))
         elif _wakes(row, mail):
-            row = runnable(row, urgent=mail.type in ("cancel", "step") or row.rank < 0)
+            row = runnable(row, urgent=mail.type in ("cancel", "step") or row.is_urgent)
     return changed(row, mail=max(row.mail, read + len(unread)))
 
 

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Literal, get_args
 
-from layby.broker_config.coordinator.data import ALL_LANES, RunCounts, RunRow
+from layby.broker_config.coordinator.data import ALL_LANES, RunCounts, RunRow, agent_of_queue
 from layby.checkpoints.format.records import Model, RunState
 from layby.checkpoints.names import quoted
 from layby.control.deployment import Deployment
 from layby.control.log.control_log import Control, Hold, Limit
-from layby.control.state import in_flight, transitions
+from layby.control.state import in_flight
 from layby.control.state.in_flight import StepInFlight, TaskInFlight, steps_in_flight
 from layby.control.state.members import MemberStatus
 from layby.control.telemetry import meters
@@ -168,7 +168,7 @@ def _unserved(lane: str, run_counts: RunCounts, present: list[MemberStatus]) -> 
     return [
         f'{_runs(count)} waiting for a worker on this lane that knows the agent "{agent}".'
         for queue, count in sorted(run_counts.runnable.get(lane, {}).items())
-        if (agent := queue.removesuffix(transitions.SUSPECT)) not in (name for info in serving for name in info.agents)
+        if (agent := agent_of_queue(queue)) not in (name for info in serving for name in info.agents)
     ]
 
 

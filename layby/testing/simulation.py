@@ -151,7 +151,7 @@ class Simulation:
 
     def _resolve(self) -> bool:
         """Settle a `once` step as an operator would who had found out what happened."""
-        for row in (row for row in self._rows() if row.awaits == transitions.RESOLUTION):
+        for row in (row for row in self._rows() if row.needs_resolution):
             step = next(iter(self._claims[row.id].history.intents))
             lost = self.lost.get((row.id, step))
             result = self.deployment.keyring.unpack(lost.value) if lost and lost.value else None

@@ -2,7 +2,7 @@
 
 import secrets
 
-from layby.broker_config.coordinator.data import Change
+from layby.broker_config.coordinator.data import SUSPECT, Change
 from layby.control.state import rebuild, transitions
 from layby.workers.engine.environment import Environment
 from layby.workers.runner import Runner
@@ -15,7 +15,7 @@ def claim(app, owner="inline"):
     rebuild.ready(deployment)
     coordinator = deployment.coordinator
     coordinator.swap([Change(due.id, due.revision, transitions.runnable(due)) for due in coordinator.find("timer")])
-    queues = [(agent.lane, agent.key + mark) for agent in app._agents.values() for mark in ("", transitions.SUSPECT)]
+    queues = [(agent.lane, agent.key + mark) for agent in app._agents.values() for mark in ("", SUSPECT)]
     return next(iter(coordinator.claim(owner, owner, f"{owner}.{secrets.token_hex(4)}", queues, 1)), None)
 
 

@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from layby.broker_config.coordinator.data import Commit, RunRow
-from layby.checkpoints.format.records import Checkpoint, Claimed, InboxMessage, Record, Retried
+from layby.checkpoints.format.records import FINAL, Checkpoint, Claimed, InboxMessage, Record, Retried
 from layby.checkpoints.format.run_objects import inbox_of
 from layby.control.log.control_log import CONTROL_LOG
 from layby.control.ownership.owned_run import Fenced, OwnedRun
@@ -48,7 +48,7 @@ class WorkerRun(OwnedRun):
             self.deployment.keyring.unpack(self.start.salt)
             freeing = self._freeing_records()
             rest = self.history.rest
-            over = rest and rest.state in ("completed", "cancelled")
+            over = rest and rest.state in FINAL
             stuck = rest and rest.state in ("failed", "blocked") and not freeing
             if rest and (over or (stuck and (rest.state == "failed" or not self.cancelled))):
                 # With all mail counted as read, or an entry that frees nothing would wake the run for ever.

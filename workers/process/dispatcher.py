@@ -11,12 +11,11 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from layby.broker_config.coordinator.data import RunRow
+from layby.broker_config.coordinator.data import RunRow, suspect_queue
 from layby.broker_config.coordinator.protocol import Coordinator
 from layby.control.deployment import Deployment
 from layby.control.ownership import takeover
 from layby.control.rules.holds import catch_up_after_outage
-from layby.control.state import transitions
 from layby.control.state.members import WorkerInfo
 from layby.errors import LaybyError
 from layby.workers.process.heartbeat import Heartbeat
@@ -158,7 +157,7 @@ class Dispatcher:
         # Runs that may be what kills their process never share one, so that the innocent get through.
         alone = self._adapter.isolated or not any(job.suspect for job in list(self._jobs.values()))
         if alone and lane in self.lanes_with_suspects:
-            claimed = self._claim(lane, [queue + transitions.SUSPECT for queue in queues], min(1, room))
+            claimed = self._claim(lane, [suspect_queue(queue) for queue in queues], min(1, room))
         claimed = claimed or self._claim(lane, queues, room)
         self.pacing.claimed(lane, claimed)
         return bool(claimed)
@@ -171,7 +170,7 @@ class Dispatcher:
         try:
             claimed = coordinator.claim(self.id, self.info.name, token, pairs, room or 1, not room, checked)
             for row in claimed:
-                self._jobs[row.token] = _Job(row, row.queue.endswith(transitions.SUSPECT))
+                self._jobs[row.token] = _Job(row, row.is_suspect)
                 self._adapter.submit(row, self._ended)
         finally:
             self._settled += 1

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from layby.broker_config.coordinator.data import RunRow
+from layby.checkpoints.format.records import FINAL
 from layby.checkpoints.per_process import PerProcess
 from layby.control.deployment import Deployment
 from layby.workers.definitions.agent import Definition
@@ -51,7 +52,7 @@ class Slots:
             self._carry_on(runner)
         else:
             self._carry_on_in_child(runner)
-        return runner.state in ("completed", "cancelled")
+        return runner.state in FINAL
 
     def _carry_on(self, runner: Runner) -> None:
         if not runner.owned.deployment.knows_the_time:

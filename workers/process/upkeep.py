@@ -9,13 +9,13 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
-from layby.broker_config.coordinator.data import Snapshot
+from layby.broker_config.coordinator.data import Snapshot, is_suspect_queue
 from layby.control.deployment import Deployment
 from layby.control.log.catalog import CATALOG
 from layby.control.log.control_log import CONTROL_LOG
 from layby.control.ownership.takeover import LostWorkerDetector
 from layby.control.rules import holds
-from layby.control.state import inbox, rebuild, rows, transitions
+from layby.control.state import inbox, rebuild, rows
 from layby.control.telemetry import meters
 from layby.errors import BadInput, LaybyError, Unavailable
 from layby.workers.concurrency.event_loop import threads
@@ -128,9 +128,7 @@ class Upkeep:
         self._detector.sweep()
         local_workers.recover_from_dead(self._deployment)
         runnable = self._deployment.coordinator.run_counts().runnable
-        lanes = {
-            lane for lane, queues in runnable.items() if any(queue.endswith(transitions.SUSPECT) for queue in queues)
-        }
+        lanes = {lane for lane, queues in runnable.items() if any(is_suspect_queue(queue) for queue in queues)}
         self._dispatcher.lanes_with_suspects = lanes
         if lanes:
             self._dispatcher.wake()

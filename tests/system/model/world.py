@@ -5,7 +5,7 @@ import threading
 from collections import Counter, defaultdict
 from contextlib import suppress
 
-from layby.broker_config.coordinator.data import Change
+from layby.broker_config.coordinator.data import SUSPECT, Change
 from layby.broker_config.settings import Settings
 from layby.control.log.actors import Actor
 from layby.control.log.control_log import CONTROL_LOG
@@ -109,7 +109,7 @@ class World:
 
     def _work(self, process):
         rebuild.ready(process)
-        queues = [(LANE, AGENT.key + mark) for mark in ("", transitions.SUSPECT)]
+        queues = [(LANE, AGENT.key + mark) for mark in ("", SUSPECT)]
         claimed = process.coordinator.claim(process.name, process.name, f"{process.name}.0", queues, 1)
         for row in claimed:
             Runner(Environment(process, {AGENT.key: AGENT}, linger=0), row).run()
@@ -147,7 +147,7 @@ class World:
                 return
             labels = [f"{place}-{kind}" for place, kind in enumerate(self.programs.get(run, []))]
             due = [label for label in labels if (run, label) not in self.judge.seen]
-            if row.awaits == transitions.RESOLUTION:
+            if row.needs_resolution:
                 label = next(label for label in due if label.endswith("once"))
                 self.judge.reruns[run, label] += rerun
                 result = None if rerun else json.dumps(f"{run} {label} {process}").encode()
