@@ -1,13 +1,29 @@
-"""Checks that each source folder imports only from those above it. Usage: check_imports.py [CHECKOUT]"""
+"""Checks that each package imports only from those above it in ORDER. Usage: check_imports.py [CHECKOUT]
+
+Within a package, the modules may not import each other in a circle.
+"""
 
 import ast
+import graphlib
 import sys
 from collections.abc import Iterator
 from importlib.util import resolve_name
 from pathlib import Path
 
-ORDER = ("checkpoints", "broker_config", "control", "workers", "layby")
-OPEN_TO_ALL = "errors"
+FOLDERS = ("checkpoints", "broker_config", "control", "workers", "layby")
+# A module belongs to the longest entry that begins its name. A folder's own entry covers the modules at its top.
+ORDER = """
+    errors
+    checkpoints checkpoints.stores checkpoints.values checkpoints.format
+    broker_config broker_config.coordinator broker_config.coordinator.redis broker_config.coordinator.sqlite
+    broker_config.broker
+    control control.schema control.telemetry control.deployment control.log control.rules control.state
+    control.upgrade control.ownership control.runs control.status control.dashboard
+    workers workers.definitions workers.identity workers.concurrency workers.engine workers.operations
+    workers.context workers.runner workers.replay_check workers.process workers.plain_tasks workers.celery_plugin
+    layby
+"""
+PLACES = {f"layby.{name}".removesuffix(".layby"): place for place, name in enumerate(ORDER.split())}
 
 
 def imports(tree: ast.AST, package: str) -> Iterator[tuple[int, str]]:
@@ -24,31 +40,43 @@ def imports(tree: ast.AST, package: str) -> Iterator[tuple[int, str]]:
                     yield node.lineno, resolve_name(name, package)
 
 
-def objection(name: str, allowed: tuple[str, ...]) -> str | None:
-    top, part, *_ = [*name.split("."), ""]
-    if top in ORDER[:-1]:
+def entry_of(name: str) -> str:
+    return max((entry for entry in PLACES if f"{name}.".startswith(f"{entry}.")), key=len)
+
+
+def objection(importer: str, name: str) -> str | None:
+    top = name.partition(".")[0]
+    if top in FOLDERS[:-1]:
         return f"imports {name}, which is installed only as layby.{name}"
-    if top == "layby" and part != OPEN_TO_ALL and (part if part in ORDER else "layby") not in allowed:
-        return f"imports {name}, but may use only {', '.join([*allowed, 'layby.errors'])}"
+    if top == "layby" and PLACES[entry_of(name)] > PLACES[entry_of(importer)]:
+        return f"imports {name}, but {entry_of(name)} comes after {entry_of(importer)}"
     return None
 
 
 def faults(root: Path) -> Iterator[str]:
-    for place, folder in enumerate(ORDER):
+    graph: dict[str, set[str]] = {}
+    for folder in FOLDERS:
         # This does not follow the symlinks in layby/, so each file is seen once.
         files = sorted(path.relative_to(root) for path in (root / folder).rglob("*.py"))
         if not files:
             yield f"{folder}: no Python files were found in {root}"
         for file in files:
             package = ".".join(file.parent.parts if folder == "layby" else ("layby", *file.parent.parts))
-            # Whatever errors.py imported, every folder would import through it.
-            allowed = () if file == Path("layby", f"{OPEN_TO_ALL}.py") else ORDER[: place + 1]
+            module = f"{package}.{file.stem}"
+            if folder != "layby" and package not in PLACES:
+                yield f"{file}: add {package.removeprefix('layby.')} to ORDER"
             for line, name in imports(ast.parse((root / file).read_bytes(), file), package):
-                if reason := objection(name, allowed):
+                if reason := objection(module, name):
                     yield f"{file}:{line}: {reason}"
+                else:
+                    graph.setdefault(module, set()).update((name, name.rpartition(".")[0]))
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        yield f"These modules import each other in a circle: {', '.join(error.args[1][1:])}"
 
 
 if __name__ == "__main__":
     found = list(faults(Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).resolve().parents[1]))
-    print("\n".join(found) or "Every folder imports only from those above it.")
+    print("\n".join(found) or "Every package imports only from those above it.")
     sys.exit(bool(found))

@@ -1,14 +1,21 @@
 import gc
+import json
 import os
 import secrets
+import sys
 from contextlib import closing
+from dataclasses import dataclass
 
 import pytest
 
+from layby import Layby
+from layby.cli.main import main
 from tests.support import brokers, ledger
 from tests.support.environment import without_settings
 from tests.support.fleet import ROOT, Fleet
 from tests.support.forks import ForkServer
+from tests.support.proxy import Proxy
+from tests.support.s3_proxy import S3Proxy
 from tests.support.servers import BUCKET, DUMMY_AWS, RedisServer, S3Server
 
 
@@ -106,3 +113,50 @@ def fleet(request):
 @pytest.fixture(params=["threads", "prefork"])
 def pool(request):
     return request.param
+
+
+@pytest.fixture
+def app():
+    return Layby()
+
+
+@pytest.fixture
+def redis_link(networked):
+    """Give a process `redis_link.env`, and its way to Redis can be cut."""
+    with Proxy(networked.redis.port) as proxy:
+        proxy.env = {"LAYBY_BROKER_URL": f"redis://127.0.0.1:{proxy.port}/0"}
+        yield proxy
+
+
+@pytest.fixture
+def store_link(networked):
+    """Give a process `store_link.env`, and its requests to the store can be made to fail."""
+    with S3Proxy(networked.s3.port) as proxy:
+        proxy.env = {"AWS_ENDPOINT_URL": proxy.endpoint}
+        yield proxy
+
+
+@dataclass
+class Outcome:
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out, parse_constant=lambda name: pytest.fail(f"{name} is not JSON"))
+
+
+@pytest.fixture
+def layby(monkeypatch, capsys):
+    """Runs a command in this process. An exception that would have been a traceback fails the test."""
+
+    def run(*arguments, exit_code=0):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["layby", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        outcome = Outcome(*capsys.readouterr())
+        assert (ended.value.code or 0) == exit_code, outcome
+        return outcome
+
+    return run

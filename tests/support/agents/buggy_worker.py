@@ -1,5 +1,7 @@
 """Chains, on a worker with parts that raise for as long as the test holds the barrier that has their name."""
 
+from unittest import mock
+
 from layby.control.state import rebuild
 from layby.workers.process.dispatcher import Dispatcher
 from tests.support.agents.chains import app, review  # noqa: F401
@@ -23,6 +25,7 @@ def _ready(deployment, *, with_finished=False, real=rebuild.ready):
     return real(deployment, with_finished=with_finished)
 
 
-Dispatcher._fill_slots, rebuild.ready = _fill_slots, _ready
+mock.patch.object(Dispatcher, "_fill_slots", _fill_slots).start()
+mock.patch.object(rebuild, "ready", _ready).start()
 # So that even one finished run is left to the rebuild in the background.
-rebuild._FEW_FINISHED = 0
+mock.patch.object(rebuild, "_FEW_FINISHED", 0).start()

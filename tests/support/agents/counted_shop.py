@@ -1,5 +1,7 @@
 """The shop, on a worker that writes each call to the coordinator into the ledger."""
 
+from unittest import mock
+
 from layby.broker_config.coordinator.redis.coordinator import RedisCoordinator
 from tests.support.agents.shop import celery  # noqa: F401
 from tests.support.ledger import Ledger
@@ -12,4 +14,4 @@ def counted(self, script, *arguments):
     return run(self, script, *arguments)
 
 
-RedisCoordinator._run = counted
+mock.patch.object(RedisCoordinator, "_run", counted).start()

@@ -1,6 +1,8 @@
 """The chains, on a broken worker whose gate admits everything. It shows that the tests can fail."""
 
+from unittest import mock
+
 from layby.workers.engine.gate import Gate
 from tests.support.agents.chains import app  # noqa: F401
 
-Gate.admit = lambda self, *_: None
+mock.patch.object(Gate, "admit", lambda self, *_: None).start()

@@ -1,5 +1,7 @@
 """The soak's agents, on a broken worker that carries on with runs that were taken from it."""
 
+from unittest import mock
+
 from layby.control.ownership import owned_run
 from layby.workers.engine.gate import Gate
 from layby.workers.process.monitor import RunMonitor
@@ -27,6 +29,6 @@ def ask_as_if_the_owner(self, *arguments):
     return "open" if verdict == "not_owner" else verdict, posted
 
 
-owned_run.journal_of = journal_that_hides_collisions
-Gate._ask = ask_as_if_the_owner
-RunMonitor._listen = lambda *_: None
+mock.patch.object(owned_run, "journal_of", journal_that_hides_collisions).start()
+mock.patch.object(Gate, "_ask", ask_as_if_the_owner).start()
+mock.patch.object(RunMonitor, "_listen", lambda *_: None).start()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.checkpoints import test_stores
+from tests.checkpoints.stores import test_stores
 from tests.checkpoints.stores.test_stores import on_s3, store  # noqa: F401
 from tests.support.servers import SeaweedServer
 

@@ -69,8 +69,8 @@ def test_once_a_hold_is_on_the_new_master_the_old_one_admits_nothing_though_it_t
 
 def test_a_new_master_is_not_used_while_the_old_one_may_still_be_believed(broker, monkeypatch):
     # Longer than the failover takes, so the worker does not ask the Sentinels again meanwhile.
-    for module in ("sentinel_link", "redis_coordinator"):
-        monkeypatch.setattr(f"layby.broker_config.{module}.TRUST", 4.0)
+    for module in ("sentinel", "coordinator"):
+        monkeypatch.setattr(f"layby.broker_config.coordinator.redis.{module}.TRUST", 4.0)
     worker = RedisCoordinator(broker.url)
     old = made_ready(worker).snapshot().generation
     broker.promote_replica()

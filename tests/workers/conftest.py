@@ -1,8 +1,0 @@
-import pytest
-
-from layby import Layby
-
-
-@pytest.fixture
-def app():
-    return Layby()
