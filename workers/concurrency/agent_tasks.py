@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
+import functools
 import itertools
+import math
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from layby.workers.concurrency.running_time import running_time
 from layby.workers.identity.call import Call, Previous
-
-if TYPE_CHECKING:
-    from layby.workers.engine.timers import Timer
 
 # Turns of the loop in which a result travels up through gather, wait or a task group: (always, while the loop is busy).
 _FEWEST_TURNS, _MOST_TURNS = 8, 40
@@ -64,6 +64,47 @@ class Branch:
             return earlier is later
         above = set(earlier.lineage())
         return any(each.born < moment for each in later.lineage() if each not in above)
+
+
+class Timer:
+    handle: asyncio.TimerHandle
+    """Whoever set the timer cancels this."""
+
+    def __init__(self, branch: Branch, due: float, callback: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        self.branch = branch
+        self.due = due
+        """On the loop's clock."""
+        self.length = due - asyncio.get_running_loop().time()
+        self.is_sleep = getattr(callback, "__name__", "") == "_set_result_unless_cancelled"
+        task = asyncio.current_task()
+        self.is_whole_task = task is not None and getattr(task.get_coro(), "cr_code", None) is asyncio.sleep.__code__
+        """The task does nothing but sleep, as one does that is raced against a call."""
+        kind = "sleep" if self.is_sleep else "timeout"
+        branch.made[kind] += 1
+        self.number = branch.made[kind]
+        self.held_back = False
+        self.fired = False
+        self._created = branch.name, f":{kind} {self.number}"
+        # The callback of anyio looks at the clock, so its scope is given a deadline that has passed.
+        scope: Any = getattr(callback, "__self__", None)
+        anyio = getattr(callback, "__qualname__", "") == "CancelScope._timeout"
+        expire = functools.partial(setattr, scope, "deadline", -math.inf)
+        self._callback: Callable[[], Any] = expire if anyio else functools.partial(callback, *args)
+        self._context = contextvars.copy_context()
+
+    @property
+    def id(self) -> str:
+        """The same on every pass."""
+        return f"{self._created[0]}{self._created[1]}"
+
+    @property
+    def pending(self) -> bool:
+        return not self.fired and not self.handle.cancelled()
+
+    def fire(self) -> None:
+        self.fired = True
+        self.handle.cancel()
+        asyncio.get_running_loop().call_soon(self._callback, context=self._context)
 
 
 class AgentTasks:

@@ -26,7 +26,7 @@ class Awaits(enum.Enum):
 
 # By the innermost coroutine. None stands for Layby itself, or for other tasks, which are looked at in their turn.
 _KNOWN = {
-    "_LoopBell.wait": None,
+    "_LoopWaker.wait": None,
     "TaskGroup.__aexit__": None,
     "TaskGroup._aexit": None,
     "_cancel_and_wait": None,
@@ -48,7 +48,7 @@ def awaits(task: asyncio.Task[Any], siblings: Container[Any]) -> Awaits | None:
     if future is None or future.done() or not frames:
         return Awaits.OUTSIDE
     names = [frame.f_code.co_qualname for frame in frames]
-    if "Branches.settled" in names:
+    if "AgentTasks.settled" in names:
         return Awaits.OUTSIDE
     if "Process.wait" in names or "Process.communicate" in names:
         return Awaits.JOB

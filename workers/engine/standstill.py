@@ -9,10 +9,10 @@ from layby.checkpoints.format.records import Renamed, TimerSet
 from layby.checkpoints.names import quoted
 from layby.workers import halts
 from layby.workers.concurrency import task_states
-from layby.workers.concurrency.agent_tasks import function_of
+from layby.workers.concurrency.agent_tasks import Timer, function_of
 from layby.workers.concurrency.task_states import Awaits
 from layby.workers.engine.execution import Execution, paused_seconds
-from layby.workers.engine.timers import Timer, Timers
+from layby.workers.engine.timers import Timers
 from layby.workers.identity.call import Call
 
 # Seconds of quiet to allow a branch that awaits something other than Layby.

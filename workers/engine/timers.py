@@ -7,65 +7,19 @@ replay fires it at the same place among the results, however much time has passe
 from __future__ import annotations
 
 import asyncio
-import contextvars
-import functools
-import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from layby.checkpoints.format.records import TimerFired
-from layby.workers.concurrency.agent_tasks import AgentTasks, Branch
+from layby.workers.concurrency.agent_tasks import AgentTasks, Branch, Timer
 from layby.workers.concurrency.event_loop import untracked_call_at
-
-if TYPE_CHECKING:
-    from layby.workers.engine.execution import Execution
+from layby.workers.engine.execution import Execution
 
 # A loop that polls for ever must not fill the journal.
 _MOST_NOTES_OF_A_TIMER = 200
 _LONGEST_DELAY = 10.0
 _LOOK_AGAIN_AFTER = 0.05
-
-
-class Timer:
-    handle: asyncio.TimerHandle
-    """Whoever set the timer cancels this."""
-
-    def __init__(self, branch: Branch, due: float, callback: Callable[..., Any], args: tuple[Any, ...]) -> None:
-        self.branch = branch
-        self.due = due
-        """On the loop's clock."""
-        self.length = due - asyncio.get_running_loop().time()
-        self.is_sleep = getattr(callback, "__name__", "") == "_set_result_unless_cancelled"
-        task = asyncio.current_task()
-        self.is_whole_task = task is not None and getattr(task.get_coro(), "cr_code", None) is asyncio.sleep.__code__
-        """The task does nothing but sleep, as one does that is raced against a call."""
-        kind = "sleep" if self.is_sleep else "timeout"
-        branch.made[kind] += 1
-        self.number = branch.made[kind]
-        self.held_back = False
-        self.fired = False
-        self._created = branch.name, f":{kind} {self.number}"
-        # The callback of anyio looks at the clock, so its scope is given a deadline that has passed.
-        scope: Any = getattr(callback, "__self__", None)
-        anyio = getattr(callback, "__qualname__", "") == "CancelScope._timeout"
-        expire = functools.partial(setattr, scope, "deadline", -math.inf)
-        self._callback: Callable[[], Any] = expire if anyio else functools.partial(callback, *args)
-        self._context = contextvars.copy_context()
-
-    @property
-    def id(self) -> str:
-        """The same on every pass."""
-        return f"{self._created[0]}{self._created[1]}"
-
-    @property
-    def pending(self) -> bool:
-        return not self.fired and not self.handle.cancelled()
-
-    def fire(self) -> None:
-        self.fired = True
-        self.handle.cancel()
-        asyncio.get_running_loop().call_soon(self._callback, context=self._context)
 
 
 class Timers:
