@@ -10,6 +10,7 @@ from typing import Any, Literal, ParamSpec, TypeVar, overload
 from uuid import UUID
 
 from layby.control.times import Duration
+from layby.workers.concurrency.agent_tasks import named
 from layby.workers.concurrency.event_loop import drive
 from layby.workers.definitions.agent import Definition
 from layby.workers.definitions.step import Step
@@ -170,7 +171,7 @@ class AsyncContext(_Common):
     @overload
     def step(self, step: str | Step, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Later[R]: ...
     def step(self, step: str | Step, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Later[Any]:
-        return self._do.step(step, function, args, kwargs)
+        return named("step", self._do.step(step, function, args, kwargs))
 
     @overload
     def map(
@@ -188,7 +189,7 @@ class AsyncContext(_Common):
         *,
         concurrency: int = _MAP_CONCURRENCY,
     ) -> Later[Any]:
-        return self._do.map(step, function, items, concurrency)
+        return named("map", self._do.map(step, function, items, concurrency))
 
     def lease(
         self,
@@ -202,10 +203,12 @@ class AsyncContext(_Common):
         on_expiry: OnExpiry = "block",
         secret: bool = False,
     ) -> Later[Lease[T]]:
-        return self._do.lease(name, acquire, ttl, on_expiry, secret, check=check, renew=renew, release=release)
+        return named(
+            "lease", self._do.lease(name, acquire, ttl, on_expiry, secret, check=check, renew=renew, release=release)
+        )
 
     def sleep(self, duration: Duration) -> Later[None]:
-        return self._do.sleep(duration)
+        return named("sleep", self._do.sleep(duration))
 
     @overload
     def wait_for(
@@ -239,19 +242,19 @@ class AsyncContext(_Common):
         key: object = None,
         early: bool = True,
     ) -> Later[Any]:
-        return self._do.wait_for(name, returns, show, timeout, key, early)
+        return named("wait_for", self._do.wait_for(name, returns, show, timeout, key, early))
 
     def call(self, agent: Definition[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Later[R]:
-        return self._do.call(agent, args, kwargs)
+        return named("call", self._do.call(agent, args, kwargs))
 
     def spawn(self, agent: Definition[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Later[Child[R]]:
-        return self._do.spawn(agent, args, kwargs)
+        return named("spawn", self._do.spawn(agent, args, kwargs))
 
     def join(self, child: Child[R]) -> Later[R]:
-        return self._do.join(child)
+        return named("join", self._do.join(child))
 
     def now(self) -> Later[datetime]:
-        return self._do.now()
+        return named("now", self._do.now())
 
     def uuid(self) -> Later[UUID]:
-        return self._do.uuid()
+        return named("uuid", self._do.uuid())

@@ -26,7 +26,7 @@ class Halt:
     failure: Failure | None = None
     wake_at: float = 0
     awaits: list[str] = field(default_factory=list)
-    mail: int | None = None
+    messages_read: int | None = None
     """For a wait: how much of the inbox was known not to end it."""
     records: tuple[Record, ...] = ()
     """These are stored together with the halt."""

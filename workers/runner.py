@@ -194,7 +194,7 @@ class Runner:
             "awaits": halt.awaits,
             "crashes": earlier.crashes if earlier and not self.execution.progressed else 0,
         }
-        return fields if halt.mail is None else {**fields, "mail": halt.mail}
+        return fields if halt.messages_read is None else {**fields, "mail": halt.messages_read}
 
 
 def _step_failures(error: BaseException | None, seen: set[int]) -> list[StepFailed]:

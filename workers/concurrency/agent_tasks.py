@@ -1,4 +1,4 @@
-"""The tasks of an async agent, named so that a replay knows them again."""
+"""The tasks and timers of an async agent. Each gets a name that is the same on a replay."""
 
 from __future__ import annotations
 
@@ -9,39 +9,58 @@ import itertools
 import math
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from layby.workers.concurrency.running_time import running_time
 from layby.workers.identity.call import Call, Previous
 
-# Turns of the loop in which a result travels up through gather, wait or a task group: (always, while the loop is busy).
+T = TypeVar("T")
+
+# A result needs several turns of the event loop to travel up through gather, wait or a task group. We always allow the
+# fewest, and up to the most while the loop has other callbacks ready.
 _FEWEST_TURNS, _MOST_TURNS = 8, 40
 
 
 def function_of(task: asyncio.Task[Any]) -> str:
-    return str(getattr(task.get_coro(), "__name__", ""))
+    """The name of the function that the task runs. A digest of it goes into the task's name, which is stored.
+
+    Layby's own coroutines go by the context's method that made them, or else by "layby". So renaming a function of
+    Layby's changes nothing that is stored.
+    """
+    coroutine = task.get_coro()
+    name, frame = str(getattr(coroutine, "__name__", "")), getattr(coroutine, "cr_frame", None)
+    internal = frame is not None and str(frame.f_globals.get("__name__")).startswith("layby.")
+    return "layby" if internal and not name.startswith("ctx.") else name
+
+
+def named(method: str, coroutine: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
+    """Name the coroutine after the context's method that returns it, for `function_of`."""
+    coroutine.__name__ = f"ctx.{method}"  # type: ignore[attr-defined]
+    return coroutine
 
 
 class Branch:
+    """One sequence of calls: a sync agent's own thread, or one task of an async agent."""
+
     tick = staticmethod(itertools.count().__next__)
-    """Orders the births of branches and their calls."""
+    """A counter that tells whether a branch was created before or after a call."""
 
     def __init__(self, parent: Branch | None = None, name: Previous | None = None) -> None:
         self.parent = parent
         self.name = name or Previous(None)
-        self.born = self.tick()
+        self.created_at = self.tick()
         self.active_at = running_time()
-        """When it began, or last got a result."""
+        """When the branch began, or last got a result."""
         self.made: Counter[str] = Counter()
-        """How many tasks, sleeps and timeouts it has made since its last call."""
+        """How many tasks, sleeps and timeouts the branch has made since its last call."""
         self.timers: list[Timer] = []
         self.awaited: dict[Call, None] = {}
-        """The calls that it, or a task that descends from it, is waiting for."""
+        """The calls that this branch, or a task that descends from it, is waiting for."""
 
     def child(self, function: str) -> Branch:
-        """Tasks of each function are numbered apart, so that a new kind of task changes no other's name."""
+        """A branch for a new task. Tasks are numbered by function, so a new kind of task renames no other."""
         kind = f"{zlib.crc32(function.encode()) & 0xFFFF:x}"
         self.made[kind] += 1
         return Branch(self, Previous(self.name.call, f"{self.name.tasks}.{kind}-{self.made[kind]}"))
@@ -51,7 +70,7 @@ class Branch:
         self.made.clear()
 
     def lineage(self) -> Iterator[Branch]:
-        """Itself, its parent, and so on."""
+        """This branch, its parent, and so on up to the agent's first."""
         branch: Branch | None = self
         while branch:
             yield branch
@@ -59,33 +78,36 @@ class Branch:
 
     @staticmethod
     def are_parallel(earlier: Branch | None, moment: int, later: Branch | None) -> bool:
-        """Whether `later` was already running beside `earlier` at that moment. None stands for any other thread."""
+        """Whether `later` was already running in parallel with `earlier` at that moment. None is any other thread."""
         if earlier is None or later is None:
             return earlier is later
         above = set(earlier.lineage())
-        return any(each.born < moment for each in later.lineage() if each not in above)
+        return any(each.created_at < moment for each in later.lineage() if each not in above)
 
 
 class Timer:
+    """An asyncio timer that the agent has set. `engine/timers.py` decides when it fires."""
+
     handle: asyncio.TimerHandle
-    """Whoever set the timer cancels this."""
+    """The code that set the timer holds this handle, and may cancel it."""
 
     def __init__(self, branch: Branch, due: float, callback: Callable[..., Any], args: tuple[Any, ...]) -> None:
         self.branch = branch
         self.due = due
-        """On the loop's clock."""
+        """A time on the event loop's clock."""
         self.length = due - asyncio.get_running_loop().time()
         self.is_sleep = getattr(callback, "__name__", "") == "_set_result_unless_cancelled"
         task = asyncio.current_task()
         self.is_whole_task = task is not None and getattr(task.get_coro(), "cr_code", None) is asyncio.sleep.__code__
-        """The task does nothing but sleep, as one does that is raced against a call."""
+        """True if the task does nothing but sleep, as when an agent races a sleep against a call."""
         kind = "sleep" if self.is_sleep else "timeout"
         branch.made[kind] += 1
         self.number = branch.made[kind]
         self.held_back = False
         self.fired = False
         self._created = branch.name, f":{kind} {self.number}"
-        # The callback of anyio looks at the clock, so its scope is given a deadline that has passed.
+        # anyio's callback checks the clock and would do nothing if fired early. So we move the deadline of its scope
+        # into the past instead.
         scope: Any = getattr(callback, "__self__", None)
         anyio = getattr(callback, "__qualname__", "") == "CancelScope._timeout"
         expire = functools.partial(setattr, scope, "deadline", -math.inf)
@@ -94,7 +116,7 @@ class Timer:
 
     @property
     def id(self) -> str:
-        """The same on every pass."""
+        """The same on every replay."""
         return f"{self._created[0]}{self._created[1]}"
 
     @property
@@ -108,15 +130,17 @@ class Timer:
 
 
 class AgentTasks:
+    """The live tasks of one execution, and the calls that they are waiting for."""
+
     def __init__(self) -> None:
         self.tasks: dict[asyncio.Task[Any], Branch] = {}
         self.jobs: set[asyncio.Future[Any]] = set()
-        """What the tasks have handed to threads."""
+        """The work that the tasks have handed to threads."""
         self.awaiting: dict[Call, Branch] = {}
         self.ended: set[str] = set()
-        """Names that no branch will have again."""
+        """Branch names that will not occur again, because the task has ended or made another call."""
         self.forked = False
-        """The agent has started a task."""
+        """True once the agent has started a task."""
         self.on_timer: Callable[..., asyncio.TimerHandle] | None = None
         self._root: Branch | None = None
         self._ours = False
@@ -149,7 +173,7 @@ class AgentTasks:
 
     @contextmanager
     def our_own_tasks(self) -> Iterator[None]:
-        """A replay needs fewer of them, so they must not change the numbers of the agent's."""
+        """Leave the tasks that `ctx.map` starts out of the numbering, because a replay starts fewer of them."""
         self._ours = True
         try:
             yield
@@ -175,8 +199,8 @@ class AgentTasks:
     def unsettled(self) -> bool:
         return self._settled is not None
 
-    def stir(self) -> None:
-        """A result or a timer has reached the agent. The next must wait until the agent has acted on this one."""
+    def unsettle(self) -> None:
+        """Call this when the agent gets a result or a timer fires. The next one waits until the agent has reacted."""
         self._turns = 0
         if self._settled is None:
             self._settled = asyncio.Event()

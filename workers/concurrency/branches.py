@@ -1,6 +1,7 @@
-"""Where an agent's branches wait, and where a halt is latched.
+"""Lets an agent's branches wait, counts their work in progress, and remembers why the run must halt.
 
-One waiter at a time keeps watch for a standstill, so the cost does not grow with the number of branches.
+A standstill is when every branch waits and no work is in progress. Only the oldest waiter checks for one, so the cost
+does not grow with the number of branches.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ _IDLE_AFTER = 0.3
 
 @dataclass(frozen=True)
 class Expecting:
-    """What, from outside the run, ends a wait."""
+    """What a branch expects from outside the run: a time, a signal or a child. The run can park until it comes."""
 
     reason: str
     wake_at: float = 0
@@ -37,14 +38,14 @@ class _Waiter:
 
 class Branches:
     at_standstill: Callable[[bool, float], Awaitable[None]]
-    """Called again and again while every waiter waits and no work is under way."""
+    """Called repeatedly during a standstill, with `Mode.all_seen` and the value of `quiet`."""
 
     def __init__(self, mode: Mode) -> None:
         self.halt: Halt | None = None
         self._mode = mode
         self._waiters: dict[str, _Waiter] = {}
         self._working = 0
-        self._closed = False
+        self.closed = False
         self._refusals = 0
         self._last_move = running_time()
         self._changed = threading.Condition()
@@ -55,20 +56,17 @@ class Branches:
 
     @property
     def idle(self) -> bool:
-        """The run is waiting, or its replay stands still. It comes to no gate, so a pause must stop it from outside."""
+        """True if the run is waiting or its replay is stalled. It will not reach the gate, so the monitor stops it."""
         return self.expecting or (bool(self._waiters) and self.quiet > _IDLE_AFTER)
 
     @property
-    def closed(self) -> bool:
-        return self._closed
-
-    @property
     def quiet(self) -> float:
-        """Seconds since anything moved."""
+        """Seconds since a branch last made progress."""
         return 0 if self._working else running_time() - self._last_move
 
     async def enter(self) -> None:
-        if self._closed:
+        """Every call of the agent begins here. Raises `Unwind` if the run has halted."""
+        if self.closed:
             self._refusals += 1
             if self._refusals > _REFUSALS_BEFORE_SLOWING:
                 # User code that swallows the unwind in a loop must not starve the process.
@@ -80,8 +78,8 @@ class Branches:
     async def until(
         self, step: str, ready: Callable[[], bool], expecting: Expecting | None = None, timeout: float | None = None
     ) -> None:
-        """Wait until `ready` or the timeout. Whoever makes it true must `wake` the step."""
-        if self._closed:
+        """Wait until `ready()` is true or the time is over. The code that makes it true must call `wake(step)`."""
+        if self.closed:
             raise Unwind
         if ready():
             return
@@ -90,21 +88,21 @@ class Branches:
         with self._changed:
             self._waiters[step] = waiter
             self._last_move = running_time()
-            self._wake_watcher()
+            self._wake_checker()
         try:
-            while not self._closed and not ready() and (left := deadline - time.monotonic()) > 0:
-                if self._watcher() is waiter:
-                    await self._keep_watch()
+            while not self.closed and not ready() and (left := deadline - time.monotonic()) > 0:
+                if self._checker() is waiter:
+                    await self._check_for_standstill()
                     left = min(left, 0.1 if self._working else 0.002 + min(0.1, self.quiet / 2))
                 await waiter.waker.wait(None if left == float("inf") else left)
         finally:
             with self._changed:
-                was_watching = self._watcher() is waiter
+                was_checking = self._checker() is waiter
                 del self._waiters[step]
                 self._last_move = running_time()
-                if was_watching:
-                    self._wake_watcher()
-        if self._closed:
+                if was_checking:
+                    self._wake_checker()
+        if self.closed:
             raise Unwind
 
     def wake(self, *steps: str | None) -> None:
@@ -120,7 +118,7 @@ class Branches:
 
     def begin_work(self) -> None:
         with self._changed:
-            if self._closed:
+            if self.closed:
                 raise Unwind
             self._working += 1
 
@@ -130,23 +128,31 @@ class Branches:
             self._last_move = running_time()
             if not self._working:
                 self._changed.notify_all()
-                self._wake_watcher()
+                self._wake_checker()
 
     def close(self, halt: Halt | None = None) -> None:
-        """No work begins after this. The first halt stands, unless a later one is graver."""
+        """Let no more work begin. The first halt is kept, unless a later one is more severe."""
         with self._changed:
-            self._closed = True
-            if halt and (self.halt is None or _gravity(halt) > _gravity(self.halt)):
+            self.closed = True
+            if halt and (self.halt is None or _severity(halt) > _severity(self.halt)):
                 self.halt = halt
                 self._last_move = running_time()
         self.wake_all()
+
+    def stop(self, halt: Halt) -> Unwind:
+        """Halt the run, and return the exception for the caller to raise."""
+        self.close(halt)
+        return Unwind()
 
     def wait_for_work(self) -> None:
         with self._changed:
             self._changed.wait_for(lambda: not self._working)
 
-    def park_if_worthwhile(self, soon: float, mail: int, timer_at: float, records: Sequence[Record]) -> None:
-        """`mail` was counted before this looks at the waiters, so later mail wakes the parked run."""
+    def park_if_worthwhile(self, soon: float, messages_read: int, timer_at: float, records: Sequence[Record]) -> None:
+        """Halt the run so that it parks, unless one of its waits ends by the time `soon`.
+
+        The caller counts `messages_read` before this looks at the waiters, so any later message wakes the parked run.
+        """
         waiters = list(self._waiters.values())
         expected = [waiter.expecting for waiter in waiters if waiter.expecting]
         wake_at = min(filter(None, [timer_at, *(each.wake_at for each in expected)]), default=0)
@@ -155,9 +161,11 @@ class Branches:
         reasons = list(dict.fromkeys(each.reason for each in expected))
         reason = " ".join(reasons[:3]) + (f" And {len(reasons) - 3} more." if len(reasons) > 3 else "")
         awaits = sorted({name for each in expected for name in each.awaits})
-        self.close(Halt("waiting", reason, wake_at=wake_at, awaits=awaits, mail=mail, records=tuple(records)))
+        self.close(
+            Halt("waiting", reason, wake_at=wake_at, awaits=awaits, messages_read=messages_read, records=tuple(records))
+        )
 
-    async def _keep_watch(self) -> None:
+    async def _check_for_standstill(self) -> None:
         moved = self._last_move
         waiters = list(self._waiters.values())
         if not self._working and not any(waiter.ready() for waiter in waiters):
@@ -166,14 +174,14 @@ class Branches:
             if moved == self._last_move and not self._working:
                 await self.at_standstill(all_seen, self.quiet)
 
-    def _watcher(self) -> _Waiter | None:
+    def _checker(self) -> _Waiter | None:
         with self._changed:
             return next(iter(self._waiters.values()), None)
 
-    def _wake_watcher(self) -> None:
-        if watcher := self._watcher():
-            watcher.waker.wake()
+    def _wake_checker(self) -> None:
+        if checker := self._checker():
+            checker.waker.wake()
 
 
-def _gravity(halt: Halt) -> int:
+def _severity(halt: Halt) -> int:
     return {"fenced": 4, "cancelled": 3, "failed": 2, "blocked": 1}.get(halt.cause, 0)

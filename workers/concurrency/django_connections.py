@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from functools import partial
+from contextlib import contextmanager, suppress
 from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -20,33 +19,39 @@ T = TypeVar("T")
 _this_thread = threading.local()
 
 
-def call(function: Callable[[], T]) -> T:
-    """The function gets no dropped connection, and leaves none of its own open."""
+@contextmanager
+def closing() -> Iterator[None]:
+    """Code in the block is given no connection that the database has dropped, and leaves none of its own open."""
     nested = getattr(_this_thread, "in_call", False)
-    # The caller may still need its connection: a test may be in a transaction, and an agent may be reading a cursor.
-    callers = [each for each in _open_connections() if nested or each.in_atomic_block]
-    _close_all_but(callers)
+    callers = []
+    if "django" in sys.modules:
+        # The caller may still need its connection: a test may be in a transaction, or an agent may be reading a cursor.
+        callers = [each for each in _open_connections() if nested or each.in_atomic_block]
+        _close_all_but(callers)
     _this_thread.in_call = True
     try:
-        return function()
+        yield
     finally:
         _this_thread.in_call = nested
-        _close_all_but(callers)
+        if "django" in sys.modules:
+            _close_all_but(callers)
 
 
-async def awaited(awaitable: Awaitable[T]) -> T:
-    """Gives the function's async queries a thread of their own, as Django's ASGI handler does for a request.
+@contextmanager
+def own_query_thread() -> Iterator[None]:
+    """Gives the block's async queries a thread of their own, as Django's ASGI handler does for a request.
 
     Otherwise `sync_to_async` sends those of all runs to one thread, whose connection is never closed.
     """
     asgiref = sys.modules.get("asgiref.sync")
     if asgiref is None or _handler() is None:
-        return await awaitable
+        yield
+        return
     # Not `async with`: a nested ThreadSensitiveContext does nothing, so a step would share its agent's thread.
     context = asgiref.ThreadSensitiveContext()
     token = asgiref.SyncToAsync.thread_sensitive_context.set(context)
     try:
-        return await awaitable
+        yield
     finally:
         if thread := asgiref.SyncToAsync.context_to_thread_executor.pop(context, None):
             # This queues behind a query that a cancelled step has left running.
@@ -58,12 +63,12 @@ async def awaited(awaitable: Awaitable[T]) -> T:
 
 
 class ClosingThreadPool(ThreadPoolExecutor):
-    """For threads that users' code reaches without a step of its own, as with `asyncio.to_thread`."""
+    """Closes connections around each job, for code that users send to a thread, as with `asyncio.to_thread`."""
 
     def submit(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         if _handler() is None:
             return super().submit(function, *args, **kwargs)
-        return super().submit(call, partial(function, *args, **kwargs))
+        return super().submit(closing()(function), *args, **kwargs)
 
 
 def _handler() -> Any:
@@ -79,7 +84,7 @@ def _open_connections() -> list[Any]:
 
 
 def _close_all_but(callers: Collection[Any]) -> None:
-    # Closing what the server has dropped can raise, and that must not take the place of a step's result.
+    # Closing a dropped connection can raise, and that error must not replace the step's result.
     for connection in _open_connections():
         if connection not in callers or _was_dropped(connection):
             with suppress(Exception):

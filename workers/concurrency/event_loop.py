@@ -1,4 +1,7 @@
-"""The one event loop of a worker process, so that users' async clients can be shared between runs."""
+"""The event loop and the thread pool of a worker process.
+
+All runs use the same loop, so that they can share users' async clients.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ from layby.workers.halts import is_unwind
 
 T = TypeVar("T")
 
-# Threads are made on demand. The bound on them is the number of steps that users start at once.
+# Threads are made on demand, so the real limit is the number of steps that users start at once.
 _MOST_THREADS = 100_000
 
 agent_tasks: contextvars.ContextVar[AgentTasks | None] = contextvars.ContextVar("layby_tasks", default=None)
@@ -43,14 +46,14 @@ class _Loop(asyncio.SelectorEventLoop):
 
 
 def untracked_call_at(when: float, callback: Callable[..., Any], *args: Any) -> asyncio.TimerHandle:
-    """For Layby's own timers."""
+    """Set a timer of Layby's own, which must not be taken for one of the agent's."""
     return asyncio.get_running_loop().call_at(when, callback, *args, context=contextvars.Context())
 
 
 def _start_loop() -> asyncio.AbstractEventLoop:
     loop = _Loop()
     loop.set_task_factory(_tracked_task)
-    # The default has a few threads for each core, which all runs would have to share.
+    # asyncio's default pool has only a few threads for each core, which all runs would have to share.
     loop.set_default_executor(threads())
     # A forked child that went back to the loop would run the tasks of every run. It exits at the loop's next turn.
     leave = asyncio.Handle(os._exit, (1,), loop)
@@ -59,7 +62,7 @@ def _start_loop() -> asyncio.AbstractEventLoop:
     def run() -> None:
         asyncio.set_event_loop(loop)
         while True:
-            # A task that calls sys.exit() must not take every other run with it.
+            # A task that calls sys.exit() must not stop the loop that the other runs use.
             with suppress(SystemExit, KeyboardInterrupt):
                 loop.run_forever()
 
@@ -80,10 +83,10 @@ def on_loop_thread() -> bool:
 
 
 def run_on_loop(awaitable: Awaitable[T]) -> T:
-    """Block this thread on the shared loop."""
+    """Run the awaitable on the shared loop, and block this thread until it is done."""
     outcome = _captured(awaitable)
     if on_loop_thread():
-        # A loop cannot wait for itself, so this rare case gets one of its own.
+        # A loop cannot wait for itself, so in this rare case the awaitable runs on a new loop in another thread.
         return threads().submit(contextvars.copy_context().run, asyncio.run, outcome).result()()
     return asyncio.run_coroutine_threadsafe(outcome, shared_loop()).result()()
 
@@ -104,7 +107,7 @@ async def in_thread(function: Callable[..., T], *args: Any) -> T:
 
 
 async def _captured(awaitable: Awaitable[T]) -> Callable[[], T]:
-    """Futures treat some exceptions, such as CancelledError and StopIteration, as their own. So they go by value."""
+    """A function that returns or raises the outcome. A future would alter CancelledError and StopIteration."""
     try:
         return _returning(await awaitable)
     except BaseException as error:
@@ -127,19 +130,19 @@ def _tracked_task(loop: asyncio.AbstractEventLoop, coroutine: Any, /, **options:
     context = options.get("context")
     if (agent := agent_tasks.get() if context is None else context.get(agent_tasks)) is not None:
         agent.add_task(task)
-        task.add_done_callback(_hush_unwind)
+        task.add_done_callback(_retrieve_unwind)
     return task
 
 
-def _hush_unwind(task: asyncio.Task[Any]) -> None:
-    """Reading the exception keeps asyncio from logging a parked branch as an error that nobody saw."""
+def _retrieve_unwind(task: asyncio.Task[Any]) -> None:
+    """Read an `Unwind` from the task, or asyncio would log it as an exception that was never retrieved."""
     error = getattr(task, "_exception", None)
     if error is not None and is_unwind(error):
         task.exception()
 
 
 def drive(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine that blocks where it would have awaited, so it needs no loop."""
+    """Run one of the engine's coroutines for a sync agent. It blocks and never suspends, so it needs no loop."""
     try:
         coroutine.send(None)
     except StopIteration as done:

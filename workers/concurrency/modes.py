@@ -39,7 +39,7 @@ class Waker(Protocol):
         """Safe from any thread."""
 
     async def wait(self, timeout: float | None) -> None:
-        """Return when rung, which uses the ring up, or when the time is over."""
+        """Return when woken, or when the time is over. A `wake` that came earlier ends the next wait only."""
 
 
 class Mode(Protocol):
@@ -47,18 +47,18 @@ class Mode(Protocol):
 
     @property
     def concurrent(self) -> bool:
-        """Other branches may be running beside the caller's."""
+        """True if other branches may be running in parallel with the caller's."""
 
     def branch(self) -> Branch | None:
-        """The caller's. None on a thread that the agent or `parallel` has started."""
+        """The caller's branch. None on a thread that the agent or `parallel` has started."""
 
     def waker(self) -> Waker: ...
 
     async def io(self, function: Callable[..., T], *args: Any) -> T:
-        """Call something that blocks."""
+        """Call a function that blocks, without holding up the event loop."""
 
     async def call(self, function: Callable[[], Any], timeout: float | None) -> Any:
-        """Call a user's function of either kind. The timeout applies to what can be cancelled."""
+        """Call a user's function, sync or async. Only an async one can be cancelled at the timeout."""
 
     async def shield(self, work: Coroutine[Any, Any, T]) -> T:
         """Run work to its end, even if the caller is cancelled."""
@@ -71,27 +71,27 @@ class Mode(Protocol):
     def note_caller(self) -> None: ...
 
     def all_seen(self, waiters: int) -> bool:
-        """True if every branch is one of the waiters, or is a task whose state can be read."""
+        """False if the agent may have a thread that is still working. Unlike a task, a thread cannot be inspected."""
 
 
 class Sync:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._known = {threading.get_ident()}
-        self._moving = 1
+        self._active_threads = 1
         self._foreign_threads = False
         self._main = threading.get_ident(), Branch()
         self.agent_tasks = AgentTasks()
 
     @property
     def concurrent(self) -> bool:
-        return self._moving > 1 or self._foreign_threads or self.branch() is None
+        return self._active_threads > 1 or self._foreign_threads or self.branch() is None
 
     def branch(self) -> Branch | None:
         return self._main[1] if threading.get_ident() == self._main[0] else None
 
     def waker(self) -> Waker:
-        return _ThreadWaker()
+        return ThreadWaker()
 
     async def io(self, function: Callable[..., T], *args: Any) -> T:
         return function(*args)
@@ -117,11 +117,11 @@ class Sync:
             finally:
                 with self._lock:
                     left -= 1
-                    # The last part to end hands its place back to the caller.
-                    self._moving -= bool(left)
+                    # The last part to end stays counted, because the caller's thread runs again in its place.
+                    self._active_threads -= bool(left)
 
         with self._lock:
-            self._moving += max(0, len(parts) - 1)
+            self._active_threads += max(0, len(parts) - 1)
         futures = [threads().submit(contextvars.copy_context().run, run, part) for part in parts]
         for error in [future.exception() for future in futures]:
             if error:
@@ -131,7 +131,7 @@ class Sync:
         self._foreign_threads |= threading.get_ident() not in self._known
 
     def all_seen(self, waiters: int) -> bool:
-        return not self._foreign_threads and waiters >= self._moving
+        return not self._foreign_threads and waiters >= self._active_threads
 
 
 class Async:
@@ -147,14 +147,14 @@ class Async:
         return self.agent_tasks.current()
 
     def waker(self) -> Waker:
-        return _LoopWaker()
+        return LoopWaker()
 
     async def io(self, function: Callable[..., T], *args: Any) -> T:
         return await in_thread(function, *args)
 
     async def call(self, function: Callable[[], Any], timeout: float | None) -> Any:
         result = function() if declared.is_async(function) else await in_thread(user_code.call, function)
-        # A task of its own, so that a step which cancels its own task cannot cancel the checkpoint.
+        # The step gets a task of its own, so that if it cancels that task, the checkpoint is still stored.
         return await asyncio.ensure_future(_within(result, timeout)) if inspect.isawaitable(result) else result
 
     async def shield(self, work: Coroutine[Any, Any, T]) -> T:
@@ -176,7 +176,7 @@ class Async:
                 raise error
 
     def note_caller(self) -> None:
-        # An agent that hands its context to another loop has branches that we cannot see.
+        # Track a task that was created outside the agent's context. Tasks on other event loops cannot be tracked.
         if self.branch() is None and asyncio.get_running_loop() is shared_loop() and (task := asyncio.current_task()):
             self.agent_tasks.add_task(task)
 
@@ -194,22 +194,22 @@ async def _within(awaitable: Awaitable[T], timeout: float | None) -> T:
         raise
 
 
-class _ThreadWaker:
+class ThreadWaker:
     def __init__(self) -> None:
-        self._rung = threading.Event()
+        self._woken = threading.Event()
 
     def wake(self) -> None:
-        self._rung.set()
+        self._woken.set()
 
     async def wait(self, timeout: float | None) -> None:
-        self._rung.wait(timeout)
-        self._rung.clear()
+        self._woken.wait(timeout)
+        self._woken.clear()
 
 
-class _LoopWaker:
+class LoopWaker:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._rung: asyncio.Future[None] = self._loop.create_future()
+        self._woken: asyncio.Future[None] = self._loop.create_future()
 
     def wake(self) -> None:
         with suppress(RuntimeError):
@@ -218,14 +218,14 @@ class _LoopWaker:
     async def wait(self, timeout: float | None) -> None:
         timer = None if timeout is None else untracked_call_at(self._loop.time() + timeout, self._wake_after, 0)
         try:
-            await self._rung
+            await self._woken
         finally:
-            self._rung = self._loop.create_future()
+            self._woken = self._loop.create_future()
             if timer:
                 timer.cancel()
 
     def _wake_after(self, turns: int) -> None:
         if turns:
             self._loop.call_soon(self._wake_after, turns - 1)
-        elif not self._rung.done():
-            self._rung.set_result(None)
+        elif not self._woken.done():
+            self._woken.set_result(None)

@@ -1,4 +1,4 @@
-"""What a task is waiting for, read from its stack. This tells a replay that is stuck from one that is only slow."""
+"""Reads from a task's stack what it is waiting for, to tell a replay that is stuck from one that is only slow."""
 
 from __future__ import annotations
 
@@ -9,12 +9,15 @@ from collections.abc import Container
 from types import FrameType
 from typing import Any
 
+from layby.workers.concurrency.agent_tasks import AgentTasks
+from layby.workers.concurrency.modes import LoopWaker
+
 
 class Awaits(enum.Enum):
     EVENT = enum.auto()
     """An event or a queue. Another task of the agent is the most likely to set it."""
     LOCK = enum.auto()
-    """Other runs may hold it."""
+    """A lock or a semaphore, which another run may be holding."""
     SLEEP = enum.auto()
     POLL = enum.auto()
     """One of many sleeps in a row, as in a heartbeat."""
@@ -24,9 +27,10 @@ class Awaits(enum.Enum):
     """Anything else, such as a socket."""
 
 
-# By the innermost coroutine. None stands for Layby itself, or for other tasks, which are looked at in their turn.
+# What a task awaits, by the name of its innermost coroutine. None means Layby itself, or other tasks of the agent,
+# which are inspected separately.
 _KNOWN = {
-    "_LoopWaker.wait": None,
+    LoopWaker.wait.__qualname__: None,
     "TaskGroup.__aexit__": None,
     "TaskGroup._aexit": None,
     "_cancel_and_wait": None,
@@ -42,13 +46,13 @@ _KNOWN = {
 
 
 def awaits(task: asyncio.Task[Any], siblings: Container[Any]) -> Awaits | None:
-    """None if only Layby or one of its siblings can wake the task."""
+    """What the task is waiting for. None if only Layby or another task of the agent can wake it."""
     future = getattr(task, "_fut_waiter", None)
     frames = _frames(task.get_coro())
     if future is None or future.done() or not frames:
         return Awaits.OUTSIDE
     names = [frame.f_code.co_qualname for frame in frames]
-    if "AgentTasks.settled" in names:
+    if AgentTasks.settled.__qualname__ in names:
         return Awaits.OUTSIDE
     if "Process.wait" in names or "Process.communicate" in names:
         return Awaits.JOB

@@ -16,26 +16,18 @@ T = TypeVar("T")
 
 def call(function: Callable[[], T]) -> T:
     # In this order, so that a forked child exits before it can close a connection that it shares with the worker.
-    return django_connections.call(lambda: _call(function))
-
-
-async def awaited(awaitable: Awaitable[T]) -> T:
-    return await django_connections.awaited(_awaited(awaitable))
-
-
-def _call(function: Callable[[], T]) -> T:
-    with _ending_forked_children():
+    with django_connections.closing(), _ending_forked_children():
         return function()
 
 
-async def _awaited(awaitable: Awaitable[T]) -> T:
-    with _ending_forked_children():
+async def awaited(awaitable: Awaitable[T]) -> T:
+    with django_connections.own_query_thread(), _ending_forked_children():
         return await awaitable
 
 
 @contextmanager
 def _ending_forked_children() -> Iterator[None]:
-    """A child that the function forked exits when it leaves the function, so it never acts as the worker."""
+    """If the user's function forks, make the child exit when it leaves the function, or it would act as the worker."""
     worker = os.getpid()
     try:
         yield
@@ -48,7 +40,7 @@ def _ending_forked_children() -> Iterator[None]:
 
 
 def _exit_as_a_script(error: BaseException) -> None:
-    """The exit hooks are the worker's, so they do not run."""
+    """Exit as Python would at the end of a script, but skip the exit hooks, which belong to the worker."""
     code = 1
     try:
         if not isinstance(error, SystemExit):

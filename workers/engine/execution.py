@@ -134,7 +134,7 @@ class Execution:
                 await self._settled()
             with_result = True
             if (branch := agent_tasks.current()) and (self.mode.concurrent or branch.timers):
-                agent_tasks.stir()
+                agent_tasks.unsettle()
             return self._decoded(call, codec) if recorded or self.history.checkpoints[call.id].failure else result
         except asyncio.CancelledError:
             if began or call.noted or call.id in self.history.waits:

@@ -86,7 +86,7 @@ class Timers:
 
     def _fire(self, timer: Timer) -> None:
         timer.fire()
-        self._agent_tasks.stir()
+        self._agent_tasks.unsettle()
 
     def _set(self, branch: Branch, due: float, callback: Callable[..., Any], *args: Any) -> asyncio.TimerHandle:
         timer = Timer(branch, due, callback, args)
