@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import time
+from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
+from typing import TypeVar
 
 from layby.broker_config.coordinator.data import Snapshot
 from layby.checkpoints.names import check_name, quoted
@@ -15,6 +17,10 @@ from layby.control.times import as_time, rfc3339, timestamp
 from layby.errors import BadInput
 
 DEFAULT_HOLD = "default"
+SLOW_ANSWER = 0.5
+"""An admission that the coordinator took more seconds than this to give is not trusted."""
+
+Answer = TypeVar("Answer")
 
 
 def pause(
@@ -100,6 +106,26 @@ def catch_up_after_outage(deployment: Deployment, *, force: bool = False) -> Non
         deployment.check_store(snapshot)
         CONTROL_LOG.sync(deployment, snapshot)
         deployment.control_read_at = failures
+
+
+def ask_gate(
+    deployment: Deployment,
+    ask: Callable[[], Answer],
+    admits: Callable[[Answer], bool],
+    withdraw: Callable[[Answer], object],
+) -> Answer:
+    """Call `ask`. If its answer admits something but came slowly, `withdraw` that admission and ask once more.
+
+    While the coordinator was stalled, a pause may have reached only the store, so the control log is read in between.
+    """
+    catch_up_after_outage(deployment)
+    asked_at = time.monotonic()
+    answer = ask()
+    if admits(answer) and time.monotonic() - asked_at > SLOW_ANSWER:
+        withdraw(answer)
+        catch_up_after_outage(deployment, force=True)
+        return ask()
+    return answer
 
 
 def _end(deployment: Deployment, due: Hold, now: float) -> None:

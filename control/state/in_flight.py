@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from layby.broker_config.coordinator.data import RunRow
+from layby.broker_config.coordinator.data import RunCounts, RunRow
 from layby.checkpoints.format.records import Model
 from layby.control.deployment import Deployment
 
@@ -51,6 +51,11 @@ def on_lane(deployment: Deployment, lane: str, now: float) -> PlainTasks:
         )
     found.running.sort(key=lambda task: -task.age)
     return found
+
+
+def is_drained(lane: str, run_counts: RunCounts, tasks: PlainTasks) -> bool:
+    """Whether no worker owns a run on the lane, runs a plain task on it, or may still report one."""
+    return not (run_counts.counts.get(lane, {}).get("running") or tasks.running or tasks.unheard)
 
 
 def await_reports(deployment: Deployment, lanes: Sequence[str]) -> None:

@@ -98,13 +98,12 @@ def lane_status(
     steps = _with_forecast(deployment, lane, [step for row in running for step in steps_in_flight(row, now)])
     plain = in_flight.on_lane(deployment, lane, now)
     left = [step.likely_seconds_left for step in steps] + [None] * len(plain.running)
-    busy = counts["running"] or plain.running or plain.unheard
     holds = control.holds_on(lane)
     leases = coordinator.find("lease", lane, _LEASES_LISTED)
     leased = next(iter(leases), None)
     return LaneStatus(
         name=lane,
-        state="running" if not holds else "draining" if busy else "paused",
+        state="running" if not holds else "paused" if in_flight.is_drained(lane, run_counts, plain) else "draining",
         in_flight=len(steps) + len(plain.running),
         runs=counts,
         holds=[hold_status(hold) for hold in holds],

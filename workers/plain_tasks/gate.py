@@ -9,7 +9,6 @@ from __future__ import annotations
 import itertools
 import logging
 import threading
-import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -18,14 +17,12 @@ from celery.worker import state
 from layby.broker_config.coordinator.data import is_held
 from layby.control.deployment import Deployment
 from layby.control.log.control_log import CONTROL_LOG
-from layby.control.rules.holds import catch_up_after_outage
+from layby.control.rules.holds import ask_gate
 from layby.errors import LaybyError
 from layby.workers.plain_tasks import messages
 from layby.workers.plain_tasks.in_flight import PlainTask, TasksInFlight
 from layby.workers.plain_tasks.pool import PlainPool
 from layby.workers.plain_tasks.revocations import PlainRevocations
-
-_FRESH_FOR = 0.5
 
 log = logging.getLogger("layby")
 
@@ -100,16 +97,12 @@ class PlainGate:
             return list(itertools.islice((task for task in self._waiting if is_worth_asking(task.lane)), max(0, room)))
 
     def _ask(self, tasks: Sequence[PlainTask]) -> list[PlainTask]:
+        def withdraw(admitted: list[PlainTask]) -> None:
+            for task in admitted:
+                self.flights.finished(task)
+
         try:
-            catch_up_after_outage(self._deployment)
-            asked = time.monotonic()
-            admitted = self.flights.enter(tasks)
-            if admitted and time.monotonic() - asked > _FRESH_FOR:
-                # The coordinator stalled, and a pause given meanwhile may be in the store only.
-                for task in admitted:
-                    self.flights.finished(task)
-                catch_up_after_outage(self._deployment, force=True)
-                admitted = self.flights.enter(tasks)
+            admitted = ask_gate(self._deployment, lambda: self.flights.enter(tasks), bool, withdraw)
         except LaybyError as problem:
             if not self.shut:
                 log.warning("This worker starts no tasks for now. %s", problem)

@@ -15,7 +15,7 @@ from layby.control.log.catalog import CATALOG
 from layby.control.log.control_log import CONTROL_LOG
 from layby.control.ownership.takeover import LostWorkerDetector
 from layby.control.rules import holds
-from layby.control.state import inbox, rebuild, rows
+from layby.control.state import in_flight, inbox, rebuild, rows
 from layby.control.telemetry import meters
 from layby.errors import BadInput, LaybyError, Unavailable
 from layby.workers.concurrency.event_loop import threads
@@ -172,9 +172,11 @@ class Sampler:
         lanes = CATALOG.cached(snapshot).state.lanes if control.holds else []
         pauses = {(lane, since) for lane in lanes if (since := control.paused_since(lane) or 0) > self._watching_since}
         self._drained &= pauses
-        counts = deployment.coordinator.run_counts().counts if pauses - self._drained else {}
+        if pauses == self._drained:
+            return
+        run_counts = deployment.coordinator.run_counts()
         for lane, since in pauses - self._drained:
-            if not counts.get(lane, {}).get("running"):
+            if in_flight.is_drained(lane, run_counts, in_flight.on_lane(deployment, lane, snapshot.now)):
                 self._drained.add((lane, since))
                 if self._is_first(f"drain {lane} {since}"):
                     deployment.meter.observe("drain", lane, max(0, snapshot.now - since))

@@ -4,6 +4,7 @@ import pytest
 from celery import chain, chord
 
 from layby import DrainTimeout
+from layby.control.telemetry import meters
 from tests.support.waiting import PATIENCE, until
 
 
@@ -123,6 +124,26 @@ def test_rapid_pausing_and_a_restart_under_load_lose_and_double_nothing(networke
             until(lambda seen=seen: len(shop.labels()) > min(seen, 150))
     assert leaving.process.wait(PATIENCE) == 0
     shop.finishes(labels)
+
+
+def test_the_drain_metric_waits_for_plain_tasks(embedded, open_shop):
+    shop, coordinator = open_shop(embedded), embedded.deployment().coordinator
+    shop.start_worker(pool="threads")
+    shop.ledger.hold("job")
+    shop.tasks.job.delay("slow")
+    until(shop.labels)
+
+    def drained():
+        return set(meters.histograms(coordinator).get("drain", {}))
+
+    shop.mail.pause()
+    # Once the worker has timed the drain of a later pause, it has looked at every earlier one.
+    for idle_lane in ("billing", "archive"):
+        shop.tasks.app.lane(idle_lane).pause()
+        until(lambda lane=idle_lane: lane in drained())
+    assert drained() == {"billing", "archive"}
+    shop.ledger.release("job")
+    until(lambda: "mail" in drained())
 
 
 def test_status_names_running_tasks_and_says_that_they_have_no_checkpoints(networked, open_shop):
