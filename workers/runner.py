@@ -8,7 +8,7 @@ import logging
 import threading
 from typing import Any
 
-from layby.broker_config.coordinator.data import RunRow
+from layby.broker_config.coordinator.data import RunRow, Verdict
 from layby.checkpoints.format.records import Failure, RunState
 from layby.checkpoints.values.payloads import Payload
 from layby.control.ownership.owned_run import Fenced
@@ -169,11 +169,11 @@ class Runner:
         if halt is None or halt.cause == "failed" or (owned.cancelled and halt.cause != "fenced"):
             # Before leases are released: they are the next owner's, if there is one. A late cancel is seen here too.
             try:
-                while (verdict := owned.attempt(self.execution.gate.look)) == "rebuilding":
+                while (verdict := owned.attempt(self.execution.gate.look)) == Verdict.REBUILDING:
                     owned.attempt(lambda: rebuild.ready(owned.deployment))
             except Unavailable:
                 return halts.STOPPING
-            if verdict == "not_owner":
+            if verdict == Verdict.NOT_OWNER:
                 return halts.FENCED
             if owned.cancelled:
                 return halts.CANCELLED
@@ -186,7 +186,7 @@ class Runner:
             return {"reason": actions.cancel_reason(self.owned)}
         if halt.failure:
             return {"reason": halt.failure.type_name, "failure": halt.failure, "failed_steps": self.failed_steps}
-        earlier = self.owned.history.rest
+        earlier = self.owned.history.parked_or_ended
         fields = {
             "reason": halt.reason,
             "runnable": halt.cause in ("held", "stopping"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
@@ -16,10 +17,28 @@ ALL_LANES = "*"
 REPAIR, RESOLUTION, REMOVAL, RESUME = '["repair"]', '["resolve"]', '["removal"]', '["resume"]'
 SUSPECT = "!"
 
-Verdict = Literal["open", "held", "crowded", "paced", "mail", "not_owner", "rebuilding"]
 Exemption = Literal["", "rate", "all"]
 """What the gate leaves unchecked: nothing, the lane's rate, or its holds and limits."""
 View = Literal["owner", "timer", "lease", "lost", "signal"]
+
+
+class Verdict(StrEnum):
+    """The gate's answer. The values are what the Lua script and the SQL statement return."""
+
+    OPEN = "open"
+    """The step may start."""
+    HELD = "held"
+    """The run's lane is paused."""
+    OVER_CONCURRENCY = "crowded"
+    """Older runs fill the lane's concurrency limit."""
+    RATE_LIMITED = "paced"
+    """The lane has a rate limit. The caller must `take_turn`, then ask again with the exemption "rate"."""
+    UNREAD_MESSAGES = "mail"
+    """The caller must read the run's inbox, then ask again."""
+    NOT_OWNER = "not_owner"
+    """The run was taken from the caller."""
+    REBUILDING = "rebuilding"
+    """The coordinator has lost its data, and admits nothing until that is rebuilt from the store."""
 
 
 class Rules(NamedTuple):

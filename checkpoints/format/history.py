@@ -53,7 +53,7 @@ class History:
     leases: dict[str, LeaseState] = field(default_factory=dict)
     consumed: set[int] = field(default_factory=set)
     """Numbers of the inbox entries that have had their effect."""
-    rest: ParkedOrEnded | None = None
+    parked_or_ended: ParkedOrEnded | None = None
     """The last time that the run parked or ended, unless it was retried since."""
     retry: Retried | None = None
     """A retry whose permissions still stand: they end with the next checkpoint."""
@@ -117,9 +117,9 @@ class History:
                 self._forget(record.forget)
                 self.rerun.update(record.forget)
                 self.consumed.add(record.mail)
-                self.rest, self.retry = None, record
+                self.parked_or_ended, self.retry = None, record
             case ParkedOrEnded():
-                self.rest = record
+                self.parked_or_ended = record
                 if record.state == "blocked":
                     self.in_doubt = dict.fromkeys(self.intents, record.mail)
         if (
@@ -171,7 +171,7 @@ class History:
         """A retry undoes the timeouts and cancellations that the failure caused, or that caused it."""
         required = self.required()
         first = next((place for place, step in enumerate(required) if step in steps), None)
-        failed = self.rest is not None and self.rest.state == "failed"
+        failed = self.parked_or_ended is not None and self.parked_or_ended.state == "failed"
         if failed:
             self.branches.timers.clear()
         if first is not None or failed:

@@ -323,7 +323,7 @@ class Page(Model):
     """Of a buffered run: the journal, up to this page, holds the writer's commits up to this number."""
 
     @property
-    def rest(self) -> ParkedOrEnded | None:
+    def parked_or_ended(self) -> ParkedOrEnded | None:
         last = self.records[-1]
         return last if isinstance(last, ParkedOrEnded) else None
 

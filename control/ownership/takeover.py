@@ -107,14 +107,16 @@ def _fence(deployment: Deployment, row: RunRow) -> RunRow | None:
             return None
         if last is None:
             return transitions.with_messages(_new_again(deployment, row), 0, inbox.read_range(1, row.mail))
-        if last.rest:
+        if last.parked_or_ended:
             break
         journal.write(pages + 1, _adopted(deployment, row, last) or _lost_page(deployment, row, journal, pages))
 
-    if last.rest.state in ENDED:
+    if last.parked_or_ended.state in ENDED:
         with suppress(Damaged):
             tell_parent(deployment, read_start(deployment.store, row.id))
-    resting = transitions.after_release(row, last.rest, pages, inbox.read_range(last.rest.mail + 1, row.mail))
+    resting = transitions.after_release(
+        row, last.parked_or_ended, pages, inbox.read_range(last.parked_or_ended.mail + 1, row.mail)
+    )
     first = last.records[0]
     return transitions.changed(resting, lost=json.dumps(first.steps) if isinstance(first, Lost) and first.steps else "")
 

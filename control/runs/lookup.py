@@ -141,7 +141,7 @@ def history_of(deployment: Deployment, row: RunRow) -> History:
 
 def ending(deployment: Deployment, row: RunRow) -> ParkedOrEnded:
     """The record with which a run ended."""
-    rest = journal_of(deployment.store, row.run).read(row.pages).rest
+    rest = journal_of(deployment.store, row.run).read(row.pages).parked_or_ended
     assert rest is not None
     return rest
 

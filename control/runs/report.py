@@ -113,7 +113,7 @@ def _report(deployment: Deployment, row: RunRow) -> RunReport:
     keyring = deployment.keyring
     start = read_start(deployment.store, row.id)
     history = History.of(pages_of(deployment, row), start.origin)
-    end = history.rest if row.state in ENDED else None
+    end = history.parked_or_ended if row.state in ENDED else None
     failures = [step.failure for step in history.checkpoints.values() if end and step.step in end.failed_steps]
     cause = next(filter(None, [*failures, end and end.failure]), None)
     return RunReport(

@@ -43,7 +43,7 @@ def send(
         if key and (earlier := next((each for each in inbox.after(0).values() if each.key == key), None)):
             return _repeat_of(earlier, history, name, value, keyring)
         _refuse_if_wait_is_over(history, name)
-        inbox.refuse_if_cancelled(after=history.rest.mail if history.rest else 0)
+        inbox.refuse_if_cancelled(after=history.parked_or_ended.mail if history.parked_or_ended else 0)
         if row.state in FINAL:
             refusal = Conflict if row.state == "cancelled" else BadInput
             raise refusal(f"Run {quoted(row.id)} is {row.state}, so no signal can reach it.")
@@ -108,7 +108,7 @@ def _settles(history: History, wait: WaitOpened, number: int, message: InboxMess
     if message.type == "closed":
         return message.name == wait.step
     # A worker of format 1 does not record what it passes over. It shows by parking with the message read.
-    rest = history.rest
+    rest = history.parked_or_ended
     seen = rest is not None and number <= rest.mail and transitions.awaited("signal", wait.step) in rest.awaits
     return can_answer(history, wait, number, message) and not seen
 

@@ -89,11 +89,13 @@ def _with_progress(store: Store, start: Start, row: RunRow, pages: int, may_have
     if not pages:
         return transitions.with_messages(row, 0, inbox.read_range(1, posted))
     last = journal.read(pages)
-    if last.rest is None:
+    if last.parked_or_ended is None:
         # Whoever wrote this page still owns the run. If that worker is dead, its silence will show.
         owner = owner_of(last.writer)
         return transitions.changed(transitions.owned(row, owner, last.writer, owner), pages=pages, mail=posted)
-    row = transitions.after_release(row, last.rest, pages, inbox.read_range(last.rest.mail + 1, posted))
+    row = transitions.after_release(
+        row, last.parked_or_ended, pages, inbox.read_range(last.parked_or_ended.mail + 1, posted)
+    )
     # A child may have ended without living to say so. The parent looks for itself.
-    joins = any(name.startswith(transitions.awaited("child", "")) for name in last.rest.awaits)
+    joins = any(name.startswith(transitions.awaited("child", "")) for name in last.parked_or_ended.awaits)
     return transitions.runnable(row) if joins and row.state == "waiting" else row

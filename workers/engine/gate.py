@@ -27,7 +27,12 @@ _LONGEST_UNSTORED = 0.9
 # After a quick step, its commit also admits the next. That holds for less time than any pause takes to give.
 _QUICK_STEP, _ADMITTED_FOR = 0.02, 0.001
 
-_REFUSALS = {"open": None, "held": halts.HELD, "crowded": halts.YIELDING, "not_owner": halts.FENCED}
+_REFUSALS = {
+    Verdict.OPEN: None,
+    Verdict.HELD: halts.HELD,
+    Verdict.OVER_CONCURRENCY: halts.YIELDING,
+    Verdict.NOT_OWNER: halts.FENCED,
+}
 
 
 class Gate:
@@ -63,18 +68,18 @@ class Gate:
                 self.unreported = True
                 return None
             verdict, posted = run.attempt(functools.partial(self._ask_afresh, step, name, timeout, once, exempt))
-            if verdict == "rebuilding":
+            if verdict == Verdict.REBUILDING:
                 run.attempt(lambda: rebuild.ready(deployment))
-            elif verdict == "mail":
+            elif verdict == Verdict.UNREAD_MESSAGES:
                 run.read_inbox(posted)
-            elif verdict == "paced":
+            elif verdict == Verdict.RATE_LIMITED:
                 if not self._wait_for_turn():
                     return halts.HELD if self.lane_held else halts.YIELDING
                 exempt = "rate"
-            elif verdict == "open" and (run.cancelled or (run.paused and exempt != "all")):
+            elif verdict == Verdict.OPEN and (run.cancelled or (run.paused and exempt != "all")):
                 # Another thread read that mail while we were asking, so the coordinator saw none unread.
                 self.finished(step)
-            elif verdict == "open" and run.overdue(_LONGEST_UNSTORED):
+            elif verdict == Verdict.OPEN and run.overdue(_LONGEST_UNSTORED):
                 self.finished(step)
             else:
                 return _REFUSALS[verdict]
@@ -94,9 +99,9 @@ class Gate:
         if ahead:
             # The watch tells the coordinator which step it turned out to be.
             self.finished("next")
-            if verdict == "open" and (answered := time.monotonic()) - asked < _FRESH_FOR:
+            if verdict == Verdict.OPEN and (answered := time.monotonic()) - asked < _FRESH_FOR:
                 self._admitted_until = answered + _ADMITTED_FOR
-        return verdict not in ("rebuilding", "not_owner")
+        return verdict not in (Verdict.REBUILDING, Verdict.NOT_OWNER)
 
     def just_admitted(self) -> bool:
         """Use up the admission that came with the last commit."""
@@ -114,7 +119,7 @@ class Gate:
     def look(self) -> Verdict:
         """Report the steps in flight and read new mail, but admit nothing."""
         verdict, posted = self._ask({}, "rate")
-        if verdict == "mail":
+        if verdict == Verdict.UNREAD_MESSAGES:
             self._run.read_inbox(posted)
         return verdict
 
@@ -140,7 +145,7 @@ class Gate:
 
     def _why_we_stop(self) -> Halt:
         with suppress(Unavailable):
-            if self.look() == "held":
+            if self.look() == Verdict.HELD:
                 return halts.HELD
         return halts.CANCELLED if self._run.cancelled else halts.STOPPING
 
@@ -151,7 +156,7 @@ class Gate:
         catch_up_after_outage(deployment)
         entering, asked = self._in_flight(step, name, timeout, once), time.monotonic()
         verdict, posted = self._ask(entering, exempt)
-        if verdict == "open" and time.monotonic() - asked > _FRESH_FOR:
+        if verdict == Verdict.OPEN and time.monotonic() - asked > _FRESH_FOR:
             # The coordinator stalled, and a pause given meanwhile may be in the store only.
             self.finished(step)
             catch_up_after_outage(deployment, force=True)
@@ -185,7 +190,7 @@ class Gate:
             except BaseException:
                 self.unreported = True
                 raise
-            self.unreported |= verdict == "rebuilding"
-            if verdict == "open":
+            self.unreported |= verdict == Verdict.REBUILDING
+            if verdict == Verdict.OPEN:
                 self._steps_in_flight.update(entering)
             return verdict, posted

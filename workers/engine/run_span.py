@@ -28,7 +28,7 @@ class RunSpan:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        rest = self._owned.history.rest
+        rest = self._owned.history.parked_or_ended
         if self._span and error_type:
             self._span.fail(error_type.__name__)
         elif self._span and rest:

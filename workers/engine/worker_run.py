@@ -47,7 +47,7 @@ class WorkerRun(OwnedRun):
             # With the wrong key, the run is blocked before anything is written.
             self.deployment.keyring.unpack(self.start.salt)
             freeing = self._freeing_records()
-            rest = self.history.rest
+            rest = self.history.parked_or_ended
             over = rest and rest.state in FINAL
             stuck = rest and rest.state in ("failed", "blocked") and not freeing
             if rest and (over or (stuck and (rest.state == "failed" or not self.cancelled))):
@@ -173,7 +173,7 @@ class WorkerRun(OwnedRun):
 
     def _freeing_records(self) -> list[Record]:
         """What operators' retries and resolutions, posted since the run stopped, add to its journal."""
-        rest = self.history.rest
+        rest = self.history.parked_or_ended
         stuck = rest if rest and rest.state in ("failed", "blocked") else None
         records: dict[str, Record] = {}
         for number, mail in enumerate(self.messages, 1):

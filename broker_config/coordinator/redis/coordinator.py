@@ -123,7 +123,7 @@ class RedisCoordinator:
         commit: Commit | None = None,
     ) -> tuple[Verdict, int]:
         verdict, posted = self._run("gate", run_id, token, mail, flights, if_open, exempt, *commit or ())
-        return verdict, posted
+        return Verdict(verdict), posted
 
     def buffer(self, run_id: str) -> list[str]:
         return list(self._run("buffer", run_id))

@@ -97,16 +97,16 @@ class SqliteCoordinator:
         commit: Commit | None = None,
     ) -> tuple[Verdict, int]:
         if commit and not self._write("commit", id=run_id, token=token, **commit._asdict()):
-            return "not_owner" if self.snapshot().ready else "rebuilding", 0
+            return Verdict.NOT_OWNER if self.snapshot().ready else Verdict.REBUILDING, 0
         while not self._write("admit", id=run_id, token=token, mail=mail, exempt=exempt, if_open=if_open):
             [(verdict, posted)] = self._read("verdict", id=run_id, token=token, mail=mail, exempt=exempt)
-            if verdict in ("rebuilding", "not_owner"):
-                return verdict, 0
+            if verdict in (Verdict.REBUILDING, Verdict.NOT_OWNER):
+                return Verdict(verdict), 0
             # Only the write admits. If the gate has opened since, go round again.
-            if verdict != "open":
+            if verdict != Verdict.OPEN:
                 self._write("report", id=run_id, token=token, flights=flights)
-                return verdict, posted
-        return "open", mail
+                return Verdict(verdict), posted
+        return Verdict.OPEN, mail
 
     def buffer(self, run_id: str) -> list[str]:
         return [text for (text,) in self._read("buffer", id=run_id)]

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from layby.broker_config.coordinator.data import ALL_LANES, Change, Rules, RunCounts
+from layby.broker_config.coordinator.data import ALL_LANES, Change, Rules, RunCounts, Verdict
 from tests.broker_config.coordinator.shorthand import add, claim, hold, ids, made_ready, row
 from tests.support.waiting import until
 
@@ -26,10 +26,10 @@ def test_nothing_is_claimed_or_admitted_until_the_state_is_ready(connect):
     coordinator = connect()
     add(coordinator, row("queued", rank=1), row("owned", owner="w", token="t"))
     assert claim(coordinator) == []
-    assert coordinator.gate("owned", "t", 0, "", "step") == ("rebuilding", 0)
+    assert coordinator.gate("owned", "t", 0, "", "step") == (Verdict.REBUILDING, 0)
     made_ready(coordinator)
     assert ids(claim(coordinator)) == ["queued"]
-    assert coordinator.gate("owned", "t", 0, "", "step") == ("open", 0)
+    assert coordinator.gate("owned", "t", 0, "", "step") == (Verdict.OPEN, 0)
     assert coordinator.failures == 0
 
 
@@ -42,7 +42,7 @@ def test_a_fact_moves_only_forwards_and_only_in_its_generation(coordinator):
     assert not coordinator.publish("over", "control", 11, "stale", Rules())
     assert coordinator.snapshot().published == {"ready": "", "control": fact}
     assert coordinator.publish(generation, "control", 11, "says nothing of lanes")
-    assert coordinator.gate("run", "t", 0, "", "")[0] == "held"
+    assert coordinator.gate("run", "t", 0, "", "")[0] == Verdict.HELD
 
 
 def test_a_lock_has_one_holder_until_it_runs_out(coordinator):
@@ -156,15 +156,19 @@ def test_the_gate_checks_owner_then_mail_then_holds_and_records_the_flights(coor
         return *coordinator.gate("run", token, mail, "old", "old+new"), coordinator.get(["run"])[0].flights
 
     add(coordinator, row("run", owner="w", token="t", mail=2), row("unowned"))
-    assert coordinator.gate("missing", "t", 0, "", "") == coordinator.gate("unowned", "", 0, "", "") == ("not_owner", 0)
+    assert (
+        coordinator.gate("missing", "t", 0, "", "")
+        == coordinator.gate("unowned", "", 0, "", "")
+        == (Verdict.NOT_OWNER, 0)
+    )
     hold(coordinator, 1, "a")
-    assert ask("stale", 0) == ("not_owner", 0, "")
-    assert ask("t", 1) == ("mail", 2, "old")
-    assert ask("t", 2) == ("held", 2, "old")
+    assert ask("stale", 0) == (Verdict.NOT_OWNER, 0, "")
+    assert ask("t", 1) == (Verdict.UNREAD_MESSAGES, 2, "old")
+    assert ask("t", 2) == (Verdict.HELD, 2, "old")
     hold(coordinator, 2, "b")
-    assert ask("t", 3) == ("open", 3, "old+new")
+    assert ask("t", 3) == (Verdict.OPEN, 3, "old+new")
     hold(coordinator, 3, ALL_LANES)
-    assert ask("t", 2) == ("held", 2, "old")
+    assert ask("t", 2) == (Verdict.HELD, 2, "old")
 
 
 def test_flights_outlive_a_swap_only_while_the_run_is_owned(coordinator):

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from layby.broker_config.coordinator.data import Change, RunCounts
+from layby.broker_config.coordinator.data import Change, RunCounts, Verdict
 from layby.broker_config.coordinator.redis.coordinator import RedisCoordinator
 from layby.broker_config.coordinator.sqlite import coordinator
 from layby.broker_config.coordinator.sqlite.coordinator import SqliteCoordinator
@@ -19,12 +19,12 @@ def at_work(coordinator):
     claim(coordinator, 1)
     coordinator.remind(["look"])
     assert coordinator.lock("upkeep", "w", 600)
-    assert coordinator.gate("run", "t.run", 0, "", "step") == ("open", 0)
+    assert coordinator.gate("run", "t.run", 0, "", "step") == (Verdict.OPEN, 0)
     return coordinator.snapshot().generation
 
 
 def assert_starts_afresh(coordinator, connect, old):
-    assert coordinator.gate("run", "t.run", 0, "", "step") == ("rebuilding", 0)
+    assert coordinator.gate("run", "t.run", 0, "", "step") == (Verdict.REBUILDING, 0)
     snapshot = coordinator.snapshot()
     assert snapshot.generation != old and snapshot.published == {}
     assert not coordinator.publish(old, "ready", 0, "")
@@ -76,7 +76,7 @@ def test_lost_connections_and_scripts_lose_no_state(redis_server):
     redis_server.client().script_flush()
     redis_server.client().client_kill_filter(_type="normal")
     assert coordinator.snapshot().generation == old
-    assert coordinator.gate("run", "t.run", 0, "", "step") == ("open", 0)
+    assert coordinator.gate("run", "t.run", 0, "", "step") == (Verdict.OPEN, 0)
 
 
 def test_namespaces_on_one_redis_share_nothing(redis_server):
@@ -86,7 +86,7 @@ def test_namespaces_on_one_redis_share_nothing(redis_server):
         other = RedisCoordinator(redis_server.url, namespace)
         assert (other.snapshot().ready, other.get(["run"]), other.members()) == (False, [None], [])
         hold(other, 1, "a")
-    assert RedisCoordinator(redis_server.url, "one").gate("run", "t.run", 0, "", "")[0] == "open"
+    assert RedisCoordinator(redis_server.url, "one").gate("run", "t.run", 0, "", "")[0] == Verdict.OPEN
 
 
 def test_a_password_works_and_is_in_no_message(tmp_path):

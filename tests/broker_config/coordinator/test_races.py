@@ -5,7 +5,7 @@ import multiprocessing
 import secrets
 from concurrent.futures import ThreadPoolExecutor
 
-from layby.broker_config.coordinator.data import Change
+from layby.broker_config.coordinator.data import Change, Verdict
 from tests.broker_config.coordinator.shorthand import add, claim, hold, ids, made_ready, row
 from tests.support.waiting import PATIENCE, until
 
@@ -89,7 +89,7 @@ def test_no_step_is_admitted_once_a_hold_has_been_published(connect):
             hold(coordinator, 1, "a")
             return "at the pause", flights()
         admitted = 0
-        while coordinator.gate(f"run{number}", "t", 0, str(admitted), str(admitted + 1))[0] == "open":
+        while coordinator.gate(f"run{number}", "t", 0, str(admitted), str(admitted + 1))[0] == Verdict.OPEN:
             admitted += 1
             # A racer that never lets go of SQLite's write lock would starve the pause.
             flights()

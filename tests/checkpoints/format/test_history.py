@@ -45,9 +45,13 @@ def test_a_failed_attempt_is_a_known_outcome_and_keeps_the_count():
 def test_a_retry_forgets_the_failure_and_makes_what_followed_optional():
     failed = records.ParkedOrEnded(type="rested", at=1, state="failed")
     journal = [done("a"), done("b", failure=FAILURE), done("cleanup"), failed]
-    assert after(*journal).rest == failed
+    assert after(*journal).parked_or_ended == failed
     history = after(*journal, retried("b"))
-    assert (list(history.checkpoints), history.optional, history.rest) == (["a", "cleanup"], {"cleanup"}, None)
+    assert (list(history.checkpoints), history.optional, history.parked_or_ended) == (
+        ["a", "cleanup"],
+        {"cleanup"},
+        None,
+    )
     assert 7 in history.consumed
 
 

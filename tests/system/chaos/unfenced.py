@@ -2,6 +2,7 @@
 
 from unittest import mock
 
+from layby.broker_config.coordinator.data import Verdict
 from layby.control.ownership import owned_run
 from layby.workers.engine.gate import Gate
 from layby.workers.process.monitor import RunMonitor
@@ -26,7 +27,7 @@ def journal_that_hides_collisions(store, run):
 
 def ask_as_if_the_owner(self, *arguments):
     verdict, posted = _ask(self, *arguments)
-    return "open" if verdict == "not_owner" else verdict, posted
+    return Verdict.OPEN if verdict == Verdict.NOT_OWNER else verdict, posted
 
 
 mock.patch.object(owned_run, "journal_of", journal_that_hides_collisions).start()

@@ -5,6 +5,7 @@ import threading
 from types import SimpleNamespace
 from typing import NamedTuple
 
+from layby.broker_config.coordinator.data import Verdict
 from layby.control.deployment import Deployment
 from tests.support.waiting import PATIENCE
 
@@ -108,7 +109,7 @@ class _Link:
             answer = member(*args, **kwargs)
             if name == "gate":
                 before, after = ({flight["step"] for flight in json.loads(text)} for text in args[3:5])
-                process.judge.admitted(process, after - before if answer[0] == "open" else ())
+                process.judge.admitted(process, after - before if answer[0] == Verdict.OPEN else ())
             if name == "create" and answer and args[0].startswith("journals/"):
                 process.judge.wrote(process, *args)
             return answer
