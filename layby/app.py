@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, cast, overload
@@ -52,7 +54,8 @@ class Layby:
             raise BadInput(f"Layby() takes a Celery app or nothing, not a {type(celery_app).__name__}.")
         self._joined = celery_app
         self._agents: dict[str, Agent[..., Any]] = {}
-        self._deployment = PerProcess(lambda: Deployment(self._settings, lambda: self.celery))
+        self._configured = PerProcess(lambda: Deployment(self._settings, lambda: self.celery))
+        self._lent: dict[int, Deployment] = {}
         # A joined app may be configured after this line, so its settings are read on first use.
         _ = self._settings if celery_app is None else self.celery
 
@@ -85,6 +88,7 @@ class Layby:
         def register(function: Callable[..., Any]) -> Agent[..., Any]:
             known_as = getattr(function, "__name__", "") if name is None else name
             agent: Agent[..., Any] = Agent(function, known_as, lane, str(version), durability, self._deployment)
+            agent._lend_deployment = self._lend_deployment
             if self._agents.setdefault(agent.key, agent) is not agent:
                 raise BadInput(f'This app has two agents called "{agent.key}". Give one a name= or a version=.')
             return agent
@@ -158,6 +162,18 @@ class Layby:
     def doctor(self) -> list[Finding]:
         """Check the deployment. Each finding has a `level`, a `detail` and perhaps a `fix`."""
         return doctor.examine(self._deployment())
+
+    def _deployment(self) -> Deployment:
+        return self._lent.get(os.getpid()) or self._configured()
+
+    @contextmanager
+    def _lend_deployment(self, deployment: Deployment) -> Iterator[None]:
+        """Inside the block, this process uses `deployment` in place of the configured one. For `layby.testing`."""
+        before, self._lent = self._lent, {os.getpid(): deployment}
+        try:
+            yield
+        finally:
+            self._lent = before
 
     @cached_property
     def _settings(self) -> Settings:

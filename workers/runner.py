@@ -46,10 +46,11 @@ class Runner:
     execution: Execution
     leases: Leases
 
-    def __init__(self, env: Environment, row: RunRow) -> None:
+    def __init__(self, env: Environment, row: RunRow, owned: WorkerRun | None = None) -> None:
+        """`layby.testing` gives its own `owned`, which can pause or crash the run at any write."""
         self._env = env
         self._agent = env.agents[row.agent]
-        self.owned = (BufferedRun if self._agent.buffered else WorkerRun)(env, row)
+        self.owned = owned or (BufferedRun if self._agent.buffered else WorkerRun)(env, row)
         self.started = False
         self.state: RunState | None = None
         """What the run was left as, if it was still ours."""

@@ -1,32 +1,34 @@
-"""The real runner, with a hand on its journal and its context."""
+"""The worker's own runner, extended so that a simulation can pause or crash a run at each write to its journal."""
 
 from __future__ import annotations
 
-import copy
-import uuid
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Protocol
 
 from layby.broker_config.coordinator.data import RunRow
-from layby.checkpoints.format.records import Attempt, Checkpoint, Record, StepKind, WaitOpened
+from layby.checkpoints.format.records import Attempt, Checkpoint, Record, WaitOpened
 from layby.control.ownership.owned_run import Fenced
-from layby.testing.boundaries import END, described
+from layby.testing.boundaries import END, Boundaries, described
+from layby.testing.chance import Chance
 from layby.workers import halts
-from layby.workers.definitions.agent import Definition
 from layby.workers.engine.environment import Environment
 from layby.workers.engine.worker_run import WorkerRun
-from layby.workers.identity.arguments import Arguments
-from layby.workers.identity.call import Call
-from layby.workers.operations import waits
-from layby.workers.operations.operations import Operations, Pending
 from layby.workers.runner import Runner
 
-if TYPE_CHECKING:
-    from layby.testing.simulation import Simulation
+
+class Simulator(Protocol):
+    """What a probed run needs from the simulation that it is part of."""
+
+    chance: Chance
+    boundaries: Boundaries
+    lost: dict[tuple[str, str], Checkpoint]
+    error: BaseException | None
+
+    def pause(self) -> None: ...
+    def answer(self, run_id: str, step: str) -> bool: ...
 
 
 class ProbedRun(WorkerRun):
-    def __init__(self, simulation: Simulation, env: Environment, row: RunRow) -> None:
+    def __init__(self, simulation: Simulator, env: Environment, row: RunRow) -> None:
         super().__init__(env, row)
         self.crashed = False
         self._simulation = simulation
@@ -67,9 +69,8 @@ class ProbedRun(WorkerRun):
 class ProbedRunner(Runner):
     owned: ProbedRun
 
-    def __init__(self, simulation: Simulation, env: Environment, row: RunRow, earlier: WorkerRun | None) -> None:
-        super().__init__(env, row)
-        self.owned = ProbedRun(simulation, env, row)
+    def __init__(self, simulation: Simulator, env: Environment, row: RunRow, earlier: WorkerRun | None) -> None:
+        super().__init__(env, row, ProbedRun(simulation, env, row))
         if earlier:
             # An agent that sleeps in a loop would otherwise have its whole journal parsed for each sleep.
             self.owned.history, self.owned.pages = earlier.history, earlier.pages
@@ -81,46 +82,6 @@ class ProbedRunner(Runner):
         if self.owned.crashed:
             self.execution.stop(halts.FENCED)
         super().conclude()
-
-
-def probed(simulation: Simulation, agent: Definition[..., Any]) -> Definition[..., Any]:
-    """A copy of the agent, whose context reports to the simulation."""
-
-    def function(context: Any, /, *args: Any, **kwargs: Any) -> Any:
-        context._do = _Operations(simulation, context._do)
-        return agent.function(context, *args, **kwargs)
-
-    # Worked out now, while they can be read from the agent's own annotations.
-    _ = agent.info
-    stand_in = copy.copy(agent)
-    stand_in.function = function
-    return stand_in
-
-
-class _Operations(Operations):
-    def __init__(self, simulation: Simulation, real: Operations) -> None:
-        vars(self).update(vars(real))
-        self._simulation = simulation
-        self._identify = self.execution.identify
-        self.execution.identify = self._noting_waits  # type: ignore[method-assign]
-
-    def spawn(self, agent: Definition[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Pending:
-        if isinstance(agent, Definition):
-            self._simulation.serve(agent)
-        return super().spawn(agent, args, kwargs)
-
-    def uuid(self) -> Pending:
-        if self.in_step:
-            return super().uuid()
-        call = self.execution.identify("value", "uuid")
-        value = self._simulation.chance.uuid(self.execution.run_id, call.id)
-        return waits.recorded_value(self.execution, call, uuid.UUID, lambda: value)
-
-    def _noting_waits(self, kind: StepKind, name: str, arguments: str | Arguments = "") -> Call:
-        call = self._identify(kind, name, arguments)
-        if kind == "signal":
-            self._simulation.script.asked(self.execution.run_id, call.id, name, self.execution.now())
-        return call
 
 
 def _interrupted(record: Record) -> bool:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-import os
 import secrets
 import tempfile
 import threading
+import uuid
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
-from unittest import mock
 
 from layby.agent import Agent
 from layby.broker_config.coordinator.data import ALL_LANES, Change, RunRow
@@ -28,12 +27,12 @@ from layby.errors import BadInput, LaybyError, RunBlocked, RunFailed
 from layby.run import Run
 from layby.testing.boundaries import Boundaries, Upset
 from layby.testing.chance import Chance
-from layby.testing.probe import ProbedRunner, probed
+from layby.testing.probe import ProbedRunner
 from layby.testing.scratch import Scratch
 from layby.testing.script import Script, Signal, Signals, as_list
 from layby.workers.concurrency.event_loop import on_loop_thread, threads
 from layby.workers.definitions.agent import Definition
-from layby.workers.engine.environment import Environment
+from layby.workers.engine.environment import Environment, Observer
 from layby.workers.engine.worker_run import WorkerRun
 
 R = TypeVar("R")
@@ -65,7 +64,7 @@ def input_for(agent: Agent[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
     return agent.encode_call(args, kwargs)
 
 
-class Simulation:
+class Simulation(Observer):
     deployment: Scratch
 
     def __init__(self, signals: list[Signal], chance: Chance, upset: Upset | None = None) -> None:
@@ -90,7 +89,7 @@ class Simulation:
             folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="layby-testing-"))
             self.deployment = Scratch(Path(folder), self.chance.began)
             cleanup.callback(self.deployment.close)
-            self.serve(agent)
+            self._serve(agent)
             start_runs(self.deployment, agent.info, [NewRun(given, self.chance.run_id)])
             while (
                 self._work()
@@ -105,12 +104,14 @@ class Simulation:
             result: R = agent.result_codec.decode(self._outcome())
             return result
 
-    def serve(self, agent: Definition[..., Any]) -> None:
-        if agent.key not in self._agents:
-            self._agents[agent.key] = probed(self, agent)
-            # A step that starts or signals a run through the app must not reach the configured deployment.
-            made = getattr(getattr(agent, "_deployment", None), "_made", {})
-            self._cleanup.enter_context(mock.patch.dict(made, {os.getpid(): self.deployment}))
+    def on_wait_for(self, run_id: str, step: str, name: str) -> None:
+        self.script.asked(run_id, step, name, self.deployment.time)
+
+    def on_spawn(self, agent: Definition[..., Any]) -> None:
+        self._serve(agent)
+
+    def new_uuid(self, run_id: str, step: str) -> uuid.UUID:
+        return self.chance.uuid(run_id, step)
 
     def pause(self) -> None:
         holds.pause(self.deployment, [ALL_LANES], by=_ME)
@@ -128,13 +129,21 @@ class Simulation:
                 self.error = BadInput(str(problem).replace(step, signal.name))
         return signal is not None
 
+    def _serve(self, agent: Definition[..., Any]) -> None:
+        if agent.key not in self._agents:
+            _ = agent.info  # Raises if the agent's types cannot be stored.
+            self._agents[agent.key] = agent
+            # A step that starts or signals a run through the app must not reach the configured deployment.
+            self._cleanup.enter_context(agent._lend_deployment(self.deployment))
+
     def _work(self) -> bool:
         deployment, coordinator = self.deployment, self.deployment.coordinator
         for row in self._rows():
             self.chance.reissue(deployment, row)
         queues = [(agent.lane, agent.key) for agent in self._agents.values()]
         for row in coordinator.claim(_ME, _ME, f"{_ME}.{secrets.token_hex(4)}", queues, 1):
-            runner = ProbedRunner(self, Environment(deployment, self._agents, linger=0), row, self._claims.get(row.id))
+            env = Environment(deployment, self._agents, linger=0, observer=self)
+            runner = ProbedRunner(self, env, row, self._claims.get(row.id))
             runner.run()
             self._claims[row.id] = runner.owned
             if runner.owned.crashed:

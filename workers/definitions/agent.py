@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from typing import Any, Generic, NotRequired, ParamSpec, TypeVar
 
@@ -14,6 +14,7 @@ from typing_extensions import TypedDict
 from layby.checkpoints.names import check_name, quoted
 from layby.checkpoints.values.codec import Codec, codec_for, explain
 from layby.checkpoints.values.fidelity import bad_nesting
+from layby.control.deployment import Deployment
 from layby.control.log.catalog import AgentInfo, agent_key
 from layby.control.schema.check import SchemaCheck
 from layby.control.schema.generate import input_schema
@@ -28,6 +29,9 @@ _Parameter = inspect.Parameter
 
 
 class Definition(Generic[P, R]):
+    _lend_deployment: Callable[[Deployment], AbstractContextManager[None]]
+    """Set by the app that registers the agent. `layby.testing` points that app at a temporary deployment with it."""
+
     def __init__(
         self, function: Callable[..., Any], name: str, lane: str, version: str, durability: str = "step"
     ) -> None:

@@ -2,14 +2,29 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from layby.broker_config.coordinator.data import RunRow
 from layby.control.deployment import Deployment
 from layby.workers.definitions.agent import Definition
+
+
+class Observer:
+    """Hooks that `layby.testing` overrides to follow an agent's calls, replayed ones included."""
+
+    def on_wait_for(self, run_id: str, step: str, name: str) -> None:
+        """The agent has called `ctx.wait_for`, and `step` is the id of that call."""
+
+    def on_spawn(self, agent: Definition[..., Any]) -> None:
+        """The agent is about to start a child run of `agent`."""
+
+    def new_uuid(self, run_id: str, step: str) -> uuid.UUID:
+        """The value to record for a call of `ctx.uuid` that the journal does not have yet."""
+        return uuid.uuid4()
 
 
 @dataclass(frozen=True)
@@ -23,6 +38,7 @@ class Environment:
     replay_only: bool = False
     """Replay only: nothing is called and nothing is stored."""
     on_progress: Callable[[str], None] = lambda run_id: None
+    observer: Observer = field(default_factory=Observer)
 
 
 running_row: ContextVar[RunRow | None] = ContextVar("layby_run", default=None)

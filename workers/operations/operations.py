@@ -97,12 +97,14 @@ class Operations:
         length = None if timeout is None else seconds(timeout, "The timeout of ctx.wait_for")
         given, version = [show] if key is None else keyed(key), self.execution.run.start.format
         call = self.execution.identify("signal", name, read_arguments(given, version, by_order=key is not None))
+        self.execution.env.observer.on_wait_for(self.execution.run_id, call.id, name)
         return SignalWait(self.execution, call, returns, show, length, early).answer()
 
     def spawn(self, agent: Definition[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Pending:
         self._refuse_in_step("Starting a child run")
         if not isinstance(agent, Definition):
             raise BadInput(f"A child run needs a function with @app.agent, not a {type(agent).__name__}.")
+        self.execution.env.observer.on_spawn(agent)
         given = agent.encode_call(args, kwargs)
         call = self.execution.identify("spawn", agent.name, self._input_text(agent, given))
         return children.spawn(self.execution, self._leases, call, agent, given)
@@ -122,10 +124,20 @@ class Operations:
         return then_join(self.spawn(agent, args, kwargs))
 
     def now(self) -> Pending:
-        return self._value("now", datetime, lambda: as_time(self.execution.now()))
+        def read_clock() -> datetime:
+            return as_time(self.execution.now())
+
+        if self.in_step:
+            return self.execution.mode.call(read_clock, None)
+        return waits.recorded_value(self.execution, self.execution.identify("value", "now"), datetime, read_clock)
 
     def uuid(self) -> Pending:
-        return self._value("uuid", uuid.UUID, uuid.uuid4)
+        execution = self.execution
+        if self.in_step:
+            return execution.mode.call(uuid.uuid4, None)
+        call = execution.identify("value", "uuid")
+        make = functools.partial(execution.env.observer.new_uuid, execution.run_id, call.id)
+        return waits.recorded_value(execution, call, uuid.UUID, make)
 
     @contextmanager
     def scope(self, key: Any) -> Iterator[None]:
@@ -144,11 +156,6 @@ class Operations:
             if not writer.left_out:
                 return text
         return canonical(as_json)
-
-    def _value(self, name: str, kind: type, make: Callable[[], Any]) -> Pending:
-        if self.in_step:
-            return self.execution.mode.call(make, None)
-        return waits.recorded_value(self.execution, self.execution.identify("value", name), kind, make)
 
     async def _one_by_one(self, step: str | Step, function: Callable[..., Any], items: Iterable[Any]) -> list[Any]:
         return [await self.step(step, function, (item,), {}) for item in items]
