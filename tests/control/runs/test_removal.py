@@ -103,7 +103,7 @@ def test_a_zombie_cannot_reach_a_new_run_that_has_the_removed_ones_id(app):
 def test_a_run_that_is_retried_while_gc_looks_at_it_stays(app, monkeypatch):
     run = app.simple.start("failed")
     work(app)
-    monkeypatch.setattr(removal, "_drop_hints", lambda *_: run.retry())
+    monkeypatch.setattr(removal, "_drop_from_finished_lists", lambda *_: run.retry())
     assert remove_finished(app._deployment(), 0, dry_run=False).runs == []
     work(app)
     with pytest.raises(RunFailed):

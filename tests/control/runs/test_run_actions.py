@@ -81,7 +81,7 @@ def test_of_a_result_and_a_rerun_at_once_only_one_is_confirmed_and_that_one_happ
 
 
 def test_a_resolution_that_comes_while_a_worker_applies_another_is_not_lost(app, in_doubt, monkeypatch):
-    (run, (first, second)), rest, pending = in_doubt, WorkerRun.rest, [{"number": "R2"}]
+    (run, (first, second)), rest, pending = in_doubt, WorkerRun.park_or_end, [{"number": "R2"}]
 
     def resolve_then_rest(owned, *arguments, **fields):
         while pending:

@@ -1,12 +1,12 @@
 import json
 import os
 import pty
-import select
 import signal
 import subprocess
 import sys
 import termios
 from contextlib import contextmanager, suppress
+from multiprocessing import connection
 
 from tests.support.fleet import LAYBY, reaches
 from tests.support.waiting import PATIENCE, until
@@ -33,7 +33,7 @@ def on_a_terminal(*arguments):
 
     def screen():
         with suppress(OSError):
-            while select.select([ours], [], [], 0)[0]:
+            while connection.wait([ours], 0):
                 written.extend(os.read(ours, 65536))
         return written.decode(errors="replace")
 

@@ -95,7 +95,7 @@ def test_objects_have_equal_digests_just_when_their_data_is_equal(holder):
 def test_digesting_imports_no_library_reads_no_property_and_survives_cycles():
     program = """
 import sys
-from layby.workers.arguments import read_arguments
+from layby.workers.identity.arguments import read_arguments
 class Node:
     size = property(lambda self: sys.exit("read"))
 node = Node()
