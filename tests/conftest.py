@@ -5,8 +5,11 @@ import secrets
 import sys
 from contextlib import closing
 from dataclasses import dataclass
+from unittest import mock
 
+import amqp.transport
 import pytest
+import redis
 
 from layby import Layby
 from layby.cli.main import main
@@ -39,6 +42,31 @@ def isolated(tmp_path, monkeypatch):
     for name, value in settings.items():
         monkeypatch.setenv(name, str(value))
     monkeypatch.syspath_prepend(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def close_client_sockets():
+    """Closes the sockets that redis-py and py-amqp opened during the test.
+
+    An app keeps its connections for the life of its process, but tests make many apps in one. The garbage collector
+    would close their sockets with a ResourceWarning, and so fail whichever test was running at that moment.
+    """
+    opened = []
+
+    def recording(kind):
+        connect = kind._connect
+
+        def connect_and_record(connection, *arguments):
+            # redis-py returns the socket, and py-amqp keeps it in a field.
+            opened.append(sock := connect(connection, *arguments) or connection.sock)
+            return sock
+
+        return mock.patch.object(kind, "_connect", connect_and_record)
+
+    with recording(redis.Connection), recording(redis.SSLConnection), recording(amqp.transport.TCPTransport):
+        yield
+    for sock in opened:
+        sock.close()
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import itertools
 import multiprocessing
 import os
+from unittest import mock
 
 from layby.broker_config.broker.wakeups import Wakeups
 from layby.broker_config.coordinator.redis.coordinator import RedisCoordinator
@@ -42,5 +43,5 @@ def _call_until(point, call):
         return wrapped
 
     for owner, name in _WRITES:
-        setattr(owner, name, mortal(getattr(owner, name)))
+        mock.patch.object(owner, name, mortal(getattr(owner, name))).start()
     call()

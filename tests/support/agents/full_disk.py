@@ -3,6 +3,7 @@
 import errno
 import os
 import sys
+from unittest import mock
 
 from tests.support.agents.chains import app, review  # noqa: F401
 from tests.support.ledger import Ledger
@@ -17,4 +18,4 @@ def fsync(descriptor):
 
 
 if "worker" in sys.argv:
-    os.fsync = fsync
+    mock.patch.object(os, "fsync", fsync).start()

@@ -1,5 +1,7 @@
 """Chains, on a worker whose own loops a test can stop: each at the barrier that has its name."""
 
+from unittest import mock
+
 from layby.workers.celery_plugin.consumer import LaneConsumer
 from layby.workers.process.dispatcher import Dispatcher
 from layby.workers.process.heartbeat import Heartbeat
@@ -24,4 +26,4 @@ def _sticking(name, method):
 
 
 for _name, (_owner, _method) in LOOPS.items():
-    setattr(_owner, _method, _sticking(_name, getattr(_owner, _method)))
+    mock.patch.object(_owner, _method, _sticking(_name, getattr(_owner, _method))).start()

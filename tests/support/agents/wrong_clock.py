@@ -2,6 +2,7 @@
 
 import os
 import time
+from unittest import mock
 
 from layby import Context
 from tests.support.agents.chains import chain
@@ -9,8 +10,8 @@ from tests.support.agents.leased import app, sandboxed  # noqa: F401
 
 if offset := float(os.environ.get("TEST_CLOCK_OFFSET", 0)):
     real_time, real_time_ns = time.time, time.time_ns
-    time.time = lambda: real_time() + offset
-    time.time_ns = lambda: real_time_ns() + int(offset * 1e9)
+    mock.patch.object(time, "time", lambda: real_time() + offset).start()
+    mock.patch.object(time, "time_ns", lambda: real_time_ns() + int(offset * 1e9)).start()
 
 
 @app.agent(lane="review")

@@ -13,6 +13,7 @@ import secrets
 import signal
 import time
 from contextlib import contextmanager
+from unittest import mock
 
 from celery.signals import worker_ready
 
@@ -235,21 +236,17 @@ def release(number):
 def _rig_this_worker():
     for number in range(1, int(os.environ["TEST_RELEASE"]) + 1):
         release(number)
-    offset, real_time, real_time_ns, real_fsync = (
-        int(os.environ["TEST_CLOCK_OFFSET"]),
-        time.time,
-        time.time_ns,
-        os.fsync,
-    )
-    time.time = lambda: real_time() + offset
-    time.time_ns = lambda: real_time_ns() + offset * 10**9
+    offset = int(os.environ["TEST_CLOCK_OFFSET"])
+    real_time, real_time_ns, real_fsync = time.time, time.time_ns, os.fsync
+    mock.patch.object(time, "time", lambda: real_time() + offset).start()
+    mock.patch.object(time, "time_ns", lambda: real_time_ns() + offset * 10**9).start()
 
     def fsync(descriptor):
         if Ledger().is_held("disk"):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         real_fsync(descriptor)
 
-    os.fsync = fsync
+    mock.patch.object(os, "fsync", fsync).start()
     worker_ready.connect(lambda **_: note("ready"), weak=False)
 
 

@@ -18,10 +18,10 @@ def journal_that_hides_collisions(store, run):
     def write_regardless(number, page):
         # Nothing more is stored after a collision, so the rightful owner can still finish the run.
         if not write(number, page):
-            journal.write = lambda *_: True
+            mock.patch.object(journal, "write", lambda *_: True).start()
         return True
 
-    journal.write = write_regardless
+    mock.patch.object(journal, "write", write_regardless).start()
     return journal
 
 

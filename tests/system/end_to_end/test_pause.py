@@ -140,15 +140,21 @@ def test_rapid_pausing_and_resuming_under_load_strands_and_repeats_nothing(fleet
     agents, ledger, dice = fleet.load("tests.support.agents.chains"), fleet.ledger, random.Random(2)
     lane = agents.app.lane("review")
     fleet.start_workers(2, pool=pool)
-    runs = agents.review.start_many([{"steps": 10, "seconds": 0.01}] * 12)
-    for _ in range(20):
-        seen = len(ledger.events())
-        if lane.pause(wait=(waited := dice.random() < 0.4), timeout=45) and waited:
-            assert ledger.in_flight() == []
+    arguments = {"steps": 10, "seconds": 0.01}
+    runs = agents.review.start_many([arguments] * 24)
+    for _ in range(30):
+        drain = dice.random() < 0.4
+        lane.pause(wait=drain, timeout=45 if drain else None)
+        assert not (drain and ledger.in_flight())
+        begun = len(ledger.events("begin"))
+        # New runs replace those that are ending, so that the last pause meets as much load as the first.
+        unfinished = len(runs) - len(ledger.events("begin", label="review9"))
+        runs += agents.review.start_many([arguments] * max(1, 24 - unfinished))
+        assert not drain or len(ledger.events("begin")) == begun
         lane.resume()
         if dice.random() < 0.5:
-            until(lambda seen=seen: len(ledger.events()) > min(seen, 2 * 12 * 10 - 1))
+            until(lambda begun=begun: len(ledger.events("begin")) > begun, "a step to start after the resume")
 
-    assert [run.result(timeout=90) for run in runs] == [10] * 12
+    assert [run.result(timeout=90) for run in runs] == [10] * len(runs)
     for run in runs:
         assert ledger.labels(run.id) == [f"review{number}" for number in range(10)]

@@ -1,6 +1,7 @@
 import base64
 import datetime
 import ipaddress
+import re
 import secrets
 
 import pytest
@@ -15,21 +16,15 @@ from tests.support.servers import BUCKET, DUMMY_AWS, RedisServer, free_port
 from tests.support.waiting import until
 
 OLD_KEY, NEW_KEY = (base64.b64encode(bytes([number]) * 32).decode() for number in (1, 2))
+# The Redis command "SET <key of a run's input or result> <value> PXAT <time of expiry>".
+EXPIRING_COPY = re.compile(
+    rb"\$3\r\nSET\r\n\$\d+\r\n\S+:kept:(start\d*|result):\w+\r\n\$\d+\r\n.*\r\n\$\d\r\nPX(AT)?\r\n\$\d+\r\n\d+\s*"
+)
 
 
 def stored(fleet):
     store = fleet.deployment().store
-    return {
-        key: store.read(key)
-        for folder in ("runs/", "journals/", "inboxes/", "control/", "catalog/")
-        for key in store.keys(folder)
-    }
-
-
-def everything_kept(fleet):
-    """The store, the logs, and every write that the coordinator and the broker have seen."""
-    files = [*fleet.folder.glob("home/*.db*"), *fleet.folder.glob("redis/appendonlydir/*"), *fleet.folder.glob("*.log")]
-    return b"".join([*stored(fleet).values(), *(file.read_bytes() for file in files)])
+    return {key: store.read(key) for key in store.keys("")}
 
 
 def record_redis_writes(fleet):
@@ -39,9 +34,27 @@ def record_redis_writes(fleet):
         until(lambda: not client.info("persistence")["aof_rewrite_in_progress"])
 
 
-@pytest.mark.parametrize("encrypted", [True, False])
-def test_with_keys_private_text_is_readable_nowhere_and_without_them_in_no_log(fleet, monkeypatch, encrypted):
-    monkeypatch.setenv("LAYBY_ENCRYPTION_KEYS", OLD_KEY if encrypted else "")
+def redis_writes(fleet):
+    """Every command that has changed Redis since `record_redis_writes`, as Redis logged it."""
+    files = fleet.redis.folder.glob("appendonlydir/*") if fleet.redis else []
+    return [command for file in files for command in re.split(rb"\r\n\*\d+\r\n", file.read_bytes())]
+
+
+def written_outside_the_store(fleet):
+    """The workers' logs, and all that the coordinator and the broker were given."""
+    files = [*fleet.folder.glob("home/*.db*"), *fleet.folder.glob("*.log")]
+    return [*redis_writes(fleet), *(file.read_bytes() for file in files)]
+
+
+def containing(text, places):
+    """The places that hold the text, as it is or in base64, which is how kombu encodes a message's body."""
+    # The encoding of a text depends on its offset modulo 3, and its first and last characters on its neighbours.
+    forms = [text.encode(), *(base64.b64encode(text.encode()[offset:])[:-4] for offset in range(3))]
+    return [place for place in places if any(form in place for form in forms)]
+
+
+def pass_private_text_through_two_runs(fleet):
+    """Returns the text. One run completes, and the other fails with the text as its error."""
     record_redis_writes(fleet)
     agents, text = fleet.load("tests.support.agents.private"), secrets.token_hex(12)
     fleet.start_worker(
@@ -54,12 +67,29 @@ def test_with_keys_private_text_is_readable_nowhere_and_without_them_in_no_log(f
     with pytest.raises(RunFailed, match=text):
         failing.result(timeout=45)
 
-    kept = everything_kept(fleet)
-    assert run.id.encode() in kept
-    assert (text.encode() not in kept) == encrypted
-    assert not any(text in worker.log() for worker in fleet.workers)
-    assert OLD_KEY.encode() not in kept
-    assert DUMMY_AWS["AWS_SECRET_ACCESS_KEY"].encode() not in kept
+    # The run's id is no secret. Finding it shows that the searches look at real data.
+    assert containing(run.id, stored(fleet).values())
+    assert containing(run.id, redis_writes(fleet) if fleet.redis else written_outside_the_store(fleet))
+    return text
+
+
+def test_with_a_key_private_text_and_credentials_are_readable_nowhere(fleet, monkeypatch):
+    monkeypatch.setenv("LAYBY_ENCRYPTION_KEYS", OLD_KEY)
+    text = pass_private_text_through_two_runs(fleet)
+
+    everywhere = [*stored(fleet).values(), *written_outside_the_store(fleet)]
+    for secret in (text, OLD_KEY, DUMMY_AWS["AWS_SECRET_ACCESS_KEY"]):
+        assert containing(secret, everywhere) == []
+
+
+def test_without_a_key_private_text_is_only_in_the_store_and_in_copies_that_expire(fleet):
+    """With S3 it cannot be in the store alone: Redis caches small inputs and results, to save a request to S3."""
+    text = pass_private_text_through_two_runs(fleet)
+    in_store, outside = stored(fleet).values(), written_outside_the_store(fleet)
+
+    assert containing(text, in_store)
+    assert [place for place in containing(text, outside) if not EXPIRING_COPY.fullmatch(place)] == []
+    assert containing(DUMMY_AWS["AWS_SECRET_ACCESS_KEY"], [*in_store, *outside]) == []
 
 
 def test_a_wrong_key_blocks_and_destroys_nothing_and_a_rotated_one_keeps_reading(embedded, monkeypatch):

@@ -48,7 +48,7 @@ ORIGINAL = [("one", "a"), ("two", "b")]
 CHANGES = {
     "renamed": ([("one", "a"), ("second", "b")], "two"),
     "removed": ([("two", "b")], "one"),
-    "inserted": ([("one", "a"), ("new", "n"), ("two", "b")], None),
+    "inserted": ([("one", "a"), ("new", "n"), ("two", "b")], "two"),
     "reordered": (ORIGINAL[::-1], "one"),
     "re-argumented": ([("one", "a"), ("two", "changed")], "two"),
     "retyped": ([("one", "a"), (Step("two", returns=int), "b")], "two"),
@@ -77,7 +77,7 @@ def test_changed_code_blocks_the_run_as_the_check_foretold_and_the_old_code_free
     new = deploy(*steps, kind=kind)
     checked, [misfit] = check_replay(new._deployment(), new._agents, ["main"])
     assert (checked, misfit.run, run.status().state) == (1, run.id, "paused")
-    assert misfit.step == (culprit or misfit.step)
+    assert misfit.step == culprit
 
     new.lane("main").resume()
     work(new)
