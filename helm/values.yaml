@@ -1,17 +1,17 @@
 # Your image, built on the Dockerfile at the top of Layby's repository. None is published.
 image:
   repository: layby
-  tag: ""  # the chart's appVersion
+  tag: ""  # empty means the chart's appVersion
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
 # MODULE[:APP] in that image, as `layby worker` takes it.
 module: agents
 
-# A URL that is left empty is read from existingSecret, and no pod starts without it.
+# A URL that is left empty is read from existingSecret, and no pod starts if it is missing there too.
 broker:
   url: ""  # redis://HOST:6379/0
-  coordinatorUrl: ""  # only beside RabbitMQ
+  coordinatorUrl: ""  # the URL of a Redis, needed only when the broker is RabbitMQ
 store:
   url: ""  # s3://BUCKET/PREFIX
   endpoint: ""  # only for a server other than AWS
@@ -25,7 +25,7 @@ existingSecret: ""
 settings:
   LAYBY_LOG_FORMAT: json
 
-# For every Layby pod, as Kubernetes writes them.
+# Added to every Layby pod, in Kubernetes' own syntax.
 env: []
 envFrom: []
 volumes: []
@@ -60,7 +60,7 @@ workerDefaults:
   # For the PodDisruptionBudget.
   maxUnavailable: 1
   autoscaling:
-    kind: none  # keda or hpa. Either takes the place of `replicas`, and aims at a demand of `concurrency` for each pod
+    kind: none  # or keda or hpa, which replace `replicas` and keep one pod for every `concurrency` units of demand
     minReplicas: 1  # KEDA can go to 0
     maxReplicas: 10
     cooldownSeconds: 300
@@ -102,7 +102,7 @@ gc:
 # Hold and drain lanes before an upgrade or a rollback, and release that hold after it.
 upgradeHooks:
   enabled: false
-  lanes: []  # all
+  lanes: []  # empty means every lane
   drainSeconds: 660
   # The hold ends by itself after this long, so that an upgrade which fails half-way does not stop work for good.
   holdSeconds: 3600

@@ -11,7 +11,7 @@ from importlib.util import resolve_name
 from pathlib import Path
 
 FOLDERS = ("checkpoints", "broker_config", "control", "workers", "layby")
-# A module belongs to the longest entry that begins its name. A folder's own entry covers the modules at its top.
+# A module belongs to the longest name in ORDER that begins its own. So "control" covers the modules at its top.
 ORDER = """
     errors
     checkpoints checkpoints.stores checkpoints.values checkpoints.format
@@ -40,16 +40,16 @@ def imports(tree: ast.AST, package: str) -> Iterator[tuple[int, str]]:
                     yield node.lineno, resolve_name(name, package)
 
 
-def entry_of(name: str) -> str:
-    return max((entry for entry in PLACES if f"{name}.".startswith(f"{entry}.")), key=len)
+def package_of(name: str) -> str:
+    return max((package for package in PLACES if f"{name}.".startswith(f"{package}.")), key=len)
 
 
 def objection(importer: str, name: str) -> str | None:
     top = name.partition(".")[0]
     if top in FOLDERS[:-1]:
         return f"imports {name}, which is installed only as layby.{name}"
-    if top == "layby" and PLACES[entry_of(name)] > PLACES[entry_of(importer)]:
-        return f"imports {name}, but {entry_of(name)} comes after {entry_of(importer)}"
+    if top == "layby" and PLACES[package_of(name)] > PLACES[package_of(importer)]:
+        return f"imports {name}, but {package_of(name)} comes after {package_of(importer)}"
     return None
 
 

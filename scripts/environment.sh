@@ -36,7 +36,7 @@ enter_environment() {
         (cd "$root" && install --editable ".${2:-}") >&2
         printf '%s\n' "$wanted" >"$venv/made-for"
     fi
-    # Starting processes is most of the work, and each would otherwise compile all that it imports.
+    # The tests start many processes. Without cached bytecode, each would compile all that it imports.
     unset PYTHONDONTWRITEBYTECODE
     export PYTHONPYCACHEPREFIX="$venv/bytecode" PATH="$venv/bin:$PATH"
 }

@@ -20,17 +20,18 @@ find_other_brokers() {
     need valkey-server    valkey-server    ''  valkey-server valkey
 }
 
-# For the dashboard's tests. It is large and needs root, so it is installed only in CI.
+# For the dashboard's tests. Chromium is large and needs root, so it is installed only in CI.
 find_browser() {
     program=chromium
     have chromium || have google-chrome || { [ -n "${CI:-}" ] && from_system '' chromium; } || do_without
 }
 
+# need PROGRAM CONDA_PACKAGE BREW_PACKAGE [LINUX_PACKAGE...]
 need() {
     program=$1 conda_package=$2 brew_package=$3
     shift 3
     prefix="$root/.servers/$program"
-    # Last, so that the other programs of a conda environment hide none of the machine's.
+    # It goes last, so that the other programs of a conda environment hide none of the machine's.
     export PATH="$PATH:$prefix/bin"
     have "$program" || from_conda_forge "$conda_package" || from_system "$brew_package" "$@" || do_without
 }

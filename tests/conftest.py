@@ -1,3 +1,5 @@
+"""Fixtures for all tests. `embedded` and `networked` each give a `Fleet`, and `fleet` runs a test on both."""
+
 import gc
 import json
 import os
@@ -23,7 +25,7 @@ from tests.support.servers import BUCKET, DUMMY_AWS, RedisServer, S3Server
 
 
 def pytest_collection_finish():
-    # Or every full collection of garbage would walk all the frameworks that the test modules have imported.
+    # Without this, every full garbage collection would walk all the frameworks that the test modules have imported.
     gc.freeze()
 
 
@@ -134,7 +136,7 @@ def networked(tmp_path, monkeypatch, broker, s3, forks):
 
 @pytest.fixture(params=["embedded", "networked"])
 def fleet(request):
-    """Both columns: no servers, and Redis with S3."""
+    """Runs the test twice: with SQLite and a folder, and with Redis and S3."""
     return request.getfixturevalue(request.param)
 
 
@@ -150,7 +152,7 @@ def app():
 
 @pytest.fixture
 def redis_link(networked):
-    """Give a process `redis_link.env`, and its way to Redis can be cut."""
+    """A proxy that can cut or stall the connections to Redis of any process that is given `redis_link.env`."""
     with Proxy(networked.redis.port) as proxy:
         proxy.env = {"LAYBY_BROKER_URL": f"redis://127.0.0.1:{proxy.port}/0"}
         yield proxy
@@ -158,7 +160,7 @@ def redis_link(networked):
 
 @pytest.fixture
 def store_link(networked):
-    """Give a process `store_link.env`, and its requests to the store can be made to fail."""
+    """A proxy that can fail the requests to the store of any process that is given `store_link.env`."""
     with S3Proxy(networked.s3.port) as proxy:
         proxy.env = {"AWS_ENDPOINT_URL": proxy.endpoint}
         yield proxy
@@ -176,7 +178,7 @@ class Outcome:
 
 @pytest.fixture
 def layby(monkeypatch, capsys):
-    """Runs a command in this process. An exception that would have been a traceback fails the test."""
+    """Runs a `layby` command in this process. An exception that the command does not handle fails the test."""
 
     def run(*arguments, exit_code=0):
         capsys.readouterr()

@@ -53,7 +53,7 @@ labels:
 {{ toYaml $groups }}
 {{- end }}
 
-{{/* Takes the top context, a Secret's name and a key. Gives what the key holds already, or else a random value. */}}
+{{/* Takes the top context, a Secret's name and a key. Returns the key's present value, or a random one if it has none. */}}
 {{- define "layby.keptOrRandom" -}}
 {{- $secret := lookup "v1" "Secret" (first .).Release.Namespace (index . 1) -}}
 {{ dig "data" (last .) "" $secret | default (randAlphaNum 40 | b64enc) | quote }}

@@ -3,7 +3,7 @@
 {{ toYaml (merge (include "layby.selector" . | fromYaml) (first .).Values.podLabels) }}
 {{- end }}
 
-{{/* Takes the same. A change of settings changes the checksum, and so replaces the pods. */}}
+{{/* Takes the top context and a component. A change of settings changes the checksum, and so replaces the pods. */}}
 {{- define "layby.podMetadata" -}}
 {{- $ := first . -}}
 labels:
@@ -28,7 +28,7 @@ imagePullSecrets:
 {{- end }}
 {{- end }}
 
-{{/* Takes the top context and the values of a part. The caller adds `containers`. */}}
+{{/* Takes the top context and the values of a component. The caller adds `containers`. */}}
 {{- define "layby.pod" -}}
 {{- $ := first . -}}
 {{ include "layby.anyPod" $ }}
@@ -48,7 +48,7 @@ volumes:
   {{- end }}
 {{- end }}
 
-{{/* Takes the top context, the values of a part, and more variables. The caller adds `name` and `command`. */}}
+{{/* Takes the top context, the values of a component, and more variables. The caller adds `name` and `command`. */}}
 {{- define "layby.container" -}}
 {{- $ := first . -}}
 {{- $part := index . 1 -}}
@@ -100,7 +100,7 @@ env:
 - {name: AWS_ENDPOINT_URL, value: "http://{{ $name }}-s3:8333"}
 - {name: AWS_DEFAULT_REGION, value: us-east-1}
 {{- else }}
-{{- /* Named one by one, so that a missing URL stops the pod. Layby would fall back on files that die with it. */}}
+{{- /* Each URL is required, so a missing one stops the pod. Otherwise Layby would use files that are lost with the pod. */}}
 {{- range $variable, $given := dict "LAYBY_BROKER_URL" .Values.broker.url "LAYBY_STORE_URL" .Values.store.url }}
 {{- if not (or $given (get $.Values.settings $variable)) }}
 - name: {{ $variable }}

@@ -7,7 +7,7 @@
 {{- $pause := printf "layby pause %s%s --reason='Helm is changing the release' --for=%d --wait --timeout=%d" $hold (empty $hooks.lanes | ternary "" " --create") (int $hooks.holdSeconds) (int $hooks.drainSeconds) }}
 {{- /* A drain that fails stops the upgrade, so nothing later would release the hold. */}}
 {{- $drain := printf "%s || { layby resume %s; exit 1; }" $pause $hold }}
-{{- /* Exit code 3: our hold is gone from the store, but someone else's remains or Redis has yet to hear of it. */}}
+{{- /* Exit code 3: this hold is released in the store, but another hold remains or Redis could not be told. */}}
 {{- $release := printf "layby resume %s || [ $? = 3 ]" $hold }}
 
 {{- range list (list "drain" "pre" $drain 0) (list "release" "post" $release 4) }}

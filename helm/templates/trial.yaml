@@ -53,7 +53,7 @@ spec:
           ports:
             - {name: {{ $server }}, containerPort: {{ $port }}}
           {{- if eq $server "redis" }}
-          # It keeps nothing on disk: Layby fills an empty Redis from the store.
+          # Redis keeps nothing on disk: Layby fills an empty Redis from the store.
           command: [redis-server, --bind, 0.0.0.0, --port, "6379", --save, "", --requirepass, $(AWS_SECRET_ACCESS_KEY)]
           readinessProbe:
             tcpSocket: {port: redis}
@@ -61,7 +61,7 @@ spec:
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
           {{- else }}
-          # SeaweedFS makes the bucket at the first write. Its other services ask for no password, so they stay inside.
+          # SeaweedFS makes the bucket at the first write. Its other services ask for no password, so they use loopback.
           command:
             - weed
             - server
@@ -76,7 +76,7 @@ spec:
             - -s3.port.iceberg=0
           readinessProbe:
             httpGet: {path: /healthz, port: s3}
-            # It answers sooner, but until then it keeps writes waiting.
+            # SeaweedFS answers the probe sooner, but delays writes for its first 15 seconds.
             initialDelaySeconds: 15
             periodSeconds: 2
           volumeMounts:

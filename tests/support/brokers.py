@@ -17,7 +17,7 @@ PASSWORD = "hunter2"
 
 
 class OneRedis:
-    """Broker and coordinator in one server."""
+    """One Redis server that is both the broker and the coordinator."""
 
     def __init__(self, server):
         self.redis = server
@@ -70,18 +70,18 @@ class Sentinels(OneRedis, ExitStack):
         return self
 
     def promote_replica(self):
-        """As an operator would, with the master alive."""
+        """Ask the Sentinels for a failover while the master is still alive."""
 
         def accepted():
             with suppress(redis.ResponseError):
                 return self.sentinels[0].client().execute_command("SENTINEL", "FAILOVER", "main")
 
-        until(accepted, "a Sentinel to find the replica fit")
+        until(accepted, "a Sentinel to accept the failover")
         self._await_new_master()
 
     def kill_master(self):
         self.redis.kill()
-        # Only one may lead, since a split vote is tried again only after a long time.
+        # Only the first Sentinel can reach its quorum and start an election. A split vote would take minutes to repeat.
         for sentinel, quorum in zip(self.sentinels, (2, 9, 9), strict=True):
             sentinel.client().execute_command("SENTINEL", "SET", "main", "quorum", quorum)
             sentinel.client().execute_command("SENTINEL", "SET", "main", "down-after-milliseconds", 1500)
@@ -106,13 +106,13 @@ class Sentinels(OneRedis, ExitStack):
 
 
 class RabbitServer(Server):
-    """It is slow to boot, so tests share it, each with a virtual host of its own."""
+    """RabbitMQ is slow to boot, so tests share one server, each with a virtual host of its own."""
 
     def __init__(self, folder):
         super().__init__(folder)
-        self._management, self._names, self._distribution = free_port(), free_port(), free_port()
+        self._management, self._epmd_port, self._distribution = free_port(), free_port(), free_port()
         (folder / "enabled_plugins").write_text("[rabbitmq_management].\n")
-        # By default it looks for overdue acknowledgements once a minute.
+        # By default RabbitMQ looks for overdue acknowledgements once a minute.
         (folder / "advanced.config").write_text("[{rabbit, [{channel_tick_interval, 250}]}].\n")
         (folder / "rabbitmq.conf").write_text(
             f"listeners.tcp.1 = 127.0.0.1:{self.port}\n"
@@ -121,9 +121,9 @@ class RabbitServer(Server):
         )
 
     def start(self):
-        # Erlang would start its own, on every interface, and leave it running.
-        names = [program("epmd"), "-address", "127.0.0.1", "-port", str(self._names)]
-        self._epmd = subprocess.Popen(names, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        # Otherwise Erlang starts its own port mapper, which listens on every interface and outlives the server.
+        command = [program("epmd"), "-address", "127.0.0.1", "-port", str(self._epmd_port)]
+        self._epmd = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         try:
             return super().start()
         except BaseException:
@@ -154,7 +154,7 @@ class RabbitServer(Server):
         return {
             **{f"RABBITMQ_{name}": str(self.folder / file) for name, file in files.items()},
             "HOME": str(self.folder),
-            "ERL_EPMD_PORT": str(self._names),
+            "ERL_EPMD_PORT": str(self._epmd_port),
             "RABBITMQ_NODENAME": "rabbit@localhost",
             "RABBITMQ_DIST_PORT": str(self._distribution),
             "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "-start_epmd false +sbwt none +sbwtdcpu none +sbwtdio none",
@@ -179,9 +179,9 @@ class RabbitServer(Server):
 
 class RabbitBesideRedis:
     def __init__(self, rabbit, coordinator):
-        self.rabbit, self.redis, self.host = rabbit, coordinator, secrets.token_hex(4)
-        rabbit.ask("PUT", f"vhosts/{self.host}", {})
-        url = f"amqp://guest:guest@127.0.0.1:{rabbit.port}/{self.host}"
+        self.rabbit, self.redis, self.vhost = rabbit, coordinator, secrets.token_hex(4)
+        rabbit.ask("PUT", f"vhosts/{self.vhost}", {})
+        url = f"amqp://guest:guest@127.0.0.1:{rabbit.port}/{self.vhost}"
         self.settings = {"LAYBY_BROKER_URL": url, "LAYBY_COORDINATOR_URL": coordinator.url}
 
     def drop_connections(self):

@@ -20,7 +20,10 @@ _WRITES = [
 
 
 def dies_at(point, call):
-    """False if the call has fewer points than that, and so ran to its end."""
+    """Run `call` in a child that exits at that point. Point 1 is before the first write, 2 after it, and so on.
+
+    Returns False if the call made too few writes to reach the point.
+    """
     child = multiprocessing.get_context("fork").Process(target=_call_until, args=(point, call))
     child.start()
     child.join()
@@ -31,7 +34,7 @@ def dies_at(point, call):
 def _call_until(point, call):
     passed = itertools.count(1)
 
-    def mortal(write):
+    def with_exit_points(write):
         def wrapped(*args, **kwargs):
             if next(passed) == point:
                 os._exit(_DIED)
@@ -43,5 +46,5 @@ def _call_until(point, call):
         return wrapped
 
     for owner, name in _WRITES:
-        mock.patch.object(owner, name, mortal(getattr(owner, name))).start()
+        mock.patch.object(owner, name, with_exit_points(getattr(owner, name))).start()
     call()

@@ -25,7 +25,7 @@ _numbers = itertools.count(1)
 
 
 class Worker:
-    """A process group, which stands for a host."""
+    """A worker in a process group of its own. Killing or freezing the group imitates the loss of its machine."""
 
     def __init__(self, name, command, folder, env, launch=subprocess.Popen):
         self.name = name
@@ -55,7 +55,7 @@ class Worker:
 
 
 class Fleet:
-    """It reads its settings from this process's environment, which the `fleet` fixture has prepared."""
+    """Its settings come from this process's environment, which the `embedded` or `networked` fixture prepares."""
 
     def __init__(self, folder, redis=None, s3=None, forks=None):
         self.folder = folder
@@ -97,17 +97,17 @@ class Fleet:
     def wait_for(self, worker):
         deployment = self.deployment()
 
-        def is_present():
+        def has_joined():
             assert worker.process.poll() is None, worker.log()
             return any(
                 each.info and each.info.name.startswith(f"{worker.name}@")
                 for each in members.member_statuses(deployment)
             )
 
-        until(is_present, f"{worker.name} to boot")
+        until(has_joined, f"{worker.name} to boot")
 
     def outlast_worker_timeout(self, worker, times=1.5):
-        """Return once the worker has sent heartbeats for that many timeouts: long enough for a takeover."""
+        """Wait until the worker has sent heartbeats for that many worker timeouts, which is time for a takeover."""
         deployment = self.deployment()
         enough = deployment.snapshot().now + times * deployment.settings.worker_timeout
         beats = deployment.coordinator.members
@@ -150,7 +150,7 @@ class Fleet:
 
 
 def reaches(run, state):
-    """Wait until a run is in a state, and give its status."""
+    """Wait until a run is in a state, and return its status."""
     seen = []
 
     def arrived():

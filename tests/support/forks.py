@@ -1,7 +1,7 @@
-"""Starts `python -m layby` and `python -m celery` by forking an interpreter that has done their imports.
+"""Starts `python -m layby` and `python -m celery` by forking an interpreter that has already done their imports.
 
-Those imports would be half of the suite's CPU time. What results is a process like any other, with its own settings,
-process group and exit code. The tests of the main job, the docs, the demo, packaging and the chart start new ones.
+Those imports would take half of the suite's CPU time. Each forked process has its own settings, process group and exit
+code. The tests of a redeployment, the docs, the demo, packaging and the chart start new interpreters instead.
 """
 
 import gc
@@ -95,7 +95,7 @@ class Forked:
 
 
 def _serve(requests):
-    """Returns only in a new process, with its streams and its channel."""
+    """Fork for each request. Only the child returns, with its three streams and its socket to the test."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while descriptors := socket.recv_fds(requests, 1, 4)[1]:
         if os.fork() == 0:
@@ -108,7 +108,7 @@ def _serve(requests):
 
 
 def _run(streams, channel):
-    """Only a parent learns an exit code, so this process stays behind to pass it on."""
+    """Fork again and run the command. Only a parent can learn the exit code, so this process waits and sends it on."""
     with channel.makefile("rb") as sent:
         request = json.load(sent)
     if pid := os.fork():

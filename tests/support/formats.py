@@ -1,9 +1,9 @@
-"""Deployments that an earlier release created."""
+"""Makes a deployment use format 1, as one that an earlier release created does."""
 
 from layby.control.deployment import identify
 
 
 def stay_at_format_1(deployment):
-    """Call it before anything else has used the deployment."""
+    """Call this before anything else has used the deployment."""
     identify(deployment.store, 1)
     assert deployment.format == 1

@@ -1,4 +1,4 @@
-"""The real runner on the test's own thread, for tests of its decisions that need no worker process."""
+"""Runs agents with the real runner on the test's own thread, for tests that need no worker process."""
 
 import secrets
 
@@ -10,7 +10,7 @@ from tests.support.waiting import until
 
 
 def claim(app, owner="inline"):
-    """The next runnable run of the app, now owned, or None."""
+    """Fire the timers that are due, then claim the app's next runnable run. Returns its row, or None."""
     deployment = app._deployment()
     rebuild.ready(deployment)
     coordinator = deployment.coordinator
@@ -20,7 +20,7 @@ def claim(app, owner="inline"):
 
 
 def work(app, **env):
-    """Run whatever can run, until nothing can."""
+    """Claim and execute runs until none is runnable."""
     while row := claim(app):
         Runner(Environment(app._deployment(), app._agents, **env), row).run()
 
@@ -37,7 +37,7 @@ def through_every_pause(app):
 
 
 def work_until(app, run, state, **env):
-    """Keep working, through timers, until the run is in the state. Gives its status."""
+    """Execute runs, waiting for their timers, until this run is in the state. Returns its status."""
 
     def arrived():
         work(app, **env)

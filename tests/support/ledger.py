@@ -1,4 +1,7 @@
-"""What the steps really did, written by the steps themselves. Tests judge by this, never by Layby's own report."""
+"""A file in which steps record what they did, so that tests need not trust Layby's own report.
+
+It also has barriers, at which a test can make a step wait.
+"""
 
 import asyncio
 import json

@@ -11,7 +11,7 @@ from tests.support.servers import free_port
 
 class Proxy:
     def __init__(self, server_port, certificate=None):
-        """With the files of a certificate and its key, clients must speak TLS."""
+        """`certificate` is the paths of a certificate and its key. With it, clients must use TLS."""
         self._tls = None
         if certificate:
             self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -41,7 +41,7 @@ class Proxy:
         self._flowing.set()
 
     def stall(self):
-        """Hold every byte back, as a network that has gone silent. They are delivered after `mend`."""
+        """Keep connections open but forward nothing. `mend` delivers what was held back."""
         self._flowing.clear()
 
     def mend(self):

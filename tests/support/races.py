@@ -1,4 +1,4 @@
-"""Two people who act at the same moment."""
+"""Makes decisions on one run, such as two answers to an approval, race in a chosen order."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +9,7 @@ from layby.control.runs.decisions import Inbox
 
 
 def at_once(*actions):
-    """Every action passes its first check before any writes. Gives each one's `Conflict`, or None."""
+    """Let every action pass its check for conflicts before any of them writes. Returns each `Conflict`, or None."""
     checked, append, waited = threading.Barrier(len(actions)), Inbox.append, set()
 
     def append_together(inbox, message):
@@ -24,8 +24,8 @@ def at_once(*actions):
         except Conflict as conflict:
             return conflict
 
-    with mock.patch.object(Inbox, "append", append_together), ThreadPoolExecutor(len(actions)) as people:
-        return list(people.map(refusal, actions))
+    with mock.patch.object(Inbox, "append", append_together), ThreadPoolExecutor(len(actions)) as pool:
+        return list(pool.map(refusal, actions))
 
 
 def before_the_write(action):

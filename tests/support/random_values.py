@@ -22,7 +22,7 @@ from layby.checkpoints.values.payloads import Keyring, Payload
 from layby.checkpoints.values.sets import plain_type
 
 ZONES = [None, UTC, timezone(timedelta(hours=-3), "BRT"), ZoneInfo("Europe/Berlin"), ZoneInfo("Australia/Lord_Howe")]
-# The clocks go back, the clocks go forward, and an offset with seconds.
+# In Berlin: the end of summer time, its start, and a day when the UTC offset was no whole number of minutes.
 DAYS = [date(2025, 10, 26), date(2025, 3, 30), date(1880, 1, 1)]
 Suit = Enum("Suit", ["clubs", "hearts", "spades"])
 
@@ -39,56 +39,56 @@ class Cat(Pet):
     lives: int = 9
 
 
-def _word(chance):
-    return "".join(chance.choices('abcé"', k=chance.randrange(5)))
+def _word(rng):
+    return "".join(rng.choices('abcé"', k=rng.randrange(5)))
 
 
-def _moment(chance):
+def _moment(rng):
     return datetime.combine(
-        chance.choice(DAYS), time(2, 30, 0, chance.randrange(10**6), fold=chance.randrange(2)), chance.choice(ZONES)
+        rng.choice(DAYS), time(2, 30, 0, rng.randrange(10**6), fold=rng.randrange(2)), rng.choice(ZONES)
     )
 
 
 KEYS = [
     (str, _word),
-    (int, lambda chance: chance.randrange(-64, 64) * 8),
+    (int, lambda rng: rng.randrange(-64, 64) * 8),
     (datetime, _moment),
-    (Suit, lambda chance: chance.choice(list(Suit))),
-    (UUID, lambda chance: UUID(int=chance.getrandbits(128))),
+    (Suit, lambda rng: rng.choice(list(Suit))),
+    (UUID, lambda rng: UUID(int=rng.getrandbits(128))),
 ]
 HASHABLE = [
     *KEYS,
-    (float, lambda chance: chance.choice([-0.0, math.inf, chance.random()])),
-    (bytes, lambda chance: chance.randbytes(3)),
-    (Decimal, lambda chance: Decimal(chance.randrange(1000)) / 100),
-    (time, lambda chance: _moment(chance).timetz()),
-    (str | date | None, lambda chance: chance.choice([None, "2025-10-27", *DAYS])),
+    (float, lambda rng: rng.choice([-0.0, math.inf, rng.random()])),
+    (bytes, lambda rng: rng.randbytes(3)),
+    (Decimal, lambda rng: Decimal(rng.randrange(1000)) / 100),
+    (time, lambda rng: _moment(rng).timetz()),
+    (str | date | None, lambda rng: rng.choice([None, "2025-10-27", *DAYS])),
 ]
-LEAVES = [*HASHABLE, (Pet, lambda chance: chance.choice([Pet(), Pet(name=""), Cat(name="Tom")]))]
+LEAVES = [*HASHABLE, (Pet, lambda rng: rng.choice([Pet(), Pet(name=""), Cat(name="Tom")]))]
 
 
-def shape(chance, depth, hashable=False):
+def shape(rng, depth, hashable=False):
     """An annotation, and a function that makes values of it."""
-    if not depth or chance.random() < 0.1:
-        return chance.choice(HASHABLE if hashable else LEAVES)
-    form = chance.choice(["tuple", "frozenset", "named", *([] if hashable else ["list", "set", "dict", "record"] * 2)])
-    item, make = shape(chance, depth - 1, hashable or form in ("set", "frozenset"))
+    if not depth or rng.random() < 0.1:
+        return rng.choice(HASHABLE if hashable else LEAVES)
+    form = rng.choice(["tuple", "frozenset", "named", *([] if hashable else ["list", "set", "dict", "record"] * 2)])
+    item, make = shape(rng, depth - 1, hashable or form in ("set", "frozenset"))
 
-    def some(chance):
-        return [make(chance) for _ in range(chance.randrange(5))]
+    def some(rng):
+        return [make(rng) for _ in range(rng.randrange(5))]
 
     if form in ("tuple", "frozenset", "set"):
         kind = {"tuple": tuple, "frozenset": frozenset, "set": set}[form]
-        return (tuple[item, ...] if kind is tuple else kind[item]), lambda chance: kind(some(chance))
+        return (tuple[item, ...] if kind is tuple else kind[item]), lambda rng: kind(some(rng))
     if form == "named":
         pair = NamedTuple("Pair", [("left", item), ("right", item)])  # noqa: UP014
-        return pair, lambda chance: pair(make(chance), make(chance))
+        return pair, lambda rng: pair(make(rng), make(rng))
     if form == "list":
-        declared, kind = chance.choice([(list, list), (Sequence, tuple), (deque, lambda items: deque(items, 6))])
-        return declared[item], lambda chance: kind(some(chance))
+        declared, kind = rng.choice([(list, list), (Sequence, tuple), (deque, lambda items: deque(items, 6))])
+        return declared[item], lambda rng: kind(some(rng))
     if form == "dict":
-        key, make_key = chance.choice(KEYS)
-        declared, kind = chance.choice(
+        key, make_key = rng.choice(KEYS)
+        declared, kind = rng.choice(
             [
                 (dict, dict),
                 (OrderedDict, OrderedDict),
@@ -96,34 +96,34 @@ def shape(chance, depth, hashable=False):
                 (dict, lambda pairs: defaultdict(set, pairs)),
             ]
         )
-        return declared[key, item], lambda chance: kind({make_key(chance): each for each in some(chance)})
-    return _record(chance, item, make)
+        return declared[key, item], lambda rng: kind({make_key(rng): each for each in some(rng)})
+    return _record(rng, item, make)
 
 
-def _record(chance, item, make):
-    form = chance.choice(["model", "dataclass", "typed dict"])
+def _record(rng, item, make):
+    form = rng.choice(["model", "dataclass", "typed dict"])
     if form == "model":
         model = create_model("Model", __base__=Noted, first=(item, ...), second=(item | None, None), third=(int, 0))
 
-        def make_model(chance):
-            chosen = chance.sample([("second", None), ("second", make(chance)), ("third", 0)], chance.randrange(3))
-            made = model.model_construct(first=make(chance), **dict(chosen))
-            made._note = chance.choice([None, (_word(chance), _moment(chance)), {"a", "b", "c"}])
+        def make_model(rng):
+            chosen = rng.sample([("second", None), ("second", make(rng)), ("third", 0)], rng.randrange(3))
+            made = model.model_construct(first=make(rng), **dict(chosen))
+            made._note = rng.choice([None, (_word(rng), _moment(rng)), {"a", "b", "c"}])
             return made
 
         return model, make_model
     if form == "dataclass":
-        kind = dataclasses.make_dataclass("Record", [("first", item)], frozen=True, slots=chance.random() < 0.5)
+        kind = dataclasses.make_dataclass("Record", [("first", item)], frozen=True, slots=rng.random() < 0.5)
     else:
         kind = TypedDict("Row", {"first": item})  # noqa: UP013
-    return kind, lambda chance: kind(first=make(chance))
+    return kind, lambda rng: kind(first=make(rng))
 
 
 def example(seed):
     """The annotation depends on the seed alone, so that another process can build it too."""
-    chance = random.Random(seed)
-    annotation, make = shape(chance, 3)
-    return annotation, make(chance)
+    rng = random.Random(seed)
+    annotation, make = shape(rng, 3)
+    return annotation, make(rng)
 
 
 def observed(value):

@@ -19,7 +19,7 @@ class S3Proxy:
     def __init__(self, server_port):
         self.fault = lambda method, path, body: None
         self.requests = []
-        """Each as (method, path, fault)."""
+        """The (method, path, fault) of each request so far."""
         self._server = _Server(("127.0.0.1", free_port()), _Handler)
         self._server.proxy, self._server.upstream = self, server_port
         self.endpoint = f"http://127.0.0.1:{self._server.server_port}"
@@ -43,7 +43,7 @@ class _Server(ThreadingHTTPServer):
     request_queue_size = 512
 
     def handle_error(self, request, client_address):
-        """Clients hang up when they time out or are killed."""
+        """Print nothing, since clients that time out or are killed drop their connections."""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -73,7 +73,7 @@ class _Handler(BaseHTTPRequestHandler):
     do_GET = do_PUT = do_DELETE = do_POST = do_HEAD = relay
 
     def log_message(self, *_):
-        """The test has `requests`."""
+        """Print nothing. Tests read `S3Proxy.requests`."""
 
     def _forward(self, body):
         upstream = http.client.HTTPConnection("127.0.0.1", self.server.upstream)

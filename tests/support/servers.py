@@ -32,7 +32,7 @@ _reservations = []
 
 
 def program(name):
-    """A missing server skips on a laptop and fails in CI."""
+    """The program's path. If it is not installed, the test is skipped, or fails in CI."""
     found = shutil.which(name)
     if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed. scripts/test fetches it.")
@@ -40,9 +40,10 @@ def program(name):
 
 
 def free_port():
-    """A port that stays ours while its server is down.
+    """A free TCP port that nothing else takes, even while its server is down.
 
-    It lies below the range that the kernel gives to clients, and the UDP socket keeps other test processes off it.
+    It lies below the range that the kernel gives to clients. Other test processes skip it because this process keeps
+    the UDP port of the same number bound.
     """
     while True:
         port = random.SystemRandom().randrange(12000, 30000)
@@ -92,7 +93,7 @@ class Server:
 
 
 class RedisServer(Server):
-    """It saves only when told to, so `kill` and `start` bring it back empty, or as of the last SAVE."""
+    """A Redis that saves only when told to. After `kill` and `start` it is empty, or has the data of the last SAVE."""
 
     def __init__(self, folder, *options):
         super().__init__(folder)
@@ -170,11 +171,11 @@ class SeaweedServer(S3Server):
         return [program("weed"), "-logtostderr=true", "server", f"-dir={self.folder}", *alone, *ports, *s3]
 
     def environment(self):
-        # One volume for each bucket, in place of seven.
+        # Create one volume for each bucket, where the default is seven.
         return {**DUMMY_AWS, "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
 
     def answers(self):
-        """It takes one write at once, and then none until its master has warmed up, for some 15 seconds."""
+        """Write twice, because SeaweedFS accepts one write at boot and then none for some 15 seconds."""
         try:
             return all(self.client().put_object(Bucket=BUCKET, Key="probe", Body=b"x") for _ in range(2))
         except (BotoCoreError, ClientError):

@@ -6,7 +6,7 @@ PATIENCE = 45
 
 
 def until(condition, what=None, timeout=PATIENCE):
-    """The condition's first true value."""
+    """Call `condition` until it returns a true value, and return that."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"Gave up after {timeout}s of waiting for {what or condition}."

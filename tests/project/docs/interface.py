@@ -29,11 +29,13 @@ def faults_in_shell(text):
     """Commands, options and scripts that do not exist. An indented line continues the one before."""
     lines = re.sub(r"\\\n|\n[ \t]+", " ", re.sub(r"(?m)(^|\s)#.*", "", text))
     faults = [script for script in re.findall(r"(?<![\w/])scripts/[\w.-]+", lines) if not (ROOT / script).exists()]
-    for name, rest in re.findall(r"(?m)(?:^|[|;&] *)(?:\w+=\S* )*layby ([a-z]+)((?:(?! \| [a-z]|[;&]).)*)", lines):
+    for name, arguments in re.findall(r"(?m)(?:^|[|;&] *)(?:\w+=\S* )*layby ([a-z]+)((?:(?! \| [a-z]|[;&]).)*)", lines):
         if name not in COMMANDS:
             faults.append(f"layby {name}")
         else:
-            faults += (f"layby {name} {option}" for option in sorted(options_in(rest) - COMMANDS[name] - {"--help"}))
+            faults += (
+                f"layby {name} {option}" for option in sorted(options_in(arguments) - COMMANDS[name] - {"--help"})
+            )
     return faults
 
 

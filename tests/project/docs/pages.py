@@ -72,7 +72,7 @@ class Page:
         place = f"{self.path.name}:{token.map[0] + 1}"
         language, *words = shlex.split(token.info) or [""]
         marks = dict(word.partition("=")[::2] for word in words)
-        # A slip in a fence must not take its block out of the tests.
+        # A typo in a fence must not silently exclude its block from the tests.
         assert language in (*PYTHON, *SHELL, *DATA) or "title" in marks, f"{place}: unknown language {language!r}"
         assert marks.keys() <= MARKS, f"{place}: unknown marks {marks.keys() - MARKS}"
         return Block(place, language, marks, token.content)

@@ -41,19 +41,19 @@ def follow(page, fleet, monkeypatch):
 
 
 def matches(shown, printed, *, varies=False):
-    def essence(text):
+    def normalised(text):
         text = _INCIDENTAL.sub("#", text)
         return " ".join((re.sub(r"\d+", "#", text) if varies else text).split())
 
-    pattern = ".*".join(re.escape(part.strip()) for part in essence(shown).split("..."))
-    return bool(re.fullmatch(pattern, essence(printed)))
+    pattern = ".*".join(re.escape(part.strip()) for part in normalised(shown).split("..."))
+    return bool(re.fullmatch(pattern, normalised(printed)))
 
 
 def _run(block, fleet, names):
     if block.language == "python":
         exec(compile(block.text, block.place, "exec"), names)
     elif block.language == "pycon":
-        _converse(block, names)
+        _run_doctest(block, names)
     elif block.language == "console":
         for command, shown in block.commands():
             _compare(block, fleet, command, shown)
@@ -63,7 +63,7 @@ def _run(block, fleet, names):
         fleet.run("bash", "-e", "-o", "pipefail", "-c", block.text)
 
 
-def _converse(block, names):
+def _run_doctest(block, names):
     session = doctest.DocTestParser().get_doctest(block.text, names, block.place, block.place, 0)
     runner, complaints = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS), []
     outcome = runner.run(session, out=complaints.append, clear_globs=False)

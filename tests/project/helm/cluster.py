@@ -76,7 +76,7 @@ class ApiServer(Server):
 
 
 class Namespace:
-    """It admits only pods that meet the restricted security level."""
+    """A Kubernetes namespace that admits only pods that meet the restricted security level."""
 
     def __init__(self, api, name):
         self.api, self.name = api, name

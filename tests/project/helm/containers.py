@@ -1,6 +1,6 @@
 """Runs what a container would run, as a local process: its own command, variables and probes.
 
-Only places change. Its mounts become folders, its ports become free ones, and every address becomes loopback.
+Its mounts become folders, its ports become free ones, and every address becomes loopback. Nothing else changes.
 """
 
 import base64
@@ -19,7 +19,7 @@ from tests.support import ledger
 from tests.support.fleet import Worker
 from tests.support.servers import free_port, program
 
-# What the image would bring, and what keeps boto3 to the servers that it is given.
+# These stand in for the image's own files, and keep boto3 from contacting anything but the test's servers.
 _INHERITED = (ledger.VARIABLE, "PYTHONPATH", "PYTHONPYCACHEPREFIX", "NO_PROXY", "AWS_EC2_METADATA_DISABLED")
 # A pod has ports of its own for SeaweedFS's inner services. Here they would collide with another test's.
 _INNER_PORTS = [f"-{part}.port{kind}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")]
@@ -55,11 +55,11 @@ class Container(Worker):
             }
         if command[0] == "weed":
             command += [f"{option}={free_port()}" for option in (*_INNER_PORTS, "-s3.port.grpc")]
-        # Worker keeps its log where it runs, and this working directory has to stay as the image has it.
+        # `Worker` writes its log where it starts. The shell changes directory so that the log stays out of `workdir`.
         super().__init__(host, ["sh", "-c", 'cd "$0" && exec "$@"', self.workdir, *command], folder, self.env)
 
     def succeeds(self, command):
-        # A check that is asked again at once would take the processor from what it waits for.
+        # Tests poll this. Without a delay, the checks would take the CPU from the container that they wait for.
         time.sleep(0.1)
         command = [self._localise(word) for word in command]
         return subprocess.run(command, env=self.env, cwd=self.workdir, capture_output=True).returncode == 0

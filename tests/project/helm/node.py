@@ -17,7 +17,7 @@ class Node:
         self._pods, self._reported, self._over = {}, {}, threading.Event()
 
     def __enter__(self):
-        self._loop = ThreadPoolExecutor(1).submit(self._keep_going)
+        self._loop = ThreadPoolExecutor(1).submit(self._reconcile_until_stopped)
         return self
 
     def __exit__(self, *_):
@@ -35,12 +35,12 @@ class Node:
     def alive(self, component):
         return [pod for pod in self.of(component) if pod.process.poll() is None]
 
-    def _keep_going(self):
+    def _reconcile_until_stopped(self):
         while not self._over.wait(0.2):
             for name, pod in self._namespace.all("pods").items():
-                self._tend(name, pod["metadata"], pod["spec"])
+                self._reconcile(name, pod["metadata"], pod["spec"])
 
-    def _tend(self, name, metadata, spec):
+    def _reconcile(self, name, metadata, spec):
         uid, leaving = metadata["uid"], "deletionTimestamp" in metadata
         if uid not in self._pods:
             binding = {"metadata": {"name": name}, "target": {"name": "local"}}

@@ -47,7 +47,7 @@ def node(namespace, tmp_path):
 
 @pytest.fixture
 def values(networked, namespace):
-    """A release on the test's Redis and MinIO, with what is secret in a Secret of the user's."""
+    """Chart values for the test's Redis and MinIO, with the credentials in an existing Secret."""
     secret = {name: os.environ[name] for name in ("LAYBY_BROKER_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
     namespace.call("POST", "secrets", {"metadata": {"name": "mine"}, "stringData": secret})
     return {
@@ -69,7 +69,7 @@ def test_a_rolling_upgrade_repeats_no_step_and_an_uninstall_leaves_nothing(netwo
         "review": {"lanes": ["review"], "replicas": 2, "concurrency": 2},
         "ingest": {"lanes": ["ingest"], "replicas": 1, "concurrency": 2, "pool": "prefork"},
     }
-    # With this timeout, a run that was left to be recovered would never move within the test.
+    # The timeout outlasts the test, so the runs can move only if the old workers release them.
     values["settings"] = {"LAYBY_WORKER_TIMEOUT": 3600}
     namespace.helm("install", "shop", CHART, *WAIT, values=values)
     old = [*node.of("worker-review"), *node.of("worker-ingest")]
@@ -163,7 +163,7 @@ def test_a_trial_with_every_option_works_and_serves_its_demand_to_keda_and_prome
     assert node.alive("dashboard") == [dashboard]
     embedded.cli("start", "review", env=dashboard.env)
 
-    # This cluster has neither KEDA nor Prometheus, so the test asks as their objects tell them to.
+    # This cluster has neither KEDA nor Prometheus, so the test makes the requests that their objects describe.
     values["workers"]["both"]["autoscaling"] = {"kind": "keda"}
     objects = render({**values, "serviceMonitor": {"enabled": True}})
 

@@ -76,7 +76,7 @@ def test_the_compose_file_starts_the_s3_server_of_the_trial_and_points_layby_at_
     assert all(services[name]["environment"].items() >= wanted.items() for name in ("worker", "dashboard"))
 
 
-def test_the_compose_file_has_no_token_that_everyone_knows(tmp_path):
+def test_the_compose_file_has_no_default_token(tmp_path):
     done = compose_config(tmp_path)
     assert done.returncode != 0
     assert "choose a token" in done.stderr

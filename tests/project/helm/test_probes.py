@@ -12,8 +12,8 @@ from tests.project.helm.containers import Network, Pod
 from tests.support.proxy import Proxy
 from tests.support.waiting import until
 
-# Twice the longest that a healthy worker leaves between two touches.
-WHILE = 3
+# A healthy worker touches its liveness file at least every 1.5 s.
+STALE_SECONDS = 3
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def keeps_passing(pod, times=2):
 
 def goes_stale(pod):
     file = Path(pod.env["LAYBY_LIVENESS_FILE"])
-    until(lambda: time.time() - file.stat().st_mtime > WHILE)
+    until(lambda: time.time() - file.stat().st_mtime > STALE_SECONDS)
     let_an_hour_pass(pod)
     assert not pod.passes("livenessProbe")
 

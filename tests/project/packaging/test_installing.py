@@ -71,7 +71,7 @@ def test_only_layby_is_installed_with_all_of_its_files_and_its_demo_runs(package
     home, work = tmp_path / "environment", tmp_path / "work"
     venv.create(home, symlinks=True)
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": home}))
-    # This lends the dependencies but not the checkout: Python reads no .pth file in a folder that is added this way.
+    # This adds the dependencies but not the checkout, since Python reads no .pth file in a folder added this way.
     (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
     offline = ["--no-index", "--no-deps", "--no-build-isolation", "--no-compile", "--no-cache-dir"]
     run(home / "bin/python", "-m", "pip", "install", "--ignore-installed", *offline, package(checkout), cwd=tmp_path)

@@ -1,4 +1,4 @@
-"""An object that tools edit in place, for each of the adapters."""
+"""An object that tools edit in place. The tests of every framework adapter use it."""
 
 import dataclasses
 import enum

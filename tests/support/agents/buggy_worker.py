@@ -1,4 +1,4 @@
-"""Chains, on a worker with parts that raise for as long as the test holds the barrier that has their name."""
+"""The agents of `chains`, on a worker that raises while the test holds the barrier "dispatcher" or "rebuild"."""
 
 from unittest import mock
 

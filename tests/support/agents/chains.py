@@ -1,4 +1,4 @@
-"""Chains of plain steps on two lanes. A test can stop any step at the barrier that has its label."""
+"""Two agents, on two lanes, that each take steps in sequence. Each step waits at the barrier named by its label."""
 
 import os
 import time

@@ -1,4 +1,4 @@
-"""The shop, on a worker that writes each call to the coordinator into the ledger."""
+"""The app of `shop`, on a worker that writes each call to the coordinator into the ledger."""
 
 from unittest import mock
 

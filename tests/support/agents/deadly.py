@@ -1,4 +1,4 @@
-"""The chains, and beside them an agent whose step kills its process for as long as "poison" is held."""
+"""The agents of `chains`, and one whose step kills its process while the test holds the barrier "poison"."""
 
 import os
 import signal

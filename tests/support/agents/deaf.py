@@ -1,4 +1,4 @@
-"""The chains, on a worker that misses every broadcast and never looks at the holds. Only the gate can stop it."""
+"""The agents of `chains`, on a worker that is never told of holds, so that only the gate can stop its steps."""
 
 from unittest import mock
 

@@ -101,7 +101,7 @@ def compute(how: str, method: str) -> int:
         (process := processes.Process(target=nap, args=(0,))).start()
         process.join()
         return process.exitcode
-    # The end of the block terminates the process that is still busy.
+    # Leaving the block terminates the process that is still busy.
     with processes.Pool(2) as pool:
         return next(pool.imap_unordered(nap, [0, 600]))
 
@@ -122,7 +122,7 @@ def runs_a_program(ctx: Context) -> int:
 
 
 def hold_the_lock() -> str:
-    """The first call holds the interpreter's lock for as long as the test has the file "lock" locked."""
+    """On its first call, this holds the interpreter's lock until the test unlocks the file "lock"."""
     ledger = Ledger()
     with ledger.step("hold"), (ledger.folder / "lock").open() as file:
         if len(ledger.events("begin", label="hold")) == 1:

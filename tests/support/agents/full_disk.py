@@ -1,4 +1,4 @@
-"""The chains, on a worker whose store has no room for as long as "disk" is held."""
+"""The agents of `chains`, on a worker whose disk is full while the test holds the barrier "disk"."""
 
 import errno
 import os

@@ -1,4 +1,4 @@
-"""The chains, on a broken worker whose gate admits everything. It shows that the tests can fail."""
+"""The agents of `chains`, on a broken worker whose gate admits every step. It shows that the tests can fail."""
 
 from unittest import mock
 

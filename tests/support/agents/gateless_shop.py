@@ -1,4 +1,4 @@
-"""The shop, on a worker that only leaves a paused lane's queue, as `cancel_consumer` would make it."""
+"""The app of `shop`, on a broken worker with no gate. On a pause it only stops consuming the lane's queue."""
 
 from unittest import mock
 

@@ -49,47 +49,47 @@ class Trail:
 TYPES = [Size, Patch, Urgent, Trail]
 
 
-def some_value(chance, depth=3):
+def some_value(rng, depth=3):
     def inner():
-        return some_value(chance, depth - 1)
+        return some_value(rng, depth - 1)
 
     def words():
-        return {f"w{chance.randrange(99)}" for _ in range(5)}
+        return {f"w{rng.randrange(99)}" for _ in range(5)}
 
     def patch():
         fields = {"title": None, "tags": words(), "inner": inner(), "other": inner()}
-        made = chance.choice([Patch, Urgent])(**dict(chance.sample(list(fields.items()), 2)))
-        made._seen = chance.randrange(2)
+        made = rng.choice([Patch, Urgent])(**dict(rng.sample(list(fields.items()), 2)))
+        made._seen = rng.randrange(2)
         return made
 
     def trail():
         made = Trail([inner()])
-        made.length = chance.randrange(3)
+        made.length = rng.randrange(3)
         return made
 
     leaves = [
-        lambda: chance.choice(
+        lambda: rng.choice(
             [None, True, 1, 1.0, "text", b"\xff", Size.SMALL, decimal.Decimal("1.10"), uuid.UUID(int=1)]
         ),
-        lambda: datetime.datetime(2025, 10, 26, 1, 30, tzinfo=chance.choice([LONDON, None]), fold=chance.randrange(2)),
-        lambda: datetime.time(1, 30, tzinfo=chance.choice([LONDON, datetime.UTC]), fold=1),
-        lambda: chance.choice([set, frozenset])(words()),
+        lambda: datetime.datetime(2025, 10, 26, 1, 30, tzinfo=rng.choice([LONDON, None]), fold=rng.randrange(2)),
+        lambda: datetime.time(1, 30, tzinfo=rng.choice([LONDON, datetime.UTC]), fold=1),
+        lambda: rng.choice([set, frozenset])(words()),
         lambda: collections.Counter("abca"),
     ]
     branches = [
-        lambda: chance.choice([list, tuple])([inner(), inner()]),
+        lambda: rng.choice([list, tuple])([inner(), inner()]),
         lambda: collections.deque([inner()], 3),
-        lambda: chance.choice([dict, collections.OrderedDict])({"b": inner(), (1, 2): inner(), "a": inner()}),
+        lambda: rng.choice([dict, collections.OrderedDict])({"b": inner(), (1, 2): inner(), "a": inner()}),
         lambda: collections.defaultdict(list, a=[inner()]),
         lambda: Urgent(level=1, inner=inner()),
         patch,
         trail,
     ]
-    return chance.choice(leaves + branches if depth else leaves)()
+    return rng.choice(leaves + branches if depth else leaves)()
 
 
 def described(value, set_order=list):
-    """All that a program could tell about a value. `repr` has a time's zone and fold."""
+    """Everything that a program could observe of a value. For a time, `repr` includes the zone and the fold."""
 
     def each(items):
         return [described(item, set_order) for item in items]

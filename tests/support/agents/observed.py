@@ -40,5 +40,5 @@ def trace_to_the_ledger(**_):
     trace.set_tracer_provider(provider)
 
 
-# Only in workers: a provider can never be taken back, and the test's process goes on to other tests.
+# Only workers set the provider. It cannot be unset, and the test's own process goes on to run other tests.
 worker_init.connect(trace_to_the_ledger)

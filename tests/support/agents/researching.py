@@ -1,4 +1,4 @@
-"""An async agent with all that a real one has: parallel steps, a retry, a timer, a child, an approval, a `once`."""
+"""An async agent with parallel steps, a retry, a timer, a child, an approval and a `once` step."""
 
 import asyncio
 import os
@@ -39,13 +39,13 @@ async def research(ctx: AsyncContext, nap: float = 0) -> list[object]:
 
 
 @app.agent(lane="review")
-def watchful(ctx: Context) -> int:
+def swallows_pauses(ctx: Context) -> int:
     def until_asked_to_stop() -> None:
-        with Ledger().step("watch"):
+        with Ledger().step("poll"):
             while not current_step().pause_requested:
                 ctx.step("inner", asyncio.sleep, 0.02)
 
-    ctx.step("watch", until_asked_to_stop)
+    ctx.step("poll", until_asked_to_stop)
     while True:
         try:
             return ctx.step("next", int)

@@ -1,4 +1,4 @@
-"""The shop, with one of each setting that a worker warns of."""
+"""The app of `shop`, with one of each Celery setting that a worker warns about at boot."""
 
 from celery.worker import strategy
 from kombu import Queue

@@ -19,7 +19,7 @@ def say(text):
 
 
 class Scripted(Model):
-    """`respond` gets the tools' outputs so far."""
+    """Calls `respond` with the outputs of the tools so far, and answers with what it returns."""
 
     def __init__(self, respond):
         self.respond = respond

@@ -1,6 +1,6 @@
-"""An ordinary Celery app with Celery's own prefetch and early acknowledgement, joined by one line.
+"""An ordinary Celery app, with Celery's default prefetch and early acknowledgement, that Layby has joined.
 
-TEST_CELERY holds further settings, as JSON.
+TEST_CELERY holds further Celery settings, as JSON.
 """
 
 import json
@@ -18,16 +18,16 @@ from tests.support.ledger import Ledger
 celery = Celery("shop", set_as_current=False, backend=os.environ.get("TEST_BACKEND"))
 app = Layby(celery)
 
-reach = make_celery(Settings.load(namespace="")).conf
+connection_settings = make_celery(Settings.load(namespace="")).conf
 news = Exchange("news", "topic")
 celery.conf.update(
-    broker_url=reach.broker_url,
-    broker_transport_options=reach.broker_transport_options,
+    broker_url=connection_settings.broker_url,
+    broker_transport_options=connection_settings.broker_transport_options,
     task_default_queue="mail",
     task_queues=[
         Queue("mail", Exchange("mail"), "mail"),
         Queue("billing", Exchange("billing"), "billing"),
-        # One message to this exchange is a task on each of the two.
+        # The exchange delivers one message to both of these queues.
         Queue("archive", news, "news.#"),
         Queue("press", news, "news.*"),
     ],

@@ -1,4 +1,4 @@
-"""Agents that need a person, or that say things which look like markup."""
+"""Agents that wait for an operator, and that can put any text, such as markup, into their steps and errors."""
 
 import os
 

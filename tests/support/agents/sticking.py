@@ -1,4 +1,4 @@
-"""Chains, on a worker whose own loops a test can stop: each at the barrier that has its name."""
+"""The agents of `chains`, on a worker whose loops each get stuck while the test holds the barrier of that name."""
 
 from unittest import mock
 

@@ -1,4 +1,4 @@
-"""Agents whose arguments and results have types, and agents that misbehave in ways that a terminal must survive."""
+"""Agents with typed arguments and results, and agents whose output or errors are awkward for the command line."""
 
 from __future__ import annotations
 

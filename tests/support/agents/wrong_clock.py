@@ -1,4 +1,4 @@
-"""The leased agent and the chains, on a worker whose wall clock is off by TEST_CLOCK_OFFSET seconds."""
+"""Agents with a lease and a sleep, on a worker whose wall clock is off by TEST_CLOCK_OFFSET seconds."""
 
 import os
 import time

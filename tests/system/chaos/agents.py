@@ -1,6 +1,7 @@
-"""The soak's load. Each step returns a fresh random value, and notes the values that it was handed.
+"""The agents that the soak runs. Each step returns a new random value, and records the values that it was given.
 
-An agent returns every value that it met, under the name "run/label". So two writers cannot agree by chance.
+An agent returns every value that it saw, under the name "run/label". Two calls of one step never return the same value,
+so the judge can tell which call was checkpointed.
 """
 
 import asyncio
@@ -33,19 +34,19 @@ agent = functools.partial(app.agent, durability=DURABILITY)
 
 
 @contextmanager
-def recorded(label, saw, **facts):
+def recorded(label, saw, **fields):
     step, value = current_step(), secrets.token_hex(8)
     name = f"{step.run_id}/{label}"
     place = {"run": step.run_id, "lane": step.lane, "host": HOST, "buffered": DURABILITY == "buffered"}
-    note("begin", name=name, value=value, saw=saw, key=step.idempotency_key, attempt=step.attempt, **place, **facts)
+    note("begin", name=name, value=value, saw=saw, key=step.idempotency_key, attempt=step.attempt, **place, **fields)
     try:
         yield {name: value}
     finally:
         note("end", value=value)
 
 
-def work(label: str, saw: Values, seconds: float = WORK_SECONDS, **facts: object) -> Values:
-    with recorded(label, saw, **facts) as made:
+def work(label: str, saw: Values, seconds: float = WORK_SECONDS, **fields: object) -> Values:
+    with recorded(label, saw, **fields) as made:
         time.sleep(seconds)
     return made
 
@@ -56,14 +57,14 @@ async def async_work(label: str, saw: Values) -> Values:
     return made
 
 
-def catchable(label: str, saw: Values) -> Values:
-    """The driver can stop this step, to place a fault in it. Another step always follows at once."""
+def stoppable(label: str, saw: Values) -> Values:
+    """The driver can stop this step at a barrier, to inject a fault during it. Another step always follows it."""
     ledger, step = Ledger(), current_step()
     with recorded(label, saw) as made:
-        for snare in (f"group-{os.getpgrp()}", f"lane-{step.lane}"):
-            if ledger.is_held(snare):
-                note("caught", snare=snare, name=next(iter(made)))
-                ledger.barrier(snare)
+        for barrier in (f"group-{os.getpgrp()}", f"lane-{step.lane}"):
+            if ledger.is_held(barrier):
+                note("at_barrier", barrier=barrier, name=next(iter(made)))
+                ledger.barrier(barrier)
         time.sleep(WORK_SECONDS)
     return made
 
@@ -86,7 +87,7 @@ def poison(label: str, saw: Values) -> Values:
 
 
 def forked(label: str, saw: Values) -> Values:
-    """The child leaves the step first, with a value that the judge would know for a stray."""
+    """The child process returns first. If its value were checkpointed, the judge would find that no step made it."""
     if (child := os.fork()) == 0:
         return {f"{current_step().run_id}/{label}": "from the child"}
     made = work(label, saw)
@@ -95,7 +96,7 @@ def forked(label: str, saw: Values) -> Values:
 
 
 def pooled(label: str, saw: Values) -> Values:
-    """The end of the block sends SIGTERM to a process that is still busy."""
+    """Leaving the `with` block sends SIGTERM to a pool process that is still busy."""
     with multiprocessing.get_context("fork").Pool(1) as pool:
         pool.apply_async(time.sleep, (60,))
         return work(label, saw)
@@ -123,11 +124,11 @@ def in_sandbox(label: str, saw: Values, box: Lease[str]) -> Values:
 
 
 def links(ctx, prefix, count, saw):
-    """A chain of steps. Returns all of their values, and the last."""
+    """Take `count` steps in sequence. Returns the values of all of them, and the value of the last."""
     values = {}
     for number in range(count):
         label = f"{prefix}{number}"
-        values |= (saw := ctx.step(label, catchable if number < count - 1 else work, label, saw))
+        values |= (saw := ctx.step(label, stoppable if number < count - 1 else work, label, saw))
     return values, saw
 
 
@@ -225,7 +226,7 @@ def fragile(ctx: Context, given: Values) -> Values:
 
 
 def release(number):
-    """An agent that only the workers of that release, and later ones, know."""
+    """Register an agent that only workers whose TEST_RELEASE is at least `number` know."""
 
     def novel(ctx: Context, given: Values) -> Values:
         return given | links(ctx, "link", 2, given)[0]
@@ -233,7 +234,7 @@ def release(number):
     return agent(lane="side", name=f"novel{number}")(novel)
 
 
-def _rig_this_worker():
+def _prepare_worker_for_faults():
     for number in range(1, int(os.environ["TEST_RELEASE"]) + 1):
         release(number)
     offset = int(os.environ["TEST_CLOCK_OFFSET"])
@@ -251,4 +252,4 @@ def _rig_this_worker():
 
 
 if HOST:
-    _rig_this_worker()
+    _prepare_worker_for_faults()

@@ -1,4 +1,4 @@
-"""A host: one worker at a time, its own links to the servers, and an init system that restarts it."""
+"""A simulated machine. It runs one worker, restarts it when it exits, and has its own proxies to the servers."""
 
 import signal
 import threading
@@ -33,7 +33,7 @@ class Host:
     def supervise(self):
         with self._lock:
             if self.worker and self.worker.process.poll() is not None:
-                self._bury(self.worker)
+                self._reap(self.worker)
                 self.worker = None
             self.worker = self.worker or self._boot()
 
@@ -46,7 +46,7 @@ class Host:
         return until(ready, f"a worker to boot on {self.name}", self._world.patience)
 
     def stop(self, *, replace):
-        """SIGTERM, as in a rolling deploy: the new worker boots while the old one finishes its steps."""
+        """Send the worker SIGTERM. With `replace`, a new one boots while the old one finishes its steps."""
         old = self.ready_worker()
         with self._lock:
             if self.worker is not old:
@@ -55,19 +55,19 @@ class Host:
         note("stopping", worker=old.pid)
         old.process.terminate()
         old.process.wait(self._world.patience)
-        self._bury(old)
+        self._reap(old)
 
     def _boot(self):
         world = self._world
-        rigging = {"TEST_HOST": self.name, "TEST_RELEASE": world.release, "TEST_CLOCK_OFFSET": self.clock_offset}
-        # Workers take turns, so that runs also move from one kind to the other.
-        rigging["TEST_DURABILITY"] = ("step", "buffered")[len(world.fleet.workers) % 2]
-        env = {**self._links, **{name: str(value) for name, value in rigging.items()}}
+        variables = {"TEST_HOST": self.name, "TEST_RELEASE": world.release, "TEST_CLOCK_OFFSET": self.clock_offset}
+        # Workers alternate between the two durabilities, so that runs also move from one to the other.
+        variables["TEST_DURABILITY"] = ("step", "buffered")[len(world.fleet.workers) % 2]
+        env = {**self._links, **{name: str(value) for name, value in variables.items()}}
         options = {"module": world.options.workers, "pool": self._pool, "env": env, "wait": False}
         worker = world.fleet.start_worker("--concurrency", _SLOTS[self._pool], **options)
         note("booted", worker=worker.pid, host=self.name, log=f"{worker.name}.log")
         return worker
 
-    def _bury(self, worker):
+    def _reap(self, worker):
         worker.signal_group(signal.SIGKILL)
         note("exited", worker=worker.pid, code=worker.process.returncode, log=f"{worker.name}.log")

@@ -1,7 +1,9 @@
-"""Decides from the ledger alone whether the guarantees held. It imports nothing of Layby's and asks it nothing.
+"""Decides from the ledger alone whether the guarantees held. It imports nothing from Layby.
 
 The ledger does not show when a step was admitted or checkpointed, only bounds: a step is admitted after the values
-that it was handed were made, and it is checkpointed before any other step sees its value.
+that it was given were made, and it is checkpointed before any other step sees its value.
+
+Each method in `violations` checks one guarantee. A worker is "disrupted" while it is killed, frozen or cut off.
 """
 
 from collections import Counter, defaultdict
@@ -21,15 +23,15 @@ class Judge:
         self._results = {each["run"]: each["values"] for each in self._all["result"]}
         self._final = {name: value for values in self._results.values() for name, value in values.items()}
         self._made_at = {each["value"]: each["t"] for each in self._all["end"] + self._all["offered"]}
-        self._spared = {each["strike"]: each["t"] for each in self._all["spared"]}
+        self._restored = {each["disruption"]: each["t"] for each in self._all["restored"]}
         self._calls = defaultdict(list)
         for call in self._all["begin"]:
             self._calls[call["name"]].append(call)
 
     def violations(self):
-        """Each as (rule, what happened)."""
+        """A (rule, description) for each violation."""
         rules = [self.completion, self.one_writer, self.repeats, self.keys, self.once, self.pauses, self.drains]
-        rules += [self.signals, self.sleeps, self.leases, self.crash_limit, self.exits, self.trouble]
+        rules += [self.signals, self.sleeps, self.leases, self.crash_limit, self.exits, self.driver_error]
         return [(rule.__name__, what) for rule in rules for what in rule()]
 
     def figures(self):
@@ -50,7 +52,7 @@ class Judge:
         }
 
     def completion(self):
-        """Every accepted run returns all of its values, each made by the step whose name it bears."""
+        """Every accepted run returns all of its values, and each value was made by the step that it is named for."""
         why = {each["run"]: each["why"] for each in self._all["unfinished"]}
         made = {(each["name"], each["value"]) for each in self._all["begin"] + self._all["offered"]}
         made -= {(each["name"], each["value"]) for each in self._all["begin"] if each.get("fails")}
@@ -60,10 +62,10 @@ class Judge:
                 yield f"{run} did not complete: {why.get(run)}"
             elif len(values) != accepted["values"]:
                 yield f"{run} returned {len(values)} values, not {accepted['values']}: {sorted(values)}"
-            elif strays := [
+            elif unknown := [
                 name for name in values if (name, values[name]) not in made or not self._ended(values[name])
             ]:
-                yield f"{run} returned values that were never made: {strays}"
+                yield f"{run} returned values that were never made: {unknown}"
         if not why:
             yield from (f"{name} ran, and is in no result" for name in self._calls if name not in self._final)
 
@@ -72,54 +74,55 @@ class Judge:
         for call in self._all["begin"]:
             for name, value in call["saw"].items():
                 if self._final.get(name, value) != value and not self._lost_with_its_buffer(name, value):
-                    yield f"{_told(call)} saw a value of {name} that the result does not hold"
+                    yield f"{_describe(call)} saw a value of {name} that the result does not hold"
 
     def repeats(self):
-        """Of the calls of one attempt, one counts. Each other was on a worker struck before that one began."""
+        """One call of each attempt is checkpointed. Any other ran on a worker that was disrupted before that call."""
         for name, calls in self._calls.items():
             for attempt in {call["attempt"] for call in calls}:
-                rivals = [call for call in calls if call["attempt"] == attempt]
-                counted = [call for call in rivals if call["value"] == self._final.get(name)]
+                same_attempt = [call for call in calls if call["attempt"] == attempt]
+                counted = [call for call in same_attempt if call["value"] == self._final.get(name)]
                 # A person may resolve a `once` step with the value of any of its calls.
-                by = inf if rivals[0].get("once") else (counted or rivals)[-1]["t"]
-                unexcused = [call for call in rivals if call not in counted and not self._was_struck(call, by)]
+                by = inf if same_attempt[0].get("once") else (counted or same_attempt)[-1]["t"]
+                unexcused = [call for call in same_attempt if call not in counted and not self._was_disrupted(call, by)]
                 for call in unexcused if counted else unexcused[:-1]:
-                    yield f"{_told(call)} was repeated, though its worker was not killed, frozen or cut off"
+                    yield f"{_describe(call)} was repeated, though its worker was not killed, frozen or cut off"
 
     def keys(self):
-        """A step is its name and its arguments. Whether those may differ between calls is for `one_writer`."""
+        """Calls have the same idempotency key exactly when they have the same name and arguments."""
         keys, owners = {}, {}
         for call in self._all["begin"]:
             step = (call["name"], *sorted(call["saw"].items()))
             if keys.setdefault(step, call["key"]) != call["key"]:
-                yield f"{_told(call)} ran before with another idempotency key"
+                yield f"{_describe(call)} ran before with another idempotency key"
             if (other := owners.setdefault(call["key"], step)) != step:
-                yield f"{_told(call)} has the idempotency key of {other}"
+                yield f"{_describe(call)} has the idempotency key of {other}"
 
     def once(self):
+        """A `once` step runs again only as often as an operator has asked for that."""
         asked = [each for each in self._all["resolving"] if each["rerun"]]
         for name, calls in self._calls.items():
             for earlier, call in enumerate(calls if calls[0].get("once") else []):
                 if earlier > sum(each["name"] == name and each["t"] < call["t"] for each in asked):
-                    yield f"{_told(call)} may run only once, and ran again unasked"
+                    yield f"{_describe(call)} may run only once, and ran again unasked"
 
     def pauses(self):
         """A step may begin on a paused lane only if it could have been admitted before the pause."""
         for lane, since, until in self._windows("paused"):
             for call in self._all["begin"]:
                 if call["lane"] == lane and call["t"] < until and self._earliest_admission(call) > since:
-                    yield f"{_told(call)} was admitted during the pause of {lane} at {since:.2f}"
+                    yield f"{_describe(call)} was admitted during the pause of {lane} at {since:.2f}"
 
     def drains(self):
-        """On a drained lane nothing runs, but for what a worker that was taken for lost had been admitted to."""
+        """Nothing runs on a drained lane, except a step that was admitted on a worker that was then disrupted."""
         for lane, since, until in self._windows("drained"):
             for call in self._all["begin"]:
                 runs = call["t"] < until and self._made_at.get(call["value"], call["t"]) > since
-                if call["lane"] == lane and runs and not self._was_struck(call, since):
-                    yield f"{_told(call)} ran after {lane} was reported drained at {since:.2f}"
+                if call["lane"] == lane and runs and not self._was_disrupted(call, since):
+                    yield f"{_describe(call)} ran after {lane} was reported drained at {since:.2f}"
 
     def signals(self):
-        """None is passed over. One that was consumed twice leaves the result a value short."""
+        """No signal is skipped. `completion` finds one that was consumed twice, since the result then lacks a value."""
         offered = {each["name"]: each["t"] for each in self._all["offered"]}
         for sent in self._all["signalled"]:
             values = self._results.get(sent["run"], {})
@@ -129,7 +132,7 @@ class Judge:
     def sleeps(self):
         for call in self._all["begin"]:
             if "slept" in call and call["t"] - self._inputs_made(call) < call["slept"] - _CLOCK_SLACK:
-                yield f"{_told(call)} began before the sleep was over"
+                yield f"{_describe(call)} began before the sleep was over"
 
     def leases(self):
         """A run keeps one sandbox, each process checks it before use, and it is released after the last use."""
@@ -138,27 +141,27 @@ class Judge:
             if "box" not in call or call["value"] != self._final.get(call["name"]):
                 continue
             box = call["box"]
-            vouching = [each for each in self._all["acquire"] + self._all["check"] if each["box"] == box]
+            checks = [each for each in self._all["acquire"] + self._all["check"] if each["box"] == box]
             released = [each["t"] for each in self._all["release"] if each["box"] == box]
             if boxes.setdefault(call["run"], box) != box:
-                yield f"{_told(call)} was given another sandbox"
-            if not any(each["pid"] == call["pid"] and each["t"] < call["t"] for each in vouching):
-                yield f"{_told(call)} used a sandbox that its process had not checked"
+                yield f"{_describe(call)} was given another sandbox"
+            if not any(each["pid"] == call["pid"] and each["t"] < call["t"] for each in checks):
+                yield f"{_describe(call)} used a sandbox that its process had not checked"
             if min(released, default=0) < call["t"]:
-                yield f"{_told(call)} used a sandbox that was released too early, or never"
+                yield f"{_describe(call)} used a sandbox that was released too early, or never"
 
     def crash_limit(self):
-        """Crashes count from the last checkpoint. One that was lost with its buffer and made again is a new one."""
+        """A run kills at most three processes after any one checkpoint, and is blocked only after three disruptions."""
         crashes = Counter((each["run"], each["after"]) for each in self._all["crash"])
         yield from (f"{run} killed {count} processes" for (run, _), count in crashes.items() if count > CRASH_LIMIT)
-        blows = self._all["struck"] + self._all["crash"] + self._all["stopping"]
+        disruptions = self._all["disrupted"] + self._all["crash"] + self._all["stopping"]
         for blocked in self._all["crash_limit"]:
-            if sum(each["t"] < blocked["t"] for each in blows) < CRASH_LIMIT:
+            if sum(each["t"] < blocked["t"] for each in disruptions) < CRASH_LIMIT:
                 yield f"{blocked['run']} was blocked for crashes that did not happen"
 
     def exits(self):
         """A worker that has booted ends when it is killed, or with code 0 when it is asked to."""
-        killed = {each["worker"] for each in self._all["struck"] if each.get("fatal")}
+        killed = {each["worker"] for each in self._all["disrupted"] if each.get("fatal")}
         killed |= {each["pid"] for each in self._all["crash"]}
         booted = {each["group"] for each in self._all["ready"]}
         asked = {each["worker"] for each in self._all["stopping"]}
@@ -166,9 +169,9 @@ class Judge:
             if ended["worker"] in booted - killed and (ended["code"] or ended["worker"] not in asked):
                 yield f"The worker of {ended['log']} exited with code {ended['code']} at {ended['t']:.2f}"
 
-    def trouble(self):
+    def driver_error(self):
         """What the driver could not do, such as drain a lane or stop a worker."""
-        return (each["what"] for each in self._all["trouble"])
+        return (each["what"] for each in self._all["driver_error"])
 
     def _lost_with_its_buffer(self, name, value):
         """A buffered checkpoint may be lost only with both its worker and the data in Redis."""
@@ -176,8 +179,8 @@ class Judge:
         lost, counted = calls.get(value), calls.get(self._final[name])
         if not (lost and counted and lost.get("buffered")):
             return False
-        forgot = any(lost["t"] < each["t"] < counted["t"] for each in self._all["forgot"])
-        return forgot and self._was_struck(lost, counted["t"])
+        redis_lost_data = any(lost["t"] < each["t"] < counted["t"] for each in self._all["redis_lost_data"])
+        return redis_lost_data and self._was_disrupted(lost, counted["t"])
 
     def _ended(self, value):
         return value in self._made_at
@@ -191,23 +194,23 @@ class Judge:
         return max(self._made_at.get(value, 0) for value in call["saw"].values())
 
     def _earliest_admission(self, call):
-        """After its inputs were made, its worker was started, and the attempt before it had failed."""
+        """A call is admitted only after its inputs were made, its worker started, and the previous attempt failed."""
         before = [each for each in self._calls[call["name"]] if each["attempt"] == call["attempt"] - 1]
         failed = min((self._made_at.get(each["value"], inf) for each in before), default=0)
         boots = [each["t"] for each in self._all["booted"] if each["worker"] == call["group"] and each["t"] < call["t"]]
         return max(self._inputs_made(call), failed, *boots)
 
-    def _was_struck(self, call, by):
+    def _was_disrupted(self, call, by):
         """Whether the call's process was killed, frozen or cut off between the call's admission and `by`."""
         admitted = self._earliest_admission(call)
-        for strike in self._all["struck"]:
-            # A worker that is back can still be declared lost, until its next heartbeat has been heard.
-            heard_again = self._spared.get(strike["strike"], inf) + self._timeout
-            hit = strike.get("worker") == call["group"] or strike.get("host") == call["host"]
-            if hit and strike["t"] < by and admitted < heard_again:
+        for disruption in self._all["disrupted"]:
+            # After the disruption ends, the worker can still be declared lost until its next heartbeat arrives.
+            heard_again = self._restored.get(disruption["disruption"], inf) + self._timeout
+            hit = disruption.get("worker") == call["group"] or disruption.get("host") == call["host"]
+            if hit and disruption["t"] < by and admitted < heard_again:
                 return True
         return any(each["pid"] == call["pid"] and call["t"] < each["t"] < by for each in self._all["crash"])
 
 
-def _told(call):
+def _describe(call):
     return f"{call['name']} (worker {call['group']} on {call['host']}, at {call['t']:.2f})"

@@ -1,4 +1,4 @@
-"""The users: they keep runs coming, answer signals, free blocked runs and collect results."""
+"""Acts as the users: starts runs, sends signals, retries or resolves blocked runs, and collects results."""
 
 import itertools
 import secrets
@@ -18,7 +18,7 @@ _VALUES |= {"deadly": 3, "slow": 2, "fragile": 4, "novel": 3, "forking": 5, "bus
 
 class Load:
     def __init__(self, world):
-        self.flowing = True
+        self.starts_runs = True
         self.open = {}
         """The agent of each accepted run that has no result yet."""
         self.under_repair = set()
@@ -30,22 +30,22 @@ class Load:
         self._signals_owed = {}
         self._freed = set()
 
-    def draft(self, agent):
-        """The id and input of a new run."""
+    def prepare(self, agent):
+        """Choose the id and input of a new run, without starting it."""
         run_id = f"{agent.name}-{next(self._numbers)}"
         return run_id, _offer(f"{run_id}/input")
 
-    def start(self, agent, draft=None):
-        run_id, given = draft or self.draft(agent)
-        run = self._world.insist(lambda: agent.options(run_id=run_id).start(given))
+    def start(self, agent, prepared=None):
+        run_id, given = prepared or self.prepare(agent)
+        run = self._world.retry(lambda: agent.options(run_id=run_id).start(given))
         note("accepted", run=run_id, values=_VALUES[agent.function.__name__])
         if agent.name == "patient":
             self._signals_owed[run_id] = _SIGNALS
         self.open[run_id] = agent
         return run
 
-    def tend(self):
-        # Any client would rebuild an emptied coordinator, and the workers must be seen to do it themselves.
+    def poll(self):
+        # A client call would rebuild an emptied coordinator. Wait instead, to test that the workers rebuild it.
         with suppress(LaybyError):
             if self._world.deployment.snapshot().ready:
                 self._collect()
@@ -62,7 +62,7 @@ class Load:
 
     def _top_up(self):
         for lane, names in STEADY.items():
-            if self.flowing and sum(agent.name in names for agent in list(self.open.values())) < _OPEN_PER_LANE:
+            if self.starts_runs and sum(agent.name in names for agent in list(self.open.values())) < _OPEN_PER_LANE:
                 self.start(getattr(self._world.agents, next(self._turns[lane])))
 
     def _collect(self):
@@ -76,7 +76,7 @@ class Load:
                 del self.open[row.id]
 
     def _send_signals(self):
-        """One at a time, so that some come early and some find the run parked."""
+        """Send each run's signals at different moments, so that some precede the wait and some find the run parked."""
         for run_id, owed in list(self._signals_owed.items()):
             turn = "before1" if owed == _SIGNALS else "woken"
             if owed and run_id in self.open and self._world.tail.events("begin", name=f"{run_id}/{turn}"):
@@ -106,10 +106,10 @@ class Load:
         elif run_id in self.repaired and self.repaired[run_id] in reason:
             self._run(run_id).retry()
         else:
-            note("trouble", what=f"Run {run_id} is blocked for no fault of the soak's: {reason}")
+            note("driver_error", what=f"Run {run_id} is blocked for no fault of the soak's: {reason}")
 
     def _resolve(self, run_id, label):
-        """As a person would: look up whether the step took effect."""
+        """Resolve a `once` step as an operator would, by looking up whether it took effect."""
         tail, name = self._world.tail, f"{run_id}/{label}"
         done = [each["value"] for each in tail.events("begin", name=name) if tail.events("end", value=each["value"])]
         note("resolving", name=name, rerun=not done)

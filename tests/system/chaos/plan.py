@@ -1,4 +1,4 @@
-"""Which faults come, in what order and on what. The seed decides that; the machine decides the exact moments."""
+"""Chooses the faults, their order and their subjects from the seed, and injects them. Their timing is not seeded."""
 
 import random
 import time
@@ -17,7 +17,7 @@ _SHORTEST_GAP, _LONGEST_GAP = 0.3, 1.3
 _STEPS_BETWEEN = 12
 _LOOK_AHEAD = 6
 
-# Each fault's share of the deck, then its subjects: one from each list, which no other fault touches meanwhile.
+# Each fault's weight, then lists of subjects. It gets one subject from each list, which no other fault uses meanwhile.
 _ANYWHERE = {
     worker.kill: (5, _HOST),
     worker.crash: (2, _HOST),
@@ -57,21 +57,21 @@ NETWORKED = {
 
 @dataclass(frozen=True)
 class Fault:
-    happen: Callable
+    function: Callable
     subjects: tuple[str, ...]
     seed: float
 
 
 def draw(kinds, count, seed):
-    """Deal from shuffled decks, so that no kind is left out by chance: each comes once before any comes twice."""
-    dice, dealt = random.Random(seed), []
-    while len(dealt) < count:
-        extra = [kind for kind, (share, *_) in kinds.items() for _ in range(share - 1)]
-        dealt += dice.sample(list(kinds), len(kinds)) + dice.sample(extra, len(extra))
-    return [Fault(kind, tuple(map(dice.choice, kinds[kind][1:])), dice.random()) for kind in dealt[:count]]
+    """Choose `count` faults by weight. Each kind comes once before any comes twice, so that none is left out."""
+    rng, chosen = random.Random(seed), []
+    while len(chosen) < count:
+        extra = [kind for kind, (weight, *_) in kinds.items() for _ in range(weight - 1)]
+        chosen += rng.sample(list(kinds), len(kinds)) + rng.sample(extra, len(extra))
+    return [Fault(kind, tuple(map(rng.choice, kinds[kind][1:])), rng.random()) for kind in chosen[:count]]
 
 
-def inflict(world, faults):
+def inject(world, faults):
     """Start each fault as soon as its subjects are free, so that faults of different kinds overlap."""
     waiting, active = list(faults), {}
     while waiting or active:
@@ -80,20 +80,20 @@ def inflict(world, faults):
         free = [fault for fault in waiting[:_LOOK_AHEAD] if busy.isdisjoint(fault.subjects)]
         if free and len(active) < world.options.at_once:
             waiting.remove(fault := free[0])
-            active[in_background(lambda fault=fault: _happen(world, fault))] = fault
-            _let_work_flow(world)
+            active[in_background(lambda fault=fault: _inject_one(world, fault))] = fault
+            _wait_for_some_steps(world)
         time.sleep(0.02)
 
 
-def _let_work_flow(world):
-    """A fault that strikes a deployment at a standstill tests little, so most wait for some steps."""
+def _wait_for_some_steps(world):
+    """A fault in an idle deployment tests little, so wait briefly for steps to begin before the next one."""
     enough = len(world.tail.events("begin")) + _STEPS_BETWEEN
     time.sleep(_SHORTEST_GAP)
     world.eventually(lambda: len(world.tail.events("begin")) >= enough, _LONGEST_GAP - _SHORTEST_GAP)
 
 
-def _happen(world, fault):
-    about = {"kind": fault.happen.__name__, "subjects": fault.subjects}
+def _inject_one(world, fault):
+    about = {"kind": fault.function.__name__, "subjects": fault.subjects}
     note("fault", **about)
-    fault.happen(world, random.Random(fault.seed), *fault.subjects)
+    fault.function(world, random.Random(fault.seed), *fault.subjects)
     note("fault_over", **about)

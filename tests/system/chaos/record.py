@@ -1,4 +1,4 @@
-"""The ledger as the soak uses it: steps and driver write to one file, on a clock that no fault can set wrong."""
+"""The soak's ledger. Steps and the driver write to one file, with the monotonic clock, which no fault changes."""
 
 import json
 import threading
@@ -12,7 +12,7 @@ def note(event, **fields):
 
 
 class Tail:
-    """Reads each line once, since the driver asks many times a second."""
+    """Reads the ledger incrementally, since the driver queries it many times a second."""
 
     def __init__(self, ledger):
         self._path = ledger.folder / "ledger.jsonl"

@@ -18,7 +18,7 @@ from tests.system.chaos import plan
 from tests.system.chaos.judge import Judge
 from tests.system.chaos.world import World
 
-# A rebuild reads every run that the deployment has had, so an ever older one would spend the soak rebuilding.
+# A rebuild reads every run that the deployment has had, so a long soak changes to a new deployment now and then.
 _FAULTS_PER_DEPLOYMENT = 100
 _VIOLATIONS_SHOWN = 30
 
@@ -36,7 +36,7 @@ def main(arguments=None):
             batch = faults[first : first + _FAULTS_PER_DEPLOYMENT]
             world = World(folder / f"from-fault-{first + 1}", options, s3)
             print(f"Faults {first + 1} to {first + len(batch)}, with logs in {world.folder}", file=sys.stderr)
-            events = _endure(world, batch)
+            events = _run_faults(world, batch)
             judge = Judge(events, options.worker_timeout)
             kinds.update(each["kind"] for each in events if each["event"] == "fault")
             figures.update(judge.figures())
@@ -97,10 +97,10 @@ def _isolate(stack):
     stack.enter_context(patch.dict(os.environ, {**without_settings(), **DUMMY_AWS}, clear=True))
 
 
-def _endure(world, faults):
+def _run_faults(world, faults):
     with world.cleanup:
         world.open()
-        plan.inflict(world, faults)
+        plan.inject(world, faults)
         world.settle()
     return world.tail.events()
 

@@ -1,4 +1,4 @@
-"""Each of the judge's rules, on a ledger written by hand: what it must let pass, and what it must not."""
+"""Each of the judge's rules, on small made-up ledgers that it must accept or reject."""
 
 import pytest
 
@@ -11,27 +11,27 @@ def event(kind, t, **fields):
     return {"event": kind, "t": t, "pid": 0, "group": 0, **fields}
 
 
-def call(label, value, t, saw, worker=1, ends=True, **facts):
-    """It lasts for one second."""
-    fields = {"name": f"r/{label}", "value": value, "saw": saw, "key": label, "attempt": 1, "run": "r", "lane": "main"}
-    begin = event("begin", t, **{**fields, "pid": worker, "group": worker, "host": f"host{worker}", **facts})
+def call(label, value, t, saw, worker=1, ends=True, **fields):
+    """The events of a call that lasts for one second."""
+    usual = {"name": f"r/{label}", "value": value, "saw": saw, "key": label, "attempt": 1, "run": "r", "lane": "main"}
+    begin = event("begin", t, **{**usual, "pid": worker, "group": worker, "host": f"host{worker}", **fields})
     return [begin, event("end", t + 1, value=value)] if ends else [begin]
 
 
-def first(value="a", t=10, **facts):
-    return call("first", value, t, {"r/input": "in"}, **facts)
+def first(value="a", t=10, **fields):
+    return call("first", value, t, {"r/input": "in"}, **fields)
 
 
-def second(value="b", t=20, saw="a", **facts):
-    return call("second", value, t, {"r/first": saw}, **facts)
+def second(value="b", t=20, saw="a", **fields):
+    return call("second", value, t, {"r/first": saw}, **fields)
 
 
-def strike(since, until, **victim):
-    return [event("struck", since, strike="s", **victim), event("spared", until, strike="s")]
+def disruption(since, until, **victim):
+    return [event("disrupted", since, disruption="s", **victim), event("restored", until, disruption="s")]
 
 
-def crash(t, after="a", **facts):
-    return event("crash", t, run="r", after=after, **facts)
+def crash(t, after="a", **fields):
+    return event("crash", t, run="r", after=after, **fields)
 
 
 def pause(since, until, drained=None):
@@ -40,7 +40,7 @@ def pause(since, until, drained=None):
 
 
 def signals(consumed):
-    """Two are sent, and the result holds one."""
+    """Two signals are sent, and the run's result holds the one named `consumed`."""
     sent = [event("offered", t, name=f"r/{name}", value=name) for t, name in ((1, "early"), (3, "late"))]
     sent += [event("signalled", t, run="r", name=f"r/{name}") for t, name in ((2, "early"), (4, "late"))]
     return [*sent, event("result", 99, run="r", values={f"r/{consumed}": consumed, "r/first": "a", "r/second": "b"})]
@@ -62,23 +62,23 @@ def violated(*parts):
 
 BOTH = first() + second()
 REPEAT = first("lost", 5, worker=2)
-ONCE_TWICE = first("lost", 5, worker=2, once=True) + first(once=True) + second() + strike(5.5, 6, worker=2)
-LOST_BUFFER = first("lost", 5, worker=2, buffered=True) + strike(8, 9, worker=2)
-FORGOT = [event("forgot", 8.5)]
+ONCE_TWICE = first("lost", 5, worker=2, once=True) + first(once=True) + second() + disruption(5.5, 6, worker=2)
+LOST_BUFFER = first("lost", 5, worker=2, buffered=True) + disruption(8, 9, worker=2)
+REDIS_LOST_DATA = [event("redis_lost_data", 8.5)]
 AFTER_LOST = second("void", 7, saw="lost", worker=2, buffered=True, key="other")
 READY = [event("ready", 1, group=1)]
 
 ALLOWED = {
     "a quiet run": [BOTH],
-    "a repeat after a kill": [BOTH, REPEAT, strike(5.5, 6, worker=2)],
-    "a repeat after a cut link": [BOTH, REPEAT, strike(4, 9, host="host2")],
+    "a repeat after a kill": [BOTH, REPEAT, disruption(5.5, 6, worker=2)],
+    "a repeat after a cut link": [BOTH, REPEAT, disruption(4, 9, host="host2")],
     "a repeat after a crash": [BOTH, first("lost", 5, worker=2, ends=False), [crash(5.5, pid=2)]],
-    "a new key for new arguments after a lost buffer": [BOTH, LOST_BUFFER, AFTER_LOST, FORGOT],
+    "a new key for new arguments after a lost buffer": [BOTH, LOST_BUFFER, AFTER_LOST, REDIS_LOST_DATA],
     "a fourth crash, with progress after the first": [BOTH, [crash(0, "lost"), crash(1), crash(2), crash(3)]],
     "a step that was admitted just before a pause": [BOTH, pause(19, 30)],
     "a zombie's one admitted step after a drain": [
         first() + second("lost", 18, worker=2) + second(t=40),
-        strike(11.5, 17, worker=2) + pause(12, 30, drained=16),
+        disruption(11.5, 17, worker=2) + pause(12, 30, drained=16),
     ],
     "a once step that was asked to run again": [ONCE_TWICE, [event("resolving", 9, name="r/first", rerun=True)]],
     "the earlier signal": [BOTH, signals("early")],
@@ -90,17 +90,17 @@ FORBIDDEN = {
     "a result that no step made": ("completion", first(), second("other")),
     "a result that is a value short": ("completion", BOTH, [event("result", 99, run="r", values={"r/input": "in"})]),
     "a step outside every result": ("completion", BOTH, call("stray", "c", 30, {"r/input": "in"})),
-    "a zombie's value seen": ("one_writer", first(), second(saw="lost"), REPEAT, strike(5.5, 6, worker=2)),
+    "a zombie's value seen": ("one_writer", first(), second(saw="lost"), REPEAT, disruption(5.5, 6, worker=2)),
     "a buffer lost though Redis kept its data": ("one_writer", BOTH, LOST_BUFFER, AFTER_LOST),
     "a repeat with no fault": ("repeats", BOTH, REPEAT),
-    "a repeat after another worker's fault": ("repeats", BOTH, REPEAT, strike(5.5, 6, worker=3)),
-    "a repeat before the fault": ("repeats", BOTH, REPEAT, strike(40, 41, worker=2)),
-    "a repeat long after the fault": ("repeats", BOTH, second("lost", 15, worker=2), strike(1, 2, worker=2)),
-    "a repeat with another key": ("keys", BOTH, first("lost", 5, worker=2, key="new"), strike(5.5, 6, worker=2)),
+    "a repeat after another worker's fault": ("repeats", BOTH, REPEAT, disruption(5.5, 6, worker=3)),
+    "a repeat before the fault": ("repeats", BOTH, REPEAT, disruption(40, 41, worker=2)),
+    "a repeat long after the fault": ("repeats", BOTH, second("lost", 15, worker=2), disruption(1, 2, worker=2)),
+    "a repeat with another key": ("keys", BOTH, first("lost", 5, worker=2, key="new"), disruption(5.5, 6, worker=2)),
     "two steps with one key": ("keys", first(), second(key="first")),
     "a once step repeated unasked": ("once", ONCE_TWICE),
     "a step admitted during a pause": ("pauses", BOTH, pause(10.5, 30)),
-    "a zombie's second step during a pause": ("pauses", BOTH, strike(10.2, 10.8, worker=1), pause(10.5, 30)),
+    "a zombie's second step during a pause": ("pauses", BOTH, disruption(10.2, 10.8, worker=1), pause(10.5, 30)),
     "a step by a worker that joined a pause": ("pauses", BOTH, pause(12, 30), [event("booted", 13, worker=1)]),
     "a step that begins after a drain": ("drains", BOTH, pause(12, 30, drained=13)),
     "a step that outlasts a drain": ("drains", BOTH, pause(20.1, 30, drained=20.5)),
@@ -111,7 +111,7 @@ FORBIDDEN = {
     "a fourth crash": ("crash_limit", BOTH, [crash(t) for t in range(4)]),
     "a block with no crash": ("crash_limit", BOTH, [event("crash_limit", 15, run="r")]),
     "a worker that dies by itself": ("exits", BOTH, READY, [event("exited", 31, worker=1, code=1, log="")]),
-    "a drain that never ends": ("trouble", BOTH, [event("trouble", 30, what="DrainTimeout")]),
+    "a drain that never ends": ("driver_error", BOTH, [event("driver_error", 30, what="DrainTimeout")]),
 }
 
 

@@ -10,7 +10,7 @@ from tests.system.chaos import plan, soak
 
 @pytest.fixture
 def run_soak(tmp_path, capsys):
-    """Gives the exit code, the table's figures, and the rules that were violated."""
+    """Runs a soak, and returns the exit code, the table's figures, and the rules that were violated."""
 
     def run(*arguments):
         code = soak.main([*arguments, "--folder", str(tmp_path), "--worker-timeout", "4"])
@@ -24,7 +24,7 @@ def run_soak(tmp_path, capsys):
 
 
 @pytest.mark.timeout(400)
-def test_no_guarantee_breaks_when_every_kind_of_fault_comes_amid_the_others(run_soak):
+def test_no_guarantee_breaks_when_every_kind_of_fault_overlaps_with_others(run_soak):
     program("minio")
     code, figures, violated = run_soak("--faults", str(len(plan.NETWORKED)))
     assert (code, violated) == (0, set())

@@ -1,4 +1,4 @@
-"""What befalls hosts and their workers. Each fault takes the world, its own dice, and the host's name."""
+"""Faults of hosts and their workers. Each takes the world, its own random generator, and its subject's name."""
 
 import secrets
 import signal
@@ -9,100 +9,100 @@ from tests.system.chaos.record import note
 
 
 @contextmanager
-def struck(**victim):
-    """Only what happens between these two notes can excuse a repeated step."""
-    note("struck", strike=(strike := secrets.token_hex(4)), **victim)
+def disrupted(**victim):
+    """Record when a worker is killed, frozen or cut off. The judge allows a repeated step only for such a period."""
+    note("disrupted", disruption=(disruption := secrets.token_hex(4)), **victim)
     try:
         yield
     finally:
-        note("spared", strike=strike)
+        note("restored", disruption=disruption)
 
 
-def _some_moment(world, dice, worker):
-    """Half of the faults land inside a step. The rest land anywhere: in a claim, a write, or an idle moment."""
-    return world.snare(f"group-{worker.pid}") if dice.random() < 0.5 else nullcontext()
+def _perhaps_during_a_step(world, rng, worker):
+    """Half of the faults come during a step. The others come at any moment, such as during a claim or a write."""
+    return world.stopping_steps_at(f"group-{worker.pid}") if rng.random() < 0.5 else nullcontext()
 
 
-def _some_silence(world, dice):
-    """Shorter than the worker timeout, close to it, or well past it."""
-    time.sleep(dice.uniform(0.3, 1.8) * world.options.worker_timeout)
+def _sleep_around_the_timeout(world, rng):
+    """Sleep for less than the worker timeout, about as long, or well past it."""
+    time.sleep(rng.uniform(0.3, 1.8) * world.options.worker_timeout)
 
 
-def kill(world, dice, name):
+def kill(world, rng, name):
     worker = world.hosts[name].ready_worker()
-    with _some_moment(world, dice, worker), struck(worker=worker.pid, fatal=True):
+    with _perhaps_during_a_step(world, rng, worker), disrupted(worker=worker.pid, fatal=True):
         worker.kill()
 
 
-def crash(world, dice, name):
-    """Only the main process dies. Its companion hands the runs on, unless the host ends that too half-way."""
+def crash(world, rng, name):
+    """Kill only the main process. Its companion releases the runs, unless `Host` kills the companion first."""
     worker = world.hosts[name].ready_worker()
-    with _some_moment(world, dice, worker), struck(worker=worker.pid, fatal=True):
+    with _perhaps_during_a_step(world, rng, worker), disrupted(worker=worker.pid, fatal=True):
         worker.process.kill()
         worker.process.wait()
 
 
-def freeze(world, dice, name):
+def freeze(world, rng, name):
     worker = world.hosts[name].ready_worker()
-    with struck(worker=worker.pid):
+    with disrupted(worker=worker.pid):
         worker.signal_group(signal.SIGSTOP)
-        _some_silence(world, dice)
+        _sleep_around_the_timeout(world, rng)
         worker.signal_group(signal.SIGCONT)
 
 
-def zombie(world, dice, name):
-    """Frozen inside a step, and thawed once another worker has begun that same step."""
+def zombie(world, rng, name):
+    """Freeze a worker during a step, and thaw it once another worker has begun the same step."""
     worker, tail = world.hosts[name].ready_worker(), world.tail
     longest = world.patience if world.options.at_once == 1 else 2 * world.options.worker_timeout
-    with struck(worker=worker.pid):
-        with world.snare(f"group-{worker.pid}") as step:
+    with disrupted(worker=worker.pid):
+        with world.stopping_steps_at(f"group-{worker.pid}") as step:
             worker.signal_group(signal.SIGSTOP)
         world.eventually(lambda: tail.events("begin", name=step)[1:], longest)
         worker.signal_group(signal.SIGCONT)
 
 
-def cut(world, dice, name, how="cut"):
+def cut(world, rng, name, how="cut"):
     host = world.hosts[name]
-    with struck(host=name):
-        with _some_moment(world, dice, host.ready_worker()):
+    with disrupted(host=name):
+        with _perhaps_during_a_step(world, rng, host.ready_worker()):
             getattr(host.redis_link, how)()
-            host.store_fault = dice.choice((None, "down"))
-        _some_silence(world, dice)
+            host.store_fault = rng.choice((None, "down"))
+        _sleep_around_the_timeout(world, rng)
         host.store_fault = None
         host.redis_link.mend()
 
 
-def stall(world, dice, name):
-    cut(world, dice, name, "stall")
+def stall(world, rng, name):
+    cut(world, rng, name, "stall")
 
 
-def sigterm(world, dice, name):
+def sigterm(world, rng, name):
     world.hosts[name].stop(replace=True)
 
 
-def wrong_clock(world, dice, name):
-    world.hosts[name].clock_offset = dice.choice((-1, 1)) * dice.randrange(120, 600)
-    sigterm(world, dice, name)
+def wrong_clock(world, rng, name):
+    world.hosts[name].clock_offset = rng.choice((-1, 1)) * rng.randrange(120, 600)
+    sigterm(world, rng, name)
 
 
-def unknown_agent(world, dice, name, _):
+def unknown_agent(world, rng, name, _):
     """The run is accepted before any worker knows its agent, and a deploy brings one that does."""
     world.load.start(world.agents.release(world.release + 1))
-    time.sleep(dice.uniform(0.3, 1))
+    time.sleep(rng.uniform(0.3, 1))
     world.release += 1
-    sigterm(world, dice, name)
+    sigterm(world, rng, name)
 
 
-def poison(world, dice, _):
-    run_id, _ = draft = world.load.draft(world.agents.deadly)
+def poison(world, rng, _):
+    run_id, _ = prepared = world.load.prepare(world.agents.deadly)
     world.ledger.hold(f"poison-{run_id}")
-    world.load.start(world.agents.deadly, draft)
+    world.load.start(world.agents.deadly, prepared)
 
 
-def long_step(world, dice, _):
+def long_step(world, rng, _):
     world.load.start(world.agents.slow)
 
 
-def busy_step(world, dice, _):
-    """It holds the interpreter's lock for twice the worker timeout, which excuses no repeat."""
+def busy_step(world, rng, _):
+    """Start a step that holds the interpreter's lock for twice the worker timeout. It must not be repeated."""
     world.load.start(world.agents.busy)

@@ -21,7 +21,7 @@ HOSTS = {"host1": "threads", "host2": "prefork", "host3": "threads"}
 
 class World:
     patience = 90
-    """Seconds after which something that must happen is taken not to."""
+    """How many seconds the driver waits for anything that must happen."""
 
     def __init__(self, folder, options, s3):
         self.folder = folder
@@ -54,18 +54,18 @@ class World:
         self.hosts = {name: Host(self, name, pool) for name, pool in HOSTS.items()}
         self.load = Load(self)
         self.cleanup.callback(lambda: [worker.kill() for worker in self.fleet.workers])
-        self._stop_supervising = self._keep_doing(lambda: [host.supervise() for host in self.hosts.values()])
+        self._stop_supervising = self._repeat(lambda: [host.supervise() for host in self.hosts.values()])
         for host in self.hosts.values():
             host.ready_worker()
-        self._stop_tending = self._keep_doing(self.load.tend)
+        self._stop_polling = self._repeat(self.load.poll)
 
     def settle(self):
         """With the faults over, every run must end and every worker must still stop gracefully."""
-        self.load.flowing = False
+        self.load.starts_runs = False
         self.eventually(lambda: not self.load.open, self.patience)
-        self._stop_tending()
-        # The last round of tending may have started a run.
-        self.eventually(lambda: self.load.tend() or not self.load.open, self.patience / 3)
+        self._stop_polling()
+        # The last poll may have started a run.
+        self.eventually(lambda: self.load.poll() or not self.load.open, self.patience / 3)
         self.load.give_up()
         for host in self.hosts.values():
             host.ready_worker()
@@ -73,8 +73,8 @@ class World:
         for thread in [in_background(lambda host=host: host.stop(replace=False)) for host in self.hosts.values()]:
             thread.join()
 
-    def insist(self, call):
-        """Repeat a call through outages, as its errors invite."""
+    def retry(self, call):
+        """Repeat a call for as long as it fails because of an outage."""
         deadline = time.monotonic() + self.patience
         while True:
             try:
@@ -93,24 +93,24 @@ class World:
         return value
 
     @contextmanager
-    def snare(self, name, seconds=None):
-        """Stop steps half-way, so that a fault finds one in flight. Gives its name, or None if none came."""
-        earlier = len(self.tail.events("caught", snare=name))
-        # Other faults can keep every step away, and they cannot when faults come one at a time.
+    def stopping_steps_at(self, name, seconds=None):
+        """Hold a barrier, so that a fault finds a step in flight. Yields the step's name, or None if none arrived."""
+        earlier = len(self.tail.events("at_barrier", barrier=name))
+        # When faults overlap, another fault may keep all steps from the barrier, so wait only briefly.
         seconds = seconds or (self.patience if self.options.at_once == 1 else 1)
         self.ledger.hold(name)
         try:
-            caught = self.eventually(lambda: self.tail.events("caught", snare=name)[earlier:], seconds)
-            yield caught[0]["name"] if caught else None
+            stopped = self.eventually(lambda: self.tail.events("at_barrier", barrier=name)[earlier:], seconds)
+            yield stopped[0]["name"] if stopped else None
         finally:
             self.ledger.release(name)
 
-    def _keep_doing(self, chore):
+    def _repeat(self, job):
         over = threading.Event()
 
         def loop():
             while not over.wait(0.2):
-                chore()
+                job()
 
         def stop():
             over.set()
@@ -122,13 +122,13 @@ class World:
 
 
 def in_background(job):
-    """Whatever goes wrong in the job is put before the judge."""
+    """Run the job in a thread. An exception goes into the ledger, where the judge counts it as a violation."""
 
     def run():
         try:
             job()
         except Exception:
-            note("trouble", what=traceback.format_exc())
+            note("driver_error", what=traceback.format_exc())
 
     thread = threading.Thread(target=run, daemon=True)
     thread.start()

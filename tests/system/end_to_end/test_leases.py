@@ -1,3 +1,5 @@
+"""Leases through pauses, expiry, failure and cancellation, on real workers."""
+
 from datetime import UTC, datetime
 
 import pytest
@@ -18,7 +20,7 @@ def parked_after_first_step(fleet, agents, **options):
     return run, used["box"]
 
 
-def story(ledger):
+def history(ledger):
     """What happened, with the sandboxes numbered in order of their creation."""
     boxes = [each["box"] for each in ledger.events("acquire")]
     return [
@@ -35,7 +37,7 @@ def agents(embedded):
     return loaded
 
 
-def test_another_host_checks_the_lease_before_any_step_and_gets_the_same_sandbox(fleet, pool):
+def test_another_worker_checks_the_lease_before_any_step_and_gets_the_same_sandbox(fleet, pool):
     agents = fleet.load("tests.support.agents.leased")
     first = fleet.start_worker(pool=pool)
     run, _ = parked_after_first_step(fleet, agents)
@@ -50,7 +52,7 @@ def test_another_host_checks_the_lease_before_any_step_and_gets_the_same_sandbox
     agents.app.lane("review").resume()
     assert run.result(timeout=45) == "done"
     before_pause = ["acquire 1", "begin first", "check 1", "use 1"]
-    assert story(fleet.ledger) == [*before_pause, "check 1", "begin second", "check 1", "use 1", "release 1"]
+    assert history(fleet.ledger) == [*before_pause, "check 1", "begin second", "check 1", "use 1", "release 1"]
     assert agents.app.lane("review").status().earliest_lease_expiry is None
 
 
@@ -66,7 +68,7 @@ def test_a_lease_that_expired_during_the_pause_blocks_the_run_until_a_retry(flee
 
     fleet.cli("retry", run.id)
     assert run.result(timeout=45) == "done"
-    assert story(fleet.ledger)[4:] == ["release 1", "acquire 2", "begin second", "check 2", "use 2", "release 2"]
+    assert history(fleet.ledger)[4:] == ["release 1", "acquire 2", "begin second", "check 2", "use 2", "release 2"]
 
 
 def test_a_lease_that_fails_its_check_is_acquired_again_if_the_agent_allows_it(embedded, agents):
@@ -74,7 +76,7 @@ def test_a_lease_that_fails_its_check_is_acquired_again_if_the_agent_allows_it(e
     (embedded.ledger.folder / box).unlink()
     agents.app.lane("review").resume()
     assert run.result(timeout=45) == "done"
-    assert story(embedded.ledger)[4:8] == ["check 1", "release 1", "acquire 2", "begin second"]
+    assert history(embedded.ledger)[4:8] == ["check 1", "release 1", "acquire 2", "begin second"]
     assert embedded.ledger.repeated() == []
 
 
@@ -89,16 +91,16 @@ def test_a_lease_that_dies_inside_a_step_blocks_the_run_at_get(embedded, agents)
     assert ledger.events("use", label="second") == []
     run.retry()
     assert run.result(timeout=45) == "done"
-    assert story(ledger)[-2:] == ["use 2", "release 2"]
+    assert history(ledger)[-2:] == ["use 2", "release 2"]
 
 
 def test_a_secret_is_never_stored_and_is_acquired_afresh_after_each_resume(embedded, agents):
     run, box = parked_after_first_step(embedded, agents, secret=True)
-    assert story(embedded.ledger)[-1] == "release 1"
+    assert history(embedded.ledger)[-1] == "release 1"
     assert agents.app.lane("review").status().earliest_lease_expiry is None
     agents.app.lane("review").resume()
     assert run.result(timeout=45) == "done"
-    assert story(embedded.ledger)[5:] == ["acquire 2", "begin second", "check 2", "use 2", "release 2"]
+    assert history(embedded.ledger)[5:] == ["acquire 2", "begin second", "check 2", "use 2", "release 2"]
     stored = b"".join(path.read_bytes() for path in (embedded.folder / "home").rglob("*") if path.is_file())
     assert run.id.encode() in stored
     assert box.encode() not in stored
@@ -121,7 +123,7 @@ def test_cancelling_a_parked_run_releases_its_lease_although_the_lane_is_paused(
     fleet.cli("cancel", run.id)
     with pytest.raises(RunCancelled):
         run.result(timeout=45)
-    assert story(fleet.ledger)[4:] == ["release 1"]
+    assert history(fleet.ledger)[4:] == ["release 1"]
 
 
 def test_a_failed_run_releases_its_lease_and_a_retry_acquires_another(embedded, agents):
@@ -129,8 +131,8 @@ def test_a_failed_run_releases_its_lease_and_a_retry_acquires_another(embedded, 
     run = agents.sandboxed.start(fail=True)
     with pytest.raises(RunFailed, match="RuntimeError: told to"):
         run.result(timeout=45)
-    assert story(embedded.ledger)[-1] == "release 1"
+    assert history(embedded.ledger)[-1] == "release 1"
     embedded.ledger.release("fail")
     run.retry()
     assert run.result(timeout=45) == "done"
-    assert story(embedded.ledger)[5:] == ["acquire 2", "begin second", "check 2", "use 2", "release 2"]
+    assert history(embedded.ledger)[5:] == ["acquire 2", "begin second", "check 2", "use 2", "release 2"]

@@ -1,3 +1,5 @@
+"""What a pause guarantees, on real workers."""
+
 import random
 
 import pytest
@@ -8,8 +10,8 @@ from tests.support.fleet import reaches
 from tests.support.waiting import until
 
 
-def let_time_pass(agents):
-    """A whole run on the other lane: the workers are alive, and have had every chance to start a step."""
+def complete_a_run_on_the_other_lane(agents):
+    """This shows that the workers are alive, and gives them time to start a step that they should not."""
     assert agents.ingest.start(steps=5, seconds=0.05).result(timeout=45) == 5
 
 
@@ -27,7 +29,7 @@ def check_that_only_admitted_steps_start(fleet, agents):
     late = agents.review.start(steps=4)
     ledger.release("review1")
     until(lambda: lane.status().state == "paused")
-    let_time_pass(agents)
+    complete_a_run_on_the_other_lane(agents)
     assert begun_on_review(ledger) == admitted, "a step started on a paused lane"
     assert late.status().state == "queued"
     lane.resume()
@@ -67,14 +69,14 @@ def test_nothing_is_in_flight_after_a_wait(fleet, pool):
 
 
 def test_the_check_for_a_drain_fails_on_a_wait_that_does_not_wait(embedded, monkeypatch):
-    def hasty(deployment, lanes, timeout):
+    def report_paused_at_once(deployment, lanes, timeout):
         report = fleet.status(deployment, lanes)
         return report.model_copy(update={"lanes": [report.lanes[0].model_copy(update={"state": "paused"})]})
 
     agents = embedded.load("tests.support.agents.chains")
     embedded.start_worker()
     monkeypatch.setattr(embedded.ledger, "release", lambda name: None)
-    monkeypatch.setattr(fleet, "wait_until_drained", hasty)
+    monkeypatch.setattr(fleet, "wait_until_drained", report_paused_at_once)
     with pytest.raises(AssertionError, match="a step was in flight after the wait"):
         check_that_nothing_is_in_flight_after_a_wait(embedded, agents)
 
@@ -93,7 +95,7 @@ def test_a_worker_started_during_a_pause_starts_no_step_and_parked_runs_go_first
     first.kill()
 
     fleet.start_worker("--concurrency", "1", pool=pool)
-    let_time_pass(agents)
+    complete_a_run_on_the_other_lane(agents)
     assert len(begun_on_review(ledger)) == 2
 
     lane.resume()
@@ -118,7 +120,7 @@ def test_a_wait_that_times_out_names_what_is_in_flight_and_leaves_the_hold(fleet
     assert ledger.labels(run.id) == ["review0", "review1"]
 
 
-def test_the_other_lane_gets_the_slots_and_makes_every_step_while_one_drains(fleet, pool):
+def test_the_other_lane_gets_the_slots_and_completes_a_run_while_one_drains(fleet, pool):
     agents, ledger = fleet.load("tests.support.agents.chains"), fleet.ledger
     fleet.start_worker("--concurrency", "3", pool=pool)
     ledger.hold("review1")
@@ -137,13 +139,13 @@ def test_the_other_lane_gets_the_slots_and_makes_every_step_while_one_drains(fle
 
 
 def test_rapid_pausing_and_resuming_under_load_strands_and_repeats_nothing(fleet, pool):
-    agents, ledger, dice = fleet.load("tests.support.agents.chains"), fleet.ledger, random.Random(2)
+    agents, ledger, rng = fleet.load("tests.support.agents.chains"), fleet.ledger, random.Random(2)
     lane = agents.app.lane("review")
     fleet.start_workers(2, pool=pool)
     arguments = {"steps": 10, "seconds": 0.01}
     runs = agents.review.start_many([arguments] * 24)
     for _ in range(30):
-        drain = dice.random() < 0.4
+        drain = rng.random() < 0.4
         lane.pause(wait=drain, timeout=45 if drain else None)
         assert not (drain and ledger.in_flight())
         begun = len(ledger.events("begin"))
@@ -152,7 +154,7 @@ def test_rapid_pausing_and_resuming_under_load_strands_and_repeats_nothing(fleet
         runs += agents.review.start_many([arguments] * max(1, 24 - unfinished))
         assert not drain or len(ledger.events("begin")) == begun
         lane.resume()
-        if dice.random() < 0.5:
+        if rng.random() < 0.5:
             until(lambda begun=begun: len(ledger.events("begin")) > begun, "a step to start after the resume")
 
     assert [run.result(timeout=90) for run in runs] == [10] * len(runs)

@@ -1,4 +1,4 @@
-"""An error in one of the worker's own threads is seen, and the worker recovers when it ends."""
+"""An error in one of the worker's own threads is reported, and the worker recovers once the error stops."""
 
 import os
 import time
@@ -11,7 +11,7 @@ def test_a_worker_that_cannot_take_work_fails_its_probe_once_its_steps_have_fini
     agents, ledger, alive = embedded.load("tests.support.agents.chains"), embedded.ledger, tmp_path / "alive"
     embedded.start_worker(module="tests.support.agents.buggy_worker", env={"LAYBY_LIVENESS_FILE": str(alive)})
 
-    def passes_again():
+    def wait_for_a_touch():
         os.utime(alive, (0, 0))
         until(lambda: alive.stat().st_mtime)
 
@@ -20,15 +20,15 @@ def test_a_worker_that_cannot_take_work_fails_its_probe_once_its_steps_have_fini
     until(lambda: ledger.events("begin", label="review1"))
     ledger.hold("dispatcher")
     until(lambda: len(ledger.events("failed")) > 2)
-    passes_again()
-    passes_again()
+    wait_for_a_touch()
+    wait_for_a_touch()
 
     ledger.release("review1")
     assert run.result(timeout=45) == 3
-    # Twice the longest that a healthy worker leaves between two touches.
+    # A healthy worker touches the file at least every 1.5 s.
     until(lambda: time.time() - alive.stat().st_mtime > 3)
     ledger.release("dispatcher")
-    passes_again()
+    wait_for_a_touch()
 
 
 def test_a_failed_rebuild_of_finished_runs_is_logged_and_tried_again(networked):

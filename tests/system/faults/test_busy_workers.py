@@ -1,4 +1,4 @@
-"""A worker whose step holds the interpreter's lock is busy, not lost. One that has certainly died is lost at once."""
+"""A worker keeps its runs while a step holds the interpreter's lock, and loses them at once when its process dies."""
 
 import fcntl
 import os
@@ -10,8 +10,8 @@ import pytest
 
 from tests.support.waiting import until
 
-# No test waits that long, so a run that moves has not waited for the timeout.
-PATIENT = {"LAYBY_WORKER_TIMEOUT": "3600"}
+# No test lasts this long, so a run that moves to another worker has not waited for the timeout.
+LONG_TIMEOUT = {"LAYBY_WORKER_TIMEOUT": "3600"}
 
 
 @contextmanager
@@ -37,7 +37,7 @@ def test_a_busy_worker_keeps_its_runs_keeps_the_lane_draining_and_passes_its_pro
 
 
 @pytest.mark.parametrize("fault", ["busy for too long", "frozen", "cut off"])
-def test_a_busy_worker_is_still_lost_when_it_is(networked, redis_link, fault):
+def test_a_busy_worker_loses_its_runs_if_it_is_busy_for_too_long_frozen_or_cut_off(networked, redis_link, fault):
     agents = networked.load("tests.support.agents.forking")
     bound = {"LAYBY_BUSY_TIMEOUT": "3"} if fault == "busy for too long" else {}
     busy = networked.start_worker(env=redis_link.env | bound)
@@ -53,9 +53,9 @@ def test_a_busy_worker_is_still_lost_when_it_is(networked, redis_link, fault):
 
 
 def test_the_runs_of_a_killed_process_move_without_a_timeout(fleet, pool):
-    """With threads that is the worker, and with prefork a process of its pool."""
+    """The process that runs the step is killed: the worker itself with threads, and a pool process with prefork."""
     agents, ledger = fleet.load("tests.support.agents.chains"), fleet.ledger
-    fleet.start_workers(2, pool=pool, env=PATIENT)
+    fleet.start_workers(2, pool=pool, env=LONG_TIMEOUT)
     ledger.hold("review1")
     run = agents.review.start()
     [first] = until(lambda: ledger.events("begin", label="review1"))
@@ -66,34 +66,34 @@ def test_the_runs_of_a_killed_process_move_without_a_timeout(fleet, pool):
 
 def test_in_embedded_mode_the_runs_of_a_killed_process_group_move_without_a_timeout(embedded, pool):
     agents, ledger = embedded.load("tests.support.agents.chains"), embedded.ledger
-    doomed = embedded.start_worker(pool=pool, env=PATIENT)
+    victim = embedded.start_worker(pool=pool, env=LONG_TIMEOUT)
     ledger.hold("review1")
     run = agents.review.start()
     until(lambda: ledger.events("begin", label="review1"))
-    doomed.kill()
+    victim.kill()
     ledger.release("review1")
-    embedded.start_worker(env=PATIENT)
+    embedded.start_worker(env=LONG_TIMEOUT)
     assert (run.result(timeout=45), ledger.repeated()) == (3, [(run.id, "review1")])
 
 
 def test_a_killed_worker_hands_its_runs_on_even_after_its_companion_was_killed_once(embedded, pool):
     agents, ledger = embedded.load("tests.support.agents.chains"), embedded.ledger
-    doomed = embedded.start_worker("--concurrency", "1", pool=pool, env=PATIENT)
+    victim = embedded.start_worker("--concurrency", "1", pool=pool, env=LONG_TIMEOUT)
     ledger.hold("review1")
     run = agents.review.start()
     [step] = until(lambda: ledger.events("begin", label="review1"))
 
     def companions():
-        return [each for each in psutil.Process(doomed.pid).children() if each.pid != step["pid"]]
+        return [each for each in psutil.Process(victim.pid).children() if each.pid != step["pid"]]
 
     [first] = companions()
     first.kill()
     until(lambda: companions() not in ([], [first]))
-    family = psutil.Process(doomed.pid).children()
-    doomed.process.kill()
+    family = psutil.Process(victim.pid).children()
+    victim.process.kill()
 
     until(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in family))
     assert (run.status().state, embedded.json("status")["workers"]) == ("queued", [])
     ledger.release("review1")
-    embedded.start_worker(env=PATIENT)
+    embedded.start_worker(env=LONG_TIMEOUT)
     assert run.result(timeout=45) == 3

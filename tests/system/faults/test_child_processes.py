@@ -1,4 +1,4 @@
-"""A step may start processes as a script does, and none of them acts as the worker."""
+"""A step may start processes as a script does, and none of them takes steps or records results."""
 
 import signal
 

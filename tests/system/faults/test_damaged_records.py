@@ -1,3 +1,5 @@
+"""Objects in the store that are corrupt, missing or in a format that is too new."""
+
 import pytest
 
 from layby import RunBlocked
@@ -25,7 +27,7 @@ def contents(store, run):
 @pytest.mark.parametrize("coordinator", ["kept", "lost"])
 def test_a_damaged_record_blocks_only_its_run_is_named_and_a_retry_works_after_the_repair(fleet, coordinator):
     agents, ledger, store = fleet.load("tests.support.agents.chains"), fleet.ledger, fleet.deployment().store
-    # Once the coordinator is lost, nothing knows of a run's first or last object but that object.
+    # Without the coordinator, Layby cannot notice that a run's first or last object is missing.
     cases = [(word, place) for word in DAMAGE for place in (0, 2, -1)]
     cases = [case for case in cases if coordinator == "kept" or case not in (("missing", 0), ("missing", -1))]
     worker = fleet.start_worker()

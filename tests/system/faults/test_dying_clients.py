@@ -1,3 +1,5 @@
+"""A client that dies before or after any of its writes leaves its change whole or absent."""
+
 import itertools
 
 from layby.checkpoints.format.run_objects import stored_run_ids
@@ -34,12 +36,12 @@ def test_a_pause_or_resume_that_dies_anywhere_takes_effect_whole_or_not_at_all(f
         return bool(CONTROL_LOG.cached(deployment.snapshot()).state.holds)
 
     outcomes = set()
-    # The later points come after the gate is set, and differ only in which hint was sent.
+    # The later points come after the gate is set, and differ only in which wake-up message was sent.
     for point in range(1, 5):
         for call, meant in ((lane.pause, True), (lane.resume, False)):
             assert dies_at(point, call)
             outcomes.add((meant, is_stored_as_held()))
-            until(lambda: gate_is_shut() == is_stored_as_held(), "a worker to bring the gate into line")
+            until(lambda: gate_is_shut() == is_stored_as_held(), "a worker to make the gate match the store")
             call()
             assert gate_is_shut() == is_stored_as_held() == meant
     assert len(outcomes) == 4

@@ -1,3 +1,5 @@
+"""Workers that are killed, frozen or cut off, and workers that only seem to be."""
+
 import signal
 import time
 
@@ -22,13 +24,13 @@ def journal(fleet, run):
     return pages.read_range(1, pages.last_number())
 
 
-def test_a_killed_hosts_runs_carry_on_elsewhere_and_only_its_steps_in_flight_repeat(fleet, pool):
+def test_a_killed_workers_runs_carry_on_elsewhere_and_only_its_steps_in_flight_repeat(fleet, pool):
     agents, ledger = fleet.load("tests.support.agents.chains"), fleet.ledger
-    doomed = fleet.start_worker("--concurrency", "3", pool=pool)
+    victim = fleet.start_worker("--concurrency", "3", pool=pool)
     runs = stopped_in_step(fleet, agents, 3)
-    # Their wake messages are fetched by the full worker, and die with it.
+    # The worker has no free slot, but fetches the wake-up messages of these runs. They are lost when it is killed.
     waiting = [agents.review.start() for _ in range(3)]
-    doomed.kill()
+    victim.kill()
     ledger.release("review1")
     fleet.start_worker(pool=pool)
 
@@ -39,12 +41,12 @@ def test_a_killed_hosts_runs_carry_on_elsewhere_and_only_its_steps_in_flight_rep
         assert (first["key"], first["attempt"]) == (second["key"], second["attempt"])
 
 
-def test_a_killed_idle_worker_takes_no_run_with_it_and_leaves_the_list(fleet):
+def test_a_killed_idle_worker_strands_no_run_and_disappears_from_status(fleet):
     agents = fleet.load("tests.support.agents.chains")
-    doomed, survivor = fleet.start_workers(2)
-    doomed.signal_group(signal.SIGSTOP)
+    victim, survivor = fleet.start_workers(2)
+    victim.signal_group(signal.SIGSTOP)
     runs = [agents.review.start() for _ in range(6)]
-    doomed.kill()
+    victim.kill()
     assert [run.result(timeout=45) for run in runs] == [3] * 6
     assert fleet.ledger.repeated() == []
     until(lambda: [each["name"].partition("@")[0] for each in fleet.json("status")["workers"]] == [survivor.name])
@@ -52,9 +54,9 @@ def test_a_killed_idle_worker_takes_no_run_with_it_and_leaves_the_list(fleet):
 
 def test_a_drain_waits_for_a_silent_worker_and_then_names_its_steps_as_lost(fleet):
     agents = fleet.load("tests.support.agents.chains")
-    doomed = fleet.start_worker(env={"LAYBY_WORKER_TIMEOUT": "8"})
+    victim = fleet.start_worker(env={"LAYBY_WORKER_TIMEOUT": "8"})
     [run] = stopped_in_step(fleet, agents)
-    doomed.kill()
+    victim.kill()
     lane = agents.app.lane("review").pause()
     assert (lane.state, lane.in_flight) == ("draining", 1)
 
@@ -64,6 +66,7 @@ def test_a_drain_waits_for_a_silent_worker_and_then_names_its_steps_as_lost(flee
 
 
 def check_that_the_zombie_is_fenced(fleet, agents, zombie, lose, come_back):
+    """The zombie is a worker that comes back after its run was taken over. It must record and start nothing."""
     ledger = fleet.ledger
     [run] = stopped_in_step(fleet, agents)
     lose()
@@ -102,7 +105,7 @@ def test_a_worker_cut_off_from_redis_is_fenced_by_the_store_and_goes_back_to_wor
 
 
 def test_a_step_that_outlasts_every_timeout_runs_once(networked, pool):
-    agents = networked.load("tests.support.agents.impatient")
+    agents = networked.load("tests.support.agents.short_visibility_timeout")
     workers = networked.start_workers(2, pool=pool)
     [run] = stopped_in_step(networked, agents)
     networked.outlast_worker_timeout(workers[0], times=2.5)
@@ -124,7 +127,7 @@ def test_a_run_that_kills_its_process_is_blocked_after_three_crashes_and_its_nei
         nonlocal worker
         if worker.process.poll() is not None:
             worker = fleet.start_worker(pool=pool, wait=False)
-        # The neighbours share the first two crashes without progress, as a long step would.
+        # The other runs stay in one step through the first two crashes, so they become suspects too.
         if len(ledger.events("begin", label="poison")) >= 2 and ledger.is_held("review1"):
             ledger.release("review1")
         return killer.status().state == "blocked"

@@ -1,3 +1,5 @@
+"""Deployments and crashes during an agent that has parallel steps, retries, timers, signals and a child."""
+
 import pytest
 
 from layby import RunBlocked
@@ -12,7 +14,7 @@ def in_flight(ledger):
     return [label for _, label in ledger.in_flight()]
 
 
-def test_a_deploy_amid_parallel_steps_is_checked_first_and_repeats_nothing(fleet, pool):
+def test_a_deploy_during_parallel_steps_can_be_checked_before_the_resume_and_repeats_nothing(fleet, pool):
     agents, ledger = fleet.load("tests.support.agents.researching"), fleet.ledger
     old = fleet.start_worker("--concurrency", "1", pool=pool)
     for label in TOOLS:
@@ -42,10 +44,10 @@ def test_a_deploy_amid_parallel_steps_is_checked_first_and_repeats_nothing(fleet
 
 def test_timers_signals_and_children_come_back_from_the_store_alone(networked):
     agents, ledger = networked.load("tests.support.agents.researching"), networked.ledger
-    doomed = networked.start_worker("--lanes", "review")
+    victim = networked.start_worker("--lanes", "review")
     run = agents.research.start(nap=6)
     reaches(run, "waiting")
-    doomed.kill()
+    victim.kill()
     run.signal("approval", True)
     networked.redis.client().flushall()
 
@@ -80,9 +82,9 @@ def test_a_once_step_that_a_crash_leaves_in_doubt_blocks_its_run_until_it_is_res
     happened, did_not = runs = agents.research.start_many([{}] * 2)
     for run in runs:
         run.signal("approval", True)
-    doomed = fleet.start_worker()
+    victim = fleet.start_worker()
     until(lambda: in_flight(ledger) == ["publish"] * 2)
-    doomed.kill()
+    victim.kill()
     ledger.release("publish")
     fleet.start_worker()
     for run in runs:
@@ -98,10 +100,10 @@ def test_a_once_step_that_a_crash_leaves_in_doubt_blocks_its_run_until_it_is_res
     assert ledger.repeated() == [(did_not.id, "publish")]
 
 
-def test_a_step_sees_a_pause_coming_and_an_agent_that_never_stops_swallowing_it_does_not_hold_the_drain(embedded):
+def test_a_step_sees_that_a_pause_is_requested_and_an_agent_that_catches_every_halt_still_drains(embedded):
     agents = embedded.load("tests.support.agents.researching")
     embedded.start_worker()
-    run = agents.watchful.start()
+    run = agents.swallows_pauses.start()
     until(embedded.ledger.in_flight)
     agents.app.lane("review").pause(wait=True, timeout=60)
     agents.app.lane("review").resume()

@@ -1,3 +1,5 @@
+"""A Redis that is unreachable, restarted, emptied or restored from older data."""
+
 import pytest
 
 from layby import PauseUnconfirmed
@@ -36,7 +38,7 @@ def test_holds_runs_and_owners_survive_whatever_redis_forgets(networked, lose, p
     ledger.hold("review1")
     parked = agents.review.start()
     until(lambda: ledger.events("begin", label="review1"))
-    # The older data knows neither the pause nor the later runs.
+    # This save has neither the pause nor the later runs.
     networked.redis.client().save()
     review.pause()
     ledger.release("review1")
@@ -131,7 +133,7 @@ def test_an_outage_longer_than_the_worker_timeout_loses_no_worker(networked, red
 
 def test_the_store_is_enough_when_every_worker_and_the_whole_coordinator_are_lost(fleet):
     agents, ledger = fleet.load("tests.support.agents.chains"), fleet.ledger
-    doomed = fleet.start_worker()
+    victim = fleet.start_worker()
     for label in ("review1", "ingest1"):
         ledger.hold(label)
     parked, busy = agents.review.start(), agents.ingest.start()
@@ -139,7 +141,7 @@ def test_the_store_is_enough_when_every_worker_and_the_whole_coordinator_are_los
     agents.app.lane("review").pause()
     ledger.release("review1")
     reaches(parked, "paused")
-    doomed.kill()
+    victim.kill()
     queued = agents.ingest.start()
     if fleet.redis:
         flush(fleet.redis)
@@ -148,7 +150,7 @@ def test_the_store_is_enough_when_every_worker_and_the_whole_coordinator_are_los
 
     ledger.release("ingest1")
     fleet.start_worker(wait=False)
-    # By the ledger, since asking Layby would have this process do the rebuilding.
+    # Poll the ledger, because a call to Layby would rebuild the coordinator here, and the worker must do that.
     until(lambda: len(ledger.events("end", label="ingest2")) == 2)
     assert ledger.labels(parked.id) == ["review0", "review1"]
     agents.app.lane("review").resume()

@@ -1,3 +1,5 @@
+"""Where users' data and credentials can be read, with and without encryption, and large values and TLS."""
+
 import base64
 import datetime
 import ipaddress

@@ -1,3 +1,5 @@
+"""Workers that are stopped with SIGTERM or Ctrl-C."""
+
 import signal
 
 import pytest
@@ -13,7 +15,7 @@ def is_stopping(fleet):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=["SIGTERM", "Ctrl-C"])
 def test_a_signalled_worker_finishes_its_steps_and_its_runs_move_on_with_nothing_repeated(fleet, pool, number):
     agents, ledger = fleet.load("tests.support.agents.chains"), fleet.ledger
-    # With this timeout, a run that was left to be recovered would never move within the test.
+    # The timeout outlasts the test, so the runs can move only if the worker itself releases them.
     leaving = fleet.start_worker(pool=pool, env={"LAYBY_WORKER_TIMEOUT": "3600"})
     ledger.hold("review1")
     runs = agents.review.start_many([{}] * 3)
@@ -64,8 +66,8 @@ def test_a_second_interrupt_stops_at_once_and_the_run_is_recovered(embedded, poo
     leaving.signal_group(signal.SIGINT)
     assert leaving.process.wait(PATIENCE) == 130
 
-    heir = embedded.start_worker()
-    until(lambda: ledger.events("begin", label="review1", group=heir.pid))
+    replacement = embedded.start_worker()
+    until(lambda: ledger.events("begin", label="review1", group=replacement.pid))
     ledger.release("review1")
     assert run.result(timeout=45) == 3
     assert ledger.events("end", label="review1", group=leaving.pid) == []

@@ -1,3 +1,5 @@
+"""A store that is down, slow, throttling or full, or that loses replies."""
+
 import collections
 import errno
 import os
@@ -60,16 +62,16 @@ def test_a_store_that_hangs_stops_no_heartbeat(networked, store_link, redis_link
     redis_link.cut()
     until(lambda: "takes no runs" in worker.log())
     redis_link.mend()
-    deployment, silences = networked.deployment(), []
+    deployment, heartbeat_ages = networked.deployment(), []
     mended = deployment.snapshot().now
 
-    def heard_for_a_timeout():
+    def six_seconds_have_passed():
         now, [member] = deployment.snapshot().now, deployment.coordinator.members()
-        silences.append(now - max(mended, member.seen))
+        heartbeat_ages.append(now - max(mended, member.seen))
         return now > mended + 6
 
-    until(heard_for_a_timeout)
-    assert max(silences) < deployment.settings.worker_timeout
+    until(six_seconds_have_passed)
+    assert max(heartbeat_ages) < deployment.settings.worker_timeout
 
 
 def test_writes_whose_replies_are_lost_take_effect_once(networked, store_link, monkeypatch):
@@ -98,7 +100,7 @@ def test_a_worker_refuses_a_store_that_accepts_a_second_create_only_write(networ
     assert "accepted a second create-only write" in refused.stderr
 
 
-def test_a_full_disk_is_named_and_the_run_carries_on_once_there_is_room(embedded):
+def test_a_full_disk_is_named_and_the_run_carries_on_once_there_is_space(embedded):
     agents, ledger = embedded.load("tests.support.agents.full_disk"), embedded.ledger
     embedded.start_worker()
     ledger.hold("review1")
@@ -115,12 +117,12 @@ def test_a_full_disk_is_named_and_the_run_carries_on_once_there_is_room(embedded
 
 
 def test_a_start_on_a_full_disk_is_refused_and_leaves_no_run(embedded, monkeypatch):
-    def no_room(descriptor):
+    def no_space(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     agents = embedded.load("tests.support.agents.chains")
     first = agents.review.start()
     with monkeypatch.context() as patch, pytest.raises(Unavailable, match=r"disk .* is full"):
-        patch.setattr(os, "fsync", no_room)
+        patch.setattr(os, "fsync", no_space)
         agents.review.start()
     assert [run["id"] for run in embedded.json("runs")["runs"]] == [first.id]

@@ -8,7 +8,7 @@ from tests.support.fleet import ROOT
 from tests.support.servers import program
 
 RELEASE = "0eeff4b"
-# Not `tests`, so that both releases run the same agents and write the same ledger.
+# `tests` is left out, so that both releases run today's test agents and write the same ledger.
 _FOLDERS = ("layby", "checkpoints", "broker_config", "control", "workers", "docs")
 
 

@@ -1,4 +1,4 @@
-"""What was stored in format 1 opens and resumes for ever. If this fails, mend the code, never the sample."""
+"""Runs stored in format 1 must always open and resume. If a test here fails, fix the code and never the sample."""
 
 import shutil
 from pathlib import Path
@@ -30,7 +30,7 @@ RUNS = {
     "signal": ("waiting", [], ["question", "late", "early"]),
     "compressed": ("waiting", [], ["long " * 2000, "late", "early"]),
     "encrypted": ("waiting", [], ["confidential", "late", "confidential too"]),
-    # After a rebuild, a parent looks for itself whether its child has ended.
+    # A rebuild queues a waiting parent, so that it checks whether its child has ended.
     "parent": ("queued", [], ["PLAN", "BEFORE", "AFTER"]),
     CHILD: ("waiting", ["after"], ["BEFORE", "AFTER"]),
 }
@@ -47,7 +47,7 @@ def copy_sample(fleet):
         return
     client, prefix = fleet.s3.client(), url.removeprefix(f"s3://{BUCKET}/")
     for name, data in stored_files().items():
-        # Only a directory marks capitals.
+        # A directory store writes "^" before each capital letter of a key. S3 keys have no such marks.
         client.put_object(Bucket=BUCKET, Key=f"{prefix}/{name.replace('^', '')}", Body=data)
 
 
@@ -122,7 +122,7 @@ def test_forks_limits_single_steps_buffered_runs_and_bundles_open_and_resume(emb
     work(app)
     assert (calls, app.get_run("stepped").status().state) == (["a"], "paused")
 
-    # With a page gone, only the bundle can serve.
+    # With a page deleted, the run can resume only by reading the bundle.
     monkeypatch.setattr(bundles, "FEWEST_PAGES", 3)
     next(store.glob("journals/bundled/*/0000000002.json")).unlink()
     app.get_run("stepped").resume()

@@ -1,4 +1,4 @@
-"""What was stored in format 2 opens and resumes for ever. If this fails, mend the code, never the sample."""
+"""Runs stored in format 2 must always open and resume. If a test here fails, fix the code and never the sample."""
 
 import shutil
 from pathlib import Path
@@ -22,7 +22,7 @@ def app(embedded):
     ("run_id", "result"),
     [("detailed", ["Europe/Paris", 1, ["tags", "when"], True]), ("branching", ["X", "Y", "Z", "LATE"])],
 )
-def test_details_of_values_and_the_course_of_branches_are_replayed_with_no_step_repeated(app, run_id, result):
+def test_details_of_values_and_the_order_of_branches_are_replayed_with_no_step_repeated(app, run_id, result):
     run = app.get_run(run_id)
     run.signal("go")
     work(app)

@@ -1,4 +1,4 @@
-"""The adapters' runs pass from the last release to today's code and back."""
+"""A run of each framework adapter moves from the last release to today's code and back."""
 
 import os
 

@@ -128,7 +128,7 @@ def test_an_older_worker_is_noticed_although_redis_has_just_forgotten_it(network
 
 
 @pytest.mark.parametrize("wiped", [False, True])
-def test_after_the_upgrade_the_last_release_refuses_by_name_and_changes_no_run(networked, release, wiped):
+def test_after_the_upgrade_the_last_release_reports_the_newer_format_and_changes_no_run(networked, release, wiped):
     agents, old = networked.load(AGENTS), release(networked)
     old.python("-c", f"from {AGENTS} import *; stepwise.options(run_id='before').start()")
     assert agents.app.upgrade()

@@ -1,4 +1,4 @@
-"""What was written against the last release works with today's code."""
+"""Programs that were written for the last release work with today's code."""
 
 import json
 import sys

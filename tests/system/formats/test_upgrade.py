@@ -1,3 +1,5 @@
+"""`layby upgrade`, which moves a deployment from format 1 to format 2."""
+
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -47,7 +49,7 @@ def test_an_upgrade_is_one_audited_record_and_a_second_changes_nothing(fleet):
     assert objects(fleet) == after
 
 
-def test_of_upgrades_at_once_exactly_one_is_recorded(fleet):
+def test_only_one_of_several_concurrent_upgrades_is_recorded(fleet):
     agents = at_format_1(fleet)
     with ThreadPoolExecutor() as pool:
         answers = list(pool.map(lambda _: fleet.json("upgrade"), range(3)))
@@ -85,7 +87,7 @@ def test_a_wiped_redis_neither_upgrades_a_deployment_nor_undoes_its_upgrade(netw
     assert not networked.json("upgrade")["changed"]
 
 
-def test_what_needs_the_new_format_is_refused_with_the_command_until_it_has_been_run(embedded):
+def test_what_needs_the_new_format_is_refused_until_the_upgrade_and_the_error_names_the_command(embedded):
     at_format_1(embedded)
     deployment = embedded.deployment()
     with pytest.raises(BadInput, match=r"This needs storage format 2.*run: layby upgrade"):

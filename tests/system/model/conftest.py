@@ -6,7 +6,7 @@ import pytest
 from layby.checkpoints.stores import protocol
 from layby.workers.engine import gate
 from tests.system.model.programs import AGENT
-from tests.system.model.servers import SteeredCoordinator
+from tests.system.model.servers import ManualClockCoordinator
 
 
 @pytest.fixture
@@ -14,9 +14,9 @@ def coordinator(tmp_path, caplog, monkeypatch):
     # Requests go one after another, so that a point's number always means the same point.
     monkeypatch.setattr(protocol, "ThreadPoolExecutor", lambda *_: SimpleNamespace(map=map, shutdown=lambda **_: None))
     caplog.set_level(logging.CRITICAL, "layby")
-    steered = SteeredCoordinator(tmp_path / "coordinator.db")
-    yield steered
-    steered.close()
+    made = ManualClockCoordinator(tmp_path / "coordinator.db")
+    yield made
+    made.close()
 
 
 @pytest.fixture(params=["step", "buffered"])

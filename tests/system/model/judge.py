@@ -1,4 +1,9 @@
-"""The model: what was promised, held against what the steps did. It notes each broken guarantee."""
+"""Compares what the steps did with the guarantees, and collects a message for each violation.
+
+A message starts with the guarantee that was broken: 1, no step is admitted during a pause; 2, a paused lane has no step
+in flight; 3, a finished step is not repeated; 4, a call gets its own result; 5, a run has one writer; 6, no hold or run
+is lost; 7, leases are checked before any step.
+"""
 
 import json
 from collections import Counter, defaultdict
@@ -17,7 +22,7 @@ class Judge:
         self.in_flight = set()
         self.reruns = Counter()
         self.retries = Counter()
-        self.mended = set()
+        self.fixed = set()
         self.seen = {}
         """By run and label, the result that the agent was handed."""
         self.calls = defaultdict(list)
@@ -32,7 +37,7 @@ class Judge:
             self.broken.append(complaint)
 
     def admitted(self, process, steps):
-        """A buffered run's commit may admit whichever step comes "next"."""
+        """Remember the state at admission. A buffered run's commit admits the following step under the id "next"."""
         self._admissions.pop((process, "next"), None)
         for step in steps:
             self._admissions[process, step] = self._now(process)
@@ -47,7 +52,7 @@ class Judge:
     def began(self, process, step, label, kind, leases):
         run, key = step.run_id, step.idempotency_key
         name, step_id = (run, label), key.partition("-")[2]
-        # A step may begin long after it was admitted. One that never was is judged as things stand.
+        # A step may begin long after it was admitted. If it never was, the present state is used.
         admission = self._admissions.pop((process, step_id), None) or self._admissions.pop((process, "next"), None)
         paused, lost, cancelled, stored, seen = admission or self._now(process)
         self.require(not paused, f"1: {name} was admitted during a pause")
@@ -61,7 +66,7 @@ class Judge:
 
         self.calls[name].append((process.name, step.attempt))
         unexcused = [who for who, attempt in self.calls[name] if attempt == step.attempt and who not in self.suspected]
-        # A slow retry frees whichever failure it finds.
+        # A delayed `retry` applies to whichever step has failed by then, so retries are counted for the whole run.
         asked_for = self.retries[run] if kind == "fatal" else self.reruns[name]
         self.require(len(unexcused) <= 1 + asked_for, f"3: {name} repeated, though no owner was lost")
         if kind == "once":
@@ -77,8 +82,8 @@ class Judge:
         self.require(self.seen.setdefault(name, value) == value, f"4: {name} had two results")
 
     def reported_paused(self):
-        flying = [name for who, name in self.in_flight if who not in self.suspected]
-        self.require(not flying, f"2: the lane was called paused with {flying} in flight")
+        in_flight = [name for who, name in self.in_flight if who not in self.suspected]
+        self.require(not in_flight, f"2: the lane was called paused with {in_flight} in flight")
 
     def _now(self, process):
         return self.paused, process.name in self.lost, set(self.cancelled), set(self._stored), set(self.seen)

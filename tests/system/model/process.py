@@ -1,4 +1,4 @@
-"""A process, played by a thread, that can die or freeze before or after any write, or inside a step."""
+"""A simulated process: a thread that can die or freeze before or after any write, or inside a step."""
 
 import json
 import threading
@@ -18,7 +18,7 @@ class Fault(NamedTuple):
 
 
 class Death(BaseException):
-    """Raised by everything that a dead process tries, so whatever catches it can have no effect."""
+    """Every request of a dead process raises this, so code that catches it still cannot change anything."""
 
 
 class Process(Deployment):
@@ -30,7 +30,7 @@ class Process(Deployment):
         self.wakeups = SimpleNamespace(wake_one=lambda *_: None, wake_all=lambda *_: None)
         self.state = "running"
         self.points = []
-        self.struck = False
+        self.faulted = False
         self.result = self.error = None
         self._fault = fault
         self._turn = world.turn
@@ -63,7 +63,7 @@ class Process(Deployment):
         self._wait()
 
     def act(self, effect, point=None):
-        """Do something that the world can see, atomically. With a name, it has a fault point on either side."""
+        """Run `effect` atomically. If `point` names it, a fault can come just before it and just after it."""
         with self._turn:
             self._reach(point and f"before {point}")
             result = effect()
@@ -75,7 +75,7 @@ class Process(Deployment):
         if point:
             self.points.append(point)
             if self._fault and self._fault.point == len(self.points) - 1:
-                self.struck = True
+                self.faulted = True
                 self.state = "dead" if self._fault.kind == "crash" else "frozen"
                 self._turn.notify_all()
                 self._stay_if_stopped()
@@ -99,7 +99,7 @@ class _Link:
         self._process, self._server = process, server
 
     def lock(self, *_):
-        # Nothing may rely on a lock for safety, so everyone gets it.
+        # Nothing may rely on a lock for safety, so every process gets it.
         return True
 
     def __getattr__(self, name):
@@ -108,7 +108,7 @@ class _Link:
         def request(*args, **kwargs):
             answer = member(*args, **kwargs)
             if name == "gate":
-                before, after = ({flight["step"] for flight in json.loads(text)} for text in args[3:5])
+                before, after = ({step["step"] for step in json.loads(text)} for text in args[3:5])
                 process.judge.admitted(process, after - before if answer[0] == Verdict.OPEN else ())
             if name == "create" and answer and args[0].startswith("journals/"):
                 process.judge.wrote(process, *args)

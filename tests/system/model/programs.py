@@ -1,4 +1,4 @@
-"""One agent that acts out any program. Each call of a step returns a value that no other call returns."""
+"""An agent that runs a program: a list of kinds of operation. Each call of a step returns a unique value."""
 
 from layby import Retry, Step, StepFailed, current_step
 from layby.workers.definitions.agent import Definition
@@ -10,12 +10,12 @@ _CHILD = ["step"]
 _ITEMS = 3
 
 
-def act_out(ctx, program):
-    actor = _Actor(ctx)
-    return [actor.play(kind, f"{place}-{kind}") for place, kind in enumerate(program)]
+def run_program(ctx, program):
+    interpreter = _Interpreter(ctx)
+    return [interpreter.play(kind, f"{place}-{kind}") for place, kind in enumerate(program)]
 
 
-AGENT = Definition(act_out, "act_out", LANE, "")
+AGENT = Definition(run_program, "run_program", LANE, "")
 
 
 def expected(judge, run, program):
@@ -31,7 +31,7 @@ def expected(judge, run, program):
     return [result(kind, f"{place}-{kind}") for place, kind in enumerate(program)]
 
 
-class _Actor:
+class _Interpreter:
     def __init__(self, ctx):
         self._ctx, self._run = ctx, ctx.run_id
         self._process = ctx._do.execution.env.deployment
@@ -72,8 +72,8 @@ class _Actor:
         process.act(lambda: judge.began(process, step, label, kind, self._leases), "step")
         process.act(lambda: judge.ended(process, self._run, label))
         value = f"{self._run} {label} {process}"
-        mended = (self._run, label) in judge.mended
-        if kind == "caught" or (kind == "flaky" and step.attempt == 1) or (kind == "fatal" and not mended):
+        fixed = (self._run, label) in judge.fixed
+        if kind == "caught" or (kind == "flaky" and step.attempt == 1) or (kind == "fatal" and not fixed):
             raise ValueError(value)
         return value
 

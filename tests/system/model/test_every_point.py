@@ -1,4 +1,4 @@
-"""One program that uses everything, struck in turn at every point that its workers pass."""
+"""Runs one program again and again, with a fault at each point that its workers pass in turn."""
 
 import pytest
 
@@ -13,40 +13,40 @@ RICH = ["lease", "flaky", "once", "sleep", "caught", "map", "signal", "child", "
 SHORT = ["lease", "step", "step", "once", "step"]
 
 
-class StrickenWorld(World):
-    """Counts points across its workers. The worker that reaches the chosen one meets the fault, then `aftermath`."""
+class FaultyWorld(World):
+    """Counts points across its workers. The worker that reaches the chosen one meets the fault, then `afterwards`."""
 
-    def __init__(self, coordinator, program, fault, aftermath):
+    def __init__(self, coordinator, program, fault, afterwards):
         super().__init__(coordinator, [program])
-        self.struck_at = None
-        self._fault, self._aftermath = fault, aftermath
+        self.faulted_at = None
+        self._fault, self._afterwards = fault, afterwards
 
     def do(self, operation, *arguments, fault=None):
-        if operation != "work" or self.struck_at:
+        if operation != "work" or self.faulted_at:
             return super().do(operation, *arguments, fault=fault)
         process = super().do("work", fault=self._fault)
-        if process.struck:
-            self.struck_at = process.points[self._fault.point]
-            self._aftermath(self)
+        if process.faulted:
+            self.faulted_at = process.points[self._fault.point]
+            self._afterwards(self)
         else:
             self._fault = self._fault._replace(point=self._fault.point - len(process.points))
         return process
 
 
-def sweep(coordinator, program, kind, aftermath):
-    """Returns the kinds of point that were struck."""
-    struck = []
+def sweep(coordinator, program, kind, afterwards):
+    """Run the program once for each point. Returns the kinds of point at which a fault came."""
+    faulted = []
     while True:
-        with StrickenWorld(coordinator, program, Fault(kind, len(struck)), aftermath) as world:
+        with FaultyWorld(coordinator, program, Fault(kind, len(faulted)), afterwards) as world:
             world.do("start", "run0")
             try:
                 world.settle()
             except AssertionError as error:
-                error.add_note(f"After a {kind} at point {len(struck)}, {world.struck_at}.")
+                error.add_note(f"After a {kind} at point {len(faulted)}, {world.faulted_at}.")
                 raise
-        if not world.struck_at:
-            return set(struck)
-        struck.append(world.struck_at)
+        if not world.faulted_at:
+            return set(faulted)
+        faulted.append(world.faulted_at)
 
 
 def new_owner_goes_first(world):
@@ -71,16 +71,16 @@ def paused_and_wiped(world):
 
 
 def test_a_crash_at_any_point_repeats_only_what_was_in_flight(coordinator, durability):
-    struck = sweep(coordinator, RICH, "crash", lambda world: None)
+    faulted = sweep(coordinator, RICH, "crash", lambda world: None)
     # The parallel steps of the map pass a varying number of points, so that sweep can skip a later one.
-    struck |= sweep(coordinator, ["lease"], "crash", lambda world: None)
+    faulted |= sweep(coordinator, ["lease"], "crash", lambda world: None)
     effects = ("claim", "gate", "create", "swap", "remind", "step", "acquire", "release")
-    assert struck >= {f"{side} {effect}" for side in ("before", "after") for effect in effects}
+    assert faulted >= {f"{side} {effect}" for side in ("before", "after") for effect in effects}
 
 
-@pytest.mark.parametrize("aftermath", [new_owner_goes_first, zombie_goes_first, paused_and_wiped])
-def test_a_worker_frozen_at_any_point_breaks_no_guarantee_when_it_wakes(coordinator, aftermath, durability):
-    assert "after step" in sweep(coordinator, SHORT, "freeze", aftermath)
+@pytest.mark.parametrize("afterwards", [new_owner_goes_first, zombie_goes_first, paused_and_wiped])
+def test_a_worker_frozen_at_any_point_breaks_no_guarantee_when_it_wakes(coordinator, afterwards, durability):
+    assert "after step" in sweep(coordinator, SHORT, "freeze", afterwards)
 
 
 def test_the_model_notices_when_fencing_is_off(coordinator, monkeypatch):

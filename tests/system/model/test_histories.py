@@ -1,4 +1,4 @@
-"""Generated programs under generated faults. MODEL_EXAMPLES=5000 searches longer, and MODEL_SEED elsewhere."""
+"""Generated programs under generated faults. MODEL_EXAMPLES sets how many, and MODEL_SEED which."""
 
 import os
 
@@ -28,7 +28,7 @@ programs = st.lists(st.lists(st.sampled_from(KINDS), min_size=1, max_size=5), mi
 MOVES = {
     "start": (1, doing("start", a_run)),
     "work": (3, st.just(("work", (), None))),
-    "stricken work": (5, st.tuples(st.just("work"), st.just(()), faults(28))),
+    "work with a fault": (5, st.tuples(st.just("work"), st.just(()), faults(28))),
     "takeover": (4, st.tuples(st.just("take_over"), st.just(()), st.none() | faults(20))),
     "pause": (1, doing("pause", points=4)),
     "resume": (2, doing("resume", points=4)),

@@ -1,4 +1,4 @@
-"""A deployment in one process. Each operation runs real code in a process of its own, which a fault may strike."""
+"""A simulated deployment. Each operation runs Layby's real code in a `Process` of its own, which may meet a fault."""
 
 import json
 import threading
@@ -72,11 +72,11 @@ class World:
             if not self.work_round():
                 break
         else:
-            raise AssertionError(f"6: the runs never come to rest: {self.coordinator.get(list(self.programs))}")
+            raise AssertionError(f"6: the runs never stop being runnable: {self.coordinator.get(list(self.programs))}")
         self.do("verify")
 
     def work_round(self):
-        """Work, or else do what workers and operators do for a run that is stuck. False if nothing is left to do."""
+        """Execute a run, or else do what workers and operators do for stuck runs. Returns False when all is done."""
         if self.do("work").result:
             return True
         self.do("recover", False)
@@ -156,14 +156,14 @@ class World:
             if row.state == "failed":
                 fatal = [label for label in due if label.endswith("fatal")]
                 assert fatal, f"{run} failed by itself: {lookup.status_of(process, row).reason}"
-                self.judge.mended.add((run, fatal[0]))
+                self.judge.fixed.add((run, fatal[0]))
             else:
                 assert "Its worker died" in row.reason, f"4: {run} is blocked for no cause: {row.reason}"
             self.judge.retries[run] += 1
             actions.retry(process, row, ME)
 
     def _recover(self, process, zombies):
-        """Declare the owners lost that are gone, and with `zombies` those that are only frozen."""
+        """Declare lost the owners that have died or ended. With `zombies`, also those that are only frozen."""
         generation = rebuild.ready(process).generation
         spared = {transitions.LOST_OWNER, *([] if zombies else [each.name for each in self._frozen("work")])}
         owners = [member.id for member in process.coordinator.members() if member.id not in spared]
@@ -171,8 +171,8 @@ class World:
         self.judge.suspected.update(row.owner for row in owned)
         takeover.orphan(process, owned)
         takeover.recover_orphans(process)
-        if not process.struck and generation == process.snapshot().generation:
-            # One that has yet to write its claim may still do so. That page holds no result and admits nothing.
+        if not process.faulted and generation == process.snapshot().generation:
+            # A worker that has written nothing yet may still write the page that records its claim, which is harmless.
             self.judge.lost.update({row.owner for row in owned} & self.judge.writers)
 
     def _upkeep(self, process):

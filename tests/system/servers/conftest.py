@@ -1,4 +1,4 @@
-"""Each module here names a broker, and imports the most telling of the other suites' tests to run them on it."""
+"""Each module here chooses another broker or store, and runs on it some tests that it imports from other folders."""
 
 import pytest
 

@@ -3,7 +3,7 @@ from amqp import PreconditionFailed
 from kombu import Queue
 
 from tests.support.waiting import PATIENCE, until
-from tests.system.servers.test_sharing import test_two_deployments_share_the_servers_without_meeting  # noqa: F401
+from tests.system.servers.test_sharing import test_two_deployments_share_the_servers_without_affecting_each_other  # noqa: F401
 from tests.workers.plain_tasks.test_living_together import (
     test_demand_counts_queued_and_running_tasks_but_not_a_paused_backlog,  # noqa: F401
 )
@@ -32,7 +32,7 @@ def outlast_consumer_timeout(celery):
 
 def test_a_step_and_a_pause_outlast_the_consumer_timeout(networked, broker, open_shop):
     policy = {"pattern": ".*", "apply-to": "queues", "definition": {"consumer-timeout": 4000}}
-    broker.rabbit.ask("PUT", f"policies/{broker.host}/impatient", policy)
+    broker.rabbit.ask("PUT", f"policies/{broker.vhost}/impatient", policy)
     shop = open_shop(networked)
     worker = shop.start_worker(slots=1)
     shop.ledger.hold("think")

@@ -1,4 +1,4 @@
-"""The stores' contract, on SeaweedFS."""
+"""Runs the tests that every store must pass on SeaweedFS."""
 
 import pytest
 
@@ -23,7 +23,7 @@ def s3(tmp_path_factory):
 
 @pytest.fixture
 def writers():
-    """SeaweedFS answers the writers of one key in turn, up to a second apart."""
+    """Few writers race, because SeaweedFS answers the writers of one key in turn, up to a second apart."""
     return 3
 
 

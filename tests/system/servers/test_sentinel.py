@@ -11,17 +11,17 @@ from tests.support.brokers import PASSWORD, Sentinels
 from tests.support.waiting import PATIENCE, until
 
 # The Sentinels cannot demote this master, just as if they could not reach it.
-STUBBORN = ("--rename-command", "SLAVEOF", "", "--rename-command", "REPLICAOF", "")
+CANNOT_BE_DEMOTED = ("--rename-command", "SLAVEOF", "", "--rename-command", "REPLICAOF", "")
 
 
 @pytest.fixture
 def broker(tmp_path):
-    with Sentinels(tmp_path / "sentinels", *STUBBORN) as servers:
+    with Sentinels(tmp_path / "sentinels", *CANNOT_BE_DEMOTED) as servers:
         yield servers
 
 
 def lose_what_is_written_from_now_on(broker):
-    """The replica stays fit to be promoted, but hears nothing more."""
+    """Stop replication, while the Sentinels can still promote the replica."""
     broker.replica.client().config_set("masterauth", "wrong")
     broker.redis.client().client_kill_filter(_type="replica")
 
@@ -50,7 +50,7 @@ def test_a_failover_in_the_middle_of_a_pause_loses_no_hold_and_no_run(networked,
     assert (ledger.repeated(), worker.process.poll()) == ([], None)
 
 
-def test_once_a_hold_is_on_the_new_master_the_old_one_admits_nothing_though_it_takes_writes(broker):
+def test_once_a_hold_is_on_the_new_master_the_old_one_admits_nothing_though_it_accepts_writes(broker):
     worker, numbers = made_ready(RedisCoordinator(broker.url)), itertools.count(1)
 
     def admitted():
@@ -67,8 +67,8 @@ def test_once_a_hold_is_on_the_new_master_the_old_one_admits_nothing_though_it_t
     until(lambda: admitted() == [])
 
 
-def test_a_new_master_is_not_used_while_the_old_one_may_still_be_believed(broker, monkeypatch):
-    # Longer than the failover takes, so the worker does not ask the Sentinels again meanwhile.
+def test_a_new_master_is_not_used_while_another_client_may_still_use_the_old_one(broker, monkeypatch):
+    # The worker trusts the Sentinels' last answer for longer than the failover takes, and so does not ask again.
     for module in ("sentinel", "coordinator"):
         monkeypatch.setattr(f"layby.broker_config.coordinator.redis.{module}.TRUST", 4.0)
     worker = RedisCoordinator(broker.url)

@@ -1,4 +1,4 @@
-"""Several deployments on the same servers, and servers or credentials that will not do."""
+"""Several deployments on the same servers, a server that Layby refuses, and the documented S3 policy."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from tests.support.servers import BUCKET, RedisServer, free_port
 from tests.support.waiting import PATIENCE, until
 
 
-def test_two_deployments_share_the_servers_without_meeting(networked, monkeypatch):
+def test_two_deployments_share_the_servers_without_affecting_each_other(networked, monkeypatch):
     store, ledger, apps, workers = os.environ["LAYBY_STORE_URL"], networked.ledger, {}, {}
     for name in ("team", "team2"):
         monkeypatch.setenv("LAYBY_NAMESPACE", name)
@@ -70,7 +70,7 @@ def test_redis_cluster_is_refused_clearly(embedded, tmp_path):
 
 @pytest.fixture
 def allow(networked, s3, monkeypatch):
-    """From now on, have only the documented policy, less some actions."""
+    """A function that switches to credentials with only the documented S3 policy, less the actions in `without`."""
     if s3.is_moto:
         pytest.skip("moto does not enforce policies; this needs MinIO")
     [text] = [block.text for block in page_named("servers.md").blocks() if block.language == "json"]

@@ -1,3 +1,5 @@
+"""Layby's main use from start to end, with workers and commands that each start a new interpreter."""
+
 from tests.support.fleet import reaches
 from tests.support.waiting import until
 

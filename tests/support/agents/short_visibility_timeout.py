@@ -1,4 +1,4 @@
-"""The chains, with Celery set to deliver an unacknowledged message again after one second."""
+"""The agents of `chains`, with Celery set to deliver an unacknowledged message again after one second."""
 
 from tests.support.agents.chains import app, review  # noqa: F401
 
