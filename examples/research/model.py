@@ -12,8 +12,8 @@ Answer = TypeVar("Answer", bound=BaseModel)
 
 @cache
 def client() -> AsyncOpenAI:
-    """One for the process: all async agents of a worker share an event loop."""
-    # The step retries, not the client, so that a pause need not sit out a backoff.
+    """One client serves the whole process, since all async agents of a worker share an event loop."""
+    # The step retries, not the client, so that a pause does not have to wait for a backoff.
     return AsyncOpenAI(base_url=os.environ["MODEL_URL"], api_key=os.environ.get("MODEL_KEY", "none"), max_retries=0)
 
 

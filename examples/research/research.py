@@ -12,21 +12,21 @@ from layby import AsyncContext, Layby, Retry, Step
 
 app = Layby()
 
-# Only errors that may pass. A Retry-After header is honoured, and a long backoff gives up the worker slot.
-PASSING = Retry(attempts=5, on=(openai.APIConnectionError, openai.RateLimitError, openai.InternalServerError))
+# Retry only temporary errors. A Retry-After header is honoured, and a long backoff gives up the worker slot.
+TEMPORARY_ERRORS = Retry(attempts=5, on=(openai.APIConnectionError, openai.RateLimitError, openai.InternalServerError))
 
 
 def model_step(name: str) -> Step:
     # The timeout also bounds how long a pause waits for the call.
-    return Step(name, retry=PASSING, timeout=120)
+    return Step(name, retry=TEMPORARY_ERRORS, timeout=120)
 
 
 # After a pause or a crash this function starts again from the top, and each finished step returns its stored result.
 # So all that reads or changes the world is in a step, and the code between them only passes values along.
 @app.agent(lane="research")
 async def research(ctx: AsyncContext, question: str, folder: str = "documents") -> tools.Report:
-    # Checked after every resume and removed when the run ends. If it has gone, the run is blocked: a new copy might
-    # differ from the one that the notes so far were taken from.
+    # The copy is checked after every resume, and removed when the run ends. If it has gone, the run is blocked,
+    # because a new copy might differ from the one that the notes so far were taken from.
     snapshot = await ctx.lease(
         "snapshot", partial(tools.take_snapshot, folder), ttl=7 * 86400, check=Path.is_dir, release=shutil.rmtree
     )
@@ -39,7 +39,7 @@ async def research(ctx: AsyncContext, question: str, folder: str = "documents") 
     # Sorted, since a set's order differs between processes and a replay must ask for the same steps.
     names = sorted({name for found in hits for name in found})
 
-    # ctx.map does the same with a limit, which spares the model's server.
+    # ctx.map does the same with a limit, so that the model's server is not overloaded.
     notes = await ctx.map(model_step("read"), partial(tools.read, snapshot, question), names, concurrency=3)
 
     answer = await ctx.step(model_step("conclude"), tools.conclude, question, notes)

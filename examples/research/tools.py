@@ -23,7 +23,7 @@ class Report(BaseModel):
     question: str
     answer: str
     notes: dict[str, str]
-    """By the document that each comes from."""
+    """One note for each document, by the document's name."""
 
 
 def take_snapshot(folder: str) -> Path:
@@ -54,7 +54,7 @@ async def conclude(question: str, notes: list[str]) -> str:
 
 
 def publish(report: Report) -> None:
-    """Appending stands for sending mail: doing it twice would show."""
+    """Appends to a file in place of sending an email, so a repeated call would be visible."""
     with Path("published.jsonl").open("a", encoding="utf-8") as file:
         file.write(report.model_dump_json() + "\n")
 

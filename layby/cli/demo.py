@@ -33,8 +33,8 @@ def demo(
     import sysconfig
 
     from layby.demo import sources
+    from layby.demo.deployment import DemoDeployment
     from layby.demo.report import counted
-    from layby.demo.stage import Stage
 
     if dashboard:
         require_extra()
@@ -47,21 +47,21 @@ def demo(
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda received, _: sys.exit(128 + received))
 
-    with Stage() as stage:
+    with DemoDeployment() as deployment:
         say(f"Reviewing {counted(len(selection.files), 'Python file')} in {safe(selection.folder)}.")
         if not selection.is_whole and not dashboard:
             say(
                 f"There are more. To stay under a minute, the demo takes at most {sources.MAX_FILES} files "
                 f"and {sources.MAX_BYTES // 10**6} MB, and none over {sources.MAX_FILE_BYTES // 1000} kB."
             )
-        say(f"State is kept in {stage.description}, and removed at the end.")
+        say(f"State is kept in {deployment.description}, and removed at the end.")
         if dashboard:
             from layby.demo.live import keep_running
 
-            keep_running(stage, selection)
+            keep_running(deployment, selection)
 
-        from layby.demo.story import Story
+        from layby.demo.walkthrough import Walkthrough
 
-        held = Story(stage, selection).tell()
+        held = Walkthrough(deployment, selection).run()
     if not held:
         raise typer.Exit(FAILED)

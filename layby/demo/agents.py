@@ -1,4 +1,4 @@
-"""The demo's agents. Import this only inside a `Stage`, which sets the environment that they read."""
+"""The demo's agents. Import this only inside a `DemoDeployment`, which sets the environment that they read."""
 
 from __future__ import annotations
 
@@ -19,16 +19,16 @@ from layby.demo.sources import MAX_FILE_BYTES
 app = Layby()
 _folder = Path(os.environ["LAYBY_HOME"])
 ledger = Ledger(_folder)
-linger_flag = _folder / "linger"
+slow_flag = _folder / "slow"
 
 
 @dataclass(frozen=True)
 class File:
     name: str
     path: bytes
-    """As bytes, because a path need not be valid text."""
-    linger_in: str = ""
-    """The check that stays in flight while `linger_flag` exists, as a slow call to a model would."""
+    """It is bytes because a path need not be valid text."""
+    slow_check: str = ""
+    """The check that stays in flight while `slow_flag` exists, as a slow call to a model would."""
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,8 @@ def ingest(ctx: Context, file: File) -> Ingested:
 
 
 @app.agent(lane="ingest")
-def index(ctx: Context, edition: str, outlines: list[Outline]) -> Index:
-    return ctx.step("merge", _merge, edition, outlines)
+def index(ctx: Context, index_name: str, outlines: list[Outline]) -> Index:
+    return ctx.step("merge", _merge, index_name, outlines)
 
 
 @app.agent(lane="review")
@@ -103,8 +103,8 @@ def _outline(file: File, source: Source) -> Outline:
         return Outline(len(source.content.splitlines()), functions, sorted(imports))
 
 
-def _merge(edition: str, outlines: list[Outline]) -> Index:
-    with ledger.step("ingest", edition, "merge"):
+def _merge(index_name: str, outlines: list[Outline]) -> Index:
+    with ledger.step("ingest", index_name, "merge"):
         return Index(
             files=len(outlines),
             lines=sum(outline.lines for outline in outlines),
@@ -115,7 +115,7 @@ def _merge(edition: str, outlines: list[Outline]) -> Index:
 
 def _check(check: str, file: File, source: Source) -> list[Finding]:
     with ledger.step("review", file.name, check):
-        while check == file.linger_in and linger_flag.exists():
+        while check == file.slow_check and slow_flag.exists():
             time.sleep(0.05)
         unread = check == "syntax" and source.problem
         found = [(1, 0, source.problem)] if unread else CHECKS[check](parse(source.content))

@@ -1,4 +1,4 @@
-"""What the steps really did, written by the steps themselves, and the verdict that follows from it."""
+"""A file in which each step records that it ran, and the check of Layby's guarantees against that file."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Event(NamedTuple):
 
 
 class Ledger:
-    """One file that every process appends to, so its order needs no clock."""
+    """Every process appends to the same file, so the order of its lines is the order of events."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / "ledger.jsonl"
@@ -61,7 +61,7 @@ class Verdict:
     """Review steps that began, or were still running, while the lane was said to be paused."""
     ingested_during_pause: int
     carried_over: int
-    """Reviews that one process began and another went on with after the resume."""
+    """How many reviews began in one process, and continued in another after the resume."""
 
     def faults(self) -> list[str]:
         broken = {"was lost": self.lost, "ran again": self.repeated, "ran during the pause": self.during_pause}

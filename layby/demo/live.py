@@ -1,4 +1,4 @@
-"""`layby demo --dashboard`: workers, a steady flow of runs and the dashboard. The viewer does the steering."""
+"""`layby demo --dashboard`: workers, a steady flow of runs, and the dashboard for the user to pause them with."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from layby.control.dashboard.server import Dashboard
 from layby.control.deployment import Deployment
 from layby.control.status import fleet
 from layby.demo import live_agents as agents
+from layby.demo.deployment import DemoDeployment
 from layby.demo.sources import Selection
-from layby.demo.stage import Stage
 from layby.errors import Unavailable
 
 _START_EVERY = 2.5
@@ -25,39 +25,39 @@ _APPROVALS = 3
 _KEPT_SECONDS = 900
 
 
-def keep_running(stage: Stage, selection: Selection) -> NoReturn:
+def keep_running(demo: DemoDeployment, selection: Selection) -> NoReturn:
     deployment = Deployment(Settings.load())
-    # A server that cannot be reached is named here, before any worker starts.
+    # If a server cannot be reached, this raises before any worker starts.
     fleet.status(deployment)
     for name in ("worker-1", "worker-2"):
-        stage.start_worker(name, agents.__name__)
+        demo.start_worker(name, agents.__name__)
     dashboard = Dashboard(deployment, LOOPBACK, 0)
     serving = threading.Thread(target=dashboard.serve, daemon=True)
     serving.start()
     try:
         say(f"The dashboard is at {dashboard.url}")
         say("Pause the review lane and watch it drain, or answer what is in the inbox. Ctrl-C ends the demo.")
-        _adapter(stage, selection, deployment)
+        _keep_starting_runs(demo, selection, deployment)
     finally:
-        # Before the state is removed, or a late request would make its folder again.
+        # Stop the dashboard before the state is removed, or a late request would create the folder again.
         dashboard.stop()
         serving.join()
 
 
-def _adapter(stage: Stage, selection: Selection, deployment: Deployment) -> NoReturn:
+def _keep_starting_runs(demo: DemoDeployment, selection: Selection, deployment: Deployment) -> NoReturn:
     files = itertools.cycle((safe(path.relative_to(selection.folder)), os.fsencode(path)) for path in selection.files)
     agents.publish.start(*next(files), sandbox_seconds=2)
-    swept = time.monotonic()
+    last_gc = time.monotonic()
     while True:
-        stage.require_workers_alive()
+        demo.require_workers_alive()
         try:
             runs = {lane.name: lane.runs for lane in fleet.status(deployment).lanes}
             if sum(counts["queued"] for counts in runs.values()) < _LONGEST_BACKLOG:
                 agents.ingest.start(*next(files))
             if sum(runs["publish"][state] for state in ("queued", "running", "paused", "waiting")) < _APPROVALS:
                 agents.publish.start(*next(files))
-            if time.monotonic() - swept > _KEPT_SECONDS:
-                swept = time.monotonic()
+            if time.monotonic() - last_gc > _KEPT_SECONDS:
+                last_gc = time.monotonic()
                 agents.app.gc(_KEPT_SECONDS, reason="The demo keeps its folder small.")
         except Unavailable as outage:
             complain(str(outage))

@@ -1,4 +1,4 @@
-"""The agents behind `layby demo --dashboard`. Import this only inside a `Stage`.
+"""The agents behind `layby demo --dashboard`. Import this only inside a `DemoDeployment`.
 
 The checks are real. The delays and the rate limit stand in for a model, so that there is something to watch.
 """
@@ -19,7 +19,7 @@ from layby.demo.module import parse
 from layby.demo.sources import MAX_FILE_BYTES
 
 app = Layby()
-_PATIENT = functools.partial(Step, retry=Retry(attempts=4, backoff=2))
+_RETRIED = functools.partial(Step, retry=Retry(attempts=4, backoff=2))
 
 
 class RateLimited(Exception):
@@ -34,12 +34,12 @@ def ingest(ctx: Context, name: str, path: bytes) -> str:
 
 @app.agent(lane="review")
 def review(ctx: Context, name: str, path: bytes) -> list[str]:
-    return [finding for check in CHECKS for finding in ctx.step(_PATIENT(check), _check, check, name, path)]
+    return [finding for check in CHECKS for finding in ctx.step(_RETRIED(check), _check, check, name, path)]
 
 
 @app.agent(lane="publish")
 def publish(ctx: Context, name: str, path: bytes, sandbox_seconds: float = 3600) -> str:
-    """With a sandbox that expires during the sleep, the run is blocked."""
+    """If `sandbox_seconds` is below 3, the lease expires during the sleep, which shows a blocked run."""
     ctx.lease("sandbox", _new_sandbox, ttl=sandbox_seconds)
     ctx.sleep(3)
     ctx.step("measure", _measure, path)

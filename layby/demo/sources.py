@@ -35,17 +35,17 @@ def select(folder: Path) -> Selection:
         ) from None
     folder = folder.resolve()
     files: list[Path] = []
-    room, is_whole = MAX_BYTES, True
+    bytes_left, is_whole = MAX_BYTES, True
     for number, entry in enumerate(_entries(folder)):
         size = _size_if_python(entry)
         if number == _MAX_ENTRIES or (size is not None and len(files) == MAX_FILES):
             is_whole = False
             break
-        if size is not None and size > min(room, MAX_FILE_BYTES):
+        if size is not None and size > min(bytes_left, MAX_FILE_BYTES):
             is_whole = False
         elif size is not None:
             files.append(Path(entry.path))
-            room -= size
+            bytes_left -= size
     if not files:
         bound = "" if is_whole else f" under {MAX_FILE_BYTES // 1000} kB near its top"
         raise BadInput(f"The folder {quoted(folder)} has no .py file{bound}. Name a folder of Python files, or none.")

@@ -10,8 +10,9 @@ from agents import Model, ModelProvider, ModelResponse, ModelSettings, Usage
 from openai.types.responses import Response
 from pydantic import TypeAdapter
 
-from layby.integrations._boundary import MODEL, StepOptions, ambient, async_context
-from layby.integrations._watching import WatchedStep
+from layby.integrations._agent_context import agent_context, async_context
+from layby.integrations._step_options import MODEL, StepOptions
+from layby.integrations._tracked_step import TrackedStep
 
 
 @dataclasses.dataclass
@@ -20,24 +21,24 @@ class AgentRun:
     first_model_call: str = ""
 
 
-in_force: ContextVar[AgentRun | None] = ContextVar("layby_openai_agents", default=None)
+agent_run: ContextVar[AgentRun | None] = ContextVar("layby_openai_agents", default=None)
 """Set for as long as a durable agent is being run."""
 
 _USAGE = TypeAdapter(Usage)
 
 
 def active_options() -> StepOptions | None:
-    run = in_force.get()
-    return run.options if run and ambient() else None
+    run = agent_run.get()
+    return run.options if run and agent_context() else None
 
 
 def first_model_call() -> str:
-    """The id of the first model step of the agent run that is in force, or "" before that."""
-    return run.first_model_call if (run := in_force.get()) else ""
+    """The id of the first model step of the current `Runner.run`, or "" before that."""
+    return run.first_model_call if (run := agent_run.get()) else ""
 
 
 class StepModel(Model):
-    """Everything but `get_response` is the inner model's."""
+    """Makes `get_response` a step, and forwards everything else to the inner model."""
 
     def __init__(self, inner: Model) -> None:
         self._inner = inner
@@ -65,7 +66,7 @@ class StepModel(Model):
         output_schema: Any,
         handoffs: list[Any],
         tracing: Any,
-        **rest: Any,
+        **others: Any,
     ) -> ModelResponse:
         async def ask() -> ModelResponse:
             return await self._inner.get_response(
@@ -76,7 +77,7 @@ class StepModel(Model):
                 output_schema=output_schema,
                 handoffs=handoffs,
                 tracing=tracing,
-                **rest,
+                **others,
             )
 
         async def ask_for_data() -> dict[str, Any]:
@@ -89,12 +90,12 @@ class StepModel(Model):
         }
         offered |= {each.tool_name: [each.tool_description, each.input_json_schema] for each in handoffs}
         output = None if output_schema is None or output_schema.is_plain_text() else output_schema.json_schema()
-        on_server = [rest.get(name) for name in ("prompt", "previous_response_id", "conversation_id")]
+        on_server = [others.get(name) for name in ("prompt", "previous_response_id", "conversation_id")]
         step = options.step(MODEL, [system_instructions, input, offered, output, on_server])
-        watched = WatchedStep(async_context(), step, {}, first_model_call())
-        data = await watched.arun(ask_for_data)
-        if run := in_force.get():
-            run.first_model_call = run.first_model_call or watched.id
+        tracked = TrackedStep(async_context(), step, {}, first_model_call())
+        data = await tracked.arun(ask_for_data)
+        if run := agent_run.get():
+            run.first_model_call = run.first_model_call or tracked.id
         return _from_data(data)
 
 

@@ -1,7 +1,7 @@
 """The Agents SDK's tool calls as steps.
 
-The step goes beneath the SDK's error handling. So an exception is recorded as a failure, and is then turned into text
-for the model, on a replay as at first.
+The step runs inside the SDK's error handler. So a tool's exception is first recorded as a failure, and the SDK then
+turns it into text for the model. A replay gives the model the same text.
 """
 
 from __future__ import annotations
@@ -22,9 +22,10 @@ from pydantic_core import to_jsonable_python
 from layby.checkpoints.names import quoted
 from layby.checkpoints.values.codec import codec_for
 from layby.errors import StepFailed, Unstorable
-from layby.integrations._boundary import StepOptions, async_context, refusal
+from layby.integrations._agent_context import async_context, fail_run
 from layby.integrations._openai_agents_models import first_model_call
-from layby.integrations._watching import WatchedStep
+from layby.integrations._step_options import StepOptions
+from layby.integrations._tracked_step import TrackedStep
 from layby.workers.definitions import annotations as declared
 
 Invoke = Callable[[ToolContext[Any], str], Awaitable[Any]]
@@ -42,11 +43,11 @@ _HOSTED = (
 
 
 def as_step(tool: Tool, options: StepOptions) -> Tool:
-    """A copy of the tool, for one turn."""
+    """A copy of the tool whose calls are steps. The SDK asks for its tools again on every turn."""
     if isinstance(tool, _HOSTED) or (isinstance(tool, agents.ShellTool) and tool.executor is None):
         return tool
     if not isinstance(tool, FunctionTool):
-        raise refusal(
+        raise fail_run(
             f"The {type(tool).__name__} {quoted(tool.name)} cannot be checkpointed. Offer it as a function tool."
         )
     tool = copy.copy(tool)
@@ -63,9 +64,9 @@ def as_step(tool: Tool, options: StepOptions) -> Tool:
 
 
 def _in_scope(tool: FunctionTool, inner: Invoke) -> Invoke:
-    """An agent used as a tool is no step itself, so that its own calls can be."""
+    """An agent that is used as a tool runs in a scope and not in a step, so that each of its own calls is a step."""
     if tool.timeout_seconds is not None:
-        raise refusal(f"The agent tool {quoted(tool.name)} cannot have a timeout. Set one on its steps instead.")
+        raise fail_run(f"The agent tool {quoted(tool.name)} cannot have a timeout. Set one on its steps instead.")
 
     async def invoke(context: ToolContext[Any], arguments: str) -> Any:
         with async_context().scope([tool.name, context.tool_call_id]):
@@ -75,7 +76,7 @@ def _in_scope(tool: FunctionTool, inner: Invoke) -> Invoke:
 
 
 def _in_step(tool: FunctionTool, inner: Invoke, options: StepOptions) -> Invoke:
-    # The SDK's timer would run outside the step, where a replay could not repeat what it decided.
+    # The timeout moves into the step. The SDK's own would run outside it, so a replay would not know that it expired.
     limit, tool.timeout_seconds = tool.timeout_seconds, None
     returns = _result_type(tool)
 
@@ -95,9 +96,9 @@ def _in_step(tool: FunctionTool, inner: Invoke, options: StepOptions) -> Invoke:
         step = options.step(tool.name, [tool.qualified_name, context.tool_call_id, arguments], returns)
         extras: dict[str, Any] = {}
         objects = {"context": context.context, "usage": context.usage, "extras": extras}
-        watched = WatchedStep(async_context(), step, objects, first_model_call())
+        tracked = TrackedStep(async_context(), step, objects, first_model_call())
         try:
-            result = await watched.arun(lambda: call(context, arguments, extras))
+            result = await tracked.arun(lambda: call(context, arguments, extras))
         except StepFailed as failure:
             if limit is None or failure.type_name != ToolTimeoutError.__name__:
                 raise
@@ -131,7 +132,7 @@ def _result_type(tool: FunctionTool) -> Any:
 
 
 def _as_data(result: Any, tool: FunctionTool) -> Any:
-    """With no type to go by, keep what the model would be sent."""
+    """What to store for a tool with no usable return type: a value from which the model gets the same text."""
     parts = result if isinstance(result, list | tuple) else [result]
     if tool.output_json_schema is not None or any(isinstance(part, ValidToolOutputPydanticModels) for part in parts):
         return to_jsonable_python(result)

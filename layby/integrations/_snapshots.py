@@ -1,6 +1,6 @@
 """A record of the data in an object at one moment, for finding out later what a step changed.
 
-Clients, locks and other objects of libraries are not looked into. Nor is what outlives the run, such as a global.
+A snapshot does not look inside clients, locks and other objects of libraries, nor inside globals.
 """
 
 from __future__ import annotations
@@ -42,15 +42,15 @@ _edited: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 class Snapshot:
     value: Any
     parts: dict[Any, Snapshot] | None = None
-    """By index, key or attribute. None for what is not looked into."""
+    """The value's contents, by index, key or attribute. None for a scalar, and where the snapshot does not look."""
     same_as: Path | None = None
-    """Where this very object was met before."""
+    """The path at which the same object appears earlier in the snapshot."""
     is_data: bool = True
     """False if the value is, or holds, something that cannot be stored."""
 
 
 class Snapshots:
-    """Takes snapshots for one pass of a run. The `packages` count as the program's own even if they are installed."""
+    """Takes snapshots for one execution of a run. `packages` count as the user's own code even if installed."""
 
     def __init__(self, packages: Iterable[str]) -> None:
         self._packages = frozenset(packages)
@@ -66,7 +66,7 @@ class Snapshots:
         if id(value) in seen:
             return Snapshot(value, same_as=seen[id(value)])
         known, parts, is_data = len(seen), {}, True
-        # Equal tuples are often one object by chance.
+        # Python often reuses one object for equal tuples, so their identity means nothing.
         if not issubclass(kind, tuple | frozenset):
             seen[id(value)] = path
         for key, item in parts_of(value).items():
@@ -83,7 +83,7 @@ class Snapshots:
         return _is_plain(kind, self._packages) or has_fields(kind)
 
     def outlives_run(self, value: Any) -> bool:
-        """Other runs share such an object, so a replay must not set it back to what it once held."""
+        """True for a global, and for an object that another execution edited. A replay must not reset those."""
         key = id(value)
         return key not in self._edited_here and (key in _edited or key in self._globals)
 
@@ -110,7 +110,7 @@ class Snapshots:
 
 
 def parts_of(value: Any) -> dict[Any, Any]:
-    """Each container is copied in one call, since a step on another thread may be changing it."""
+    """A value's items or attributes. A container is copied in one call, since another thread may be changing it."""
     if isinstance(value, dict):
         return dict(list(value.items()))
     if isinstance(value, set | frozenset):

@@ -1,7 +1,7 @@
 """The OpenAI Agents SDK: `durable(agent)` makes each model call and tool call of `Runner.run(agent, ...)` a step.
 
-The SDK's default runner is the one place that sees every run, nested ones too, with its session and its `RunConfig`.
-Agents are fitted in place, because handoffs and agent tools hold on to the originals.
+This replaces the SDK's default runner, which alone sees every run, nested ones too, with its session and `RunConfig`.
+Agents are patched and not copied, because handoffs and agent tools keep references to the originals.
 """
 
 from __future__ import annotations
@@ -13,10 +13,11 @@ from agents import Agent, FunctionTool, Handoff, Model, RunConfig, RunContextWra
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 
 from layby.errors import BadInput
-from layby.integrations._boundary import StepOptions, ambient, async_context, refusal
-from layby.integrations._openai_agents_mcp import record_tool_lists, tolerate_absent_servers
-from layby.integrations._openai_agents_models import AgentRun, StepModel, StepProvider, active_options, in_force
+from layby.integrations._agent_context import agent_context, async_context, fail_run
+from layby.integrations._openai_agents_mcp import record_tool_lists, tolerate_unreachable_servers
+from layby.integrations._openai_agents_models import AgentRun, StepModel, StepProvider, active_options, agent_run
 from layby.integrations._openai_agents_tools import as_step
+from layby.integrations._step_options import StepOptions
 from layby.workers.definitions.step import Step
 
 __all__ = ["durable"]
@@ -24,9 +25,9 @@ __all__ = ["durable"]
 AnyAgent = TypeVar("AnyAgent", bound=Agent[Any])
 
 _OPTIONS = "_layby_options"
-_FITTED = "_layby_fitted"
+_PATCHED = "_layby_patched"
 
-tolerate_absent_servers()
+tolerate_unreachable_servers()
 
 
 def durable(agent: AnyAgent, /, *steps: Step) -> AnyAgent:
@@ -39,7 +40,7 @@ def durable(agent: AnyAgent, /, *steps: Step) -> AnyAgent:
     setattr(agent, _OPTIONS, StepOptions(steps))
     if not isinstance(runner := get_default_agent_runner(), _StepRunner):
         set_default_agent_runner(_StepRunner(runner))
-    _fit(agent)
+    _patch_agent(agent)
     return agent
 
 
@@ -47,39 +48,39 @@ class _StepRunner(AgentRunner):
     def __init__(self, inner: AgentRunner) -> None:
         self._inner = inner
 
-    async def run(self, starting_agent: Agent[Any], input: Any, **choices: Any) -> Any:
+    async def run(self, starting_agent: Agent[Any], input: Any, **kwargs: Any) -> Any:
         if (options := _options_for(starting_agent)) is None:
-            return await self._inner.run(starting_agent, input, **choices)
+            return await self._inner.run(starting_agent, input, **kwargs)
         async_context()
-        if choices.get("session") is not None:
-            raise refusal(
+        if kwargs.get("session") is not None:
+            raise fail_run(
                 "A session cannot be replayed: it would hold the later turns already. "
                 "Pass the history as input, with result.to_input_list()."
             )
         own = getattr(starting_agent, _OPTIONS, None)
         if own and (names := _tool_names(starting_agent, set())) is not None:
             own.check_names(names)
-        _fit(starting_agent)
-        choices["run_config"] = _with_steps(choices.get("run_config"))
-        token = in_force.set(AgentRun(options))
+        _patch_agent(starting_agent)
+        kwargs["run_config"] = _with_steps(kwargs.get("run_config"))
+        token = agent_run.set(AgentRun(options))
         try:
-            return await self._inner.run(starting_agent, input, **choices)
+            return await self._inner.run(starting_agent, input, **kwargs)
         finally:
-            in_force.reset(token)
+            agent_run.reset(token)
 
-    def run_sync(self, starting_agent: Agent[Any], input: Any, **choices: Any) -> Any:
+    def run_sync(self, starting_agent: Agent[Any], input: Any, **kwargs: Any) -> Any:
         if _options_for(starting_agent):
-            raise refusal("Runner.run_sync cannot be checkpointed. Make the agent `async def`, and await Runner.run.")
-        return self._inner.run_sync(starting_agent, input, **choices)
+            raise fail_run("Runner.run_sync cannot be checkpointed. Make the agent `async def`, and await Runner.run.")
+        return self._inner.run_sync(starting_agent, input, **kwargs)
 
-    def run_streamed(self, starting_agent: Agent[Any], input: Any, **choices: Any) -> Any:
+    def run_streamed(self, starting_agent: Agent[Any], input: Any, **kwargs: Any) -> Any:
         if _options_for(starting_agent):
-            raise refusal("A streamed run cannot be checkpointed. Use Runner.run, and as_tool without on_stream.")
-        return self._inner.run_streamed(starting_agent, input, **choices)
+            raise fail_run("A streamed run cannot be checkpointed. Use Runner.run, and as_tool without on_stream.")
+        return self._inner.run_streamed(starting_agent, input, **kwargs)
 
 
 def _options_for(agent: Agent[Any]) -> StepOptions | None:
-    if ambient() is None:
+    if agent_context() is None:
         return None
     own: StepOptions | None = getattr(agent, _OPTIONS, None)
     outer = active_options()
@@ -89,18 +90,18 @@ def _options_for(agent: Agent[Any]) -> StepOptions | None:
 def _with_steps(given: RunConfig | dict[str, Any] | None) -> RunConfig:
     config = given if isinstance(given, RunConfig) else RunConfig(**(given or {}))
     if config.sandbox is not None:
-        raise refusal("A sandbox's tools cannot be checkpointed. Call the whole run inside one ctx.step.")
+        raise fail_run("A sandbox's tools cannot be checkpointed. Call the whole run inside one ctx.step.")
     model = StepModel.around(config.model) if isinstance(config.model, Model) else config.model
     return dataclasses.replace(config, model=model, model_provider=StepProvider(config.model_provider))
 
 
-def _fit(agent: Agent[Any]) -> None:
+def _patch_agent(agent: Agent[Any]) -> None:
     if isinstance(agent.model, Model):
         agent.model = StepModel.around(agent.model)
-    # The id, because a copy of an agent inherits the mark and a method that is bound to the original.
-    if getattr(agent, _FITTED, None) == id(agent):
+    # The mark holds the id because a copy inherits it, along with a method that is bound to the original.
+    if getattr(agent, _PATCHED, None) == id(agent):
         return
-    setattr(agent, _FITTED, id(agent))
+    setattr(agent, _PATCHED, id(agent))
 
     async def get_all_tools(run_context: RunContextWrapper[Any]) -> list[Tool]:
         for server in agent.mcp_servers:
@@ -109,30 +110,30 @@ def _fit(agent: Agent[Any]) -> None:
         if (options := _options_for(agent)) is None:
             return tools
         if active_options() is None:
-            raise refusal("The SDK's default runner was replaced. Call durable() after set_default_agent_runner().")
-        # On every turn, so that handoffs added later are covered.
+            raise fail_run("The SDK's default runner was replaced. Call durable() after set_default_agent_runner().")
+        # This runs on every turn, so that handoffs added later are covered.
         for target in agent.handoffs:
-            _fit_handoff(target) if isinstance(target, Handoff) else _fit(target)
+            _patch_handoff(target) if isinstance(target, Handoff) else _patch_agent(target)
         return [as_step(tool, options) for tool in tools]
 
     agent.get_all_tools = get_all_tools  # type: ignore[method-assign]
 
 
-def _fit_handoff(handoff: Handoff[Any, Any]) -> None:
+def _patch_handoff(handoff: Handoff[Any, Any]) -> None:
     invoke = handoff.on_invoke_handoff
-    if getattr(invoke, _FITTED, False):
+    if getattr(invoke, _PATCHED, False):
         return
 
-    async def invoke_and_fit(context: RunContextWrapper[Any], arguments: str) -> Any:
-        _fit(target := await invoke(context, arguments))
+    async def invoke_and_patch(context: RunContextWrapper[Any], arguments: str) -> Any:
+        _patch_agent(target := await invoke(context, arguments))
         return target
 
-    vars(invoke_and_fit).update(getattr(invoke, "__dict__", {}), **{_FITTED: True})
-    handoff.on_invoke_handoff = invoke_and_fit
+    vars(invoke_and_patch).update(getattr(invoke, "__dict__", {}), **{_PATCHED: True})
+    handoff.on_invoke_handoff = invoke_and_patch
 
 
 def _tool_names(agent: Agent[Any] | None, seen: set[int]) -> set[str] | None:
-    """Of the agent and all that it can reach. None if some are known only as the run goes on."""
+    """The tools of the agent and of every agent that it can reach. None if some are known only at run time."""
     if agent is None or agent.mcp_servers:
         return None
     if id(agent) in seen:

@@ -19,9 +19,10 @@ from pydantic_ai.durable_exec import (
 )
 from pydantic_ai.models import Model
 
-from layby.integrations._boundary import StepOptions, ambient, async_context
+from layby.integrations._agent_context import agent_context, async_context
+from layby.integrations._execution_state import note, note_key, recorded_note
 from layby.integrations._pydantic_ai_steps import AgentRun, StepBackend, agent_run
-from layby.integrations._watching import note, note_key, recorded_note
+from layby.integrations._step_options import StepOptions
 from layby.workers.definitions.step import Step
 from layby.workers.halts import Unwind
 
@@ -56,7 +57,7 @@ class LaybyDurability(BaseDurabilityCapability[Any]):
 
     @property
     def in_durable_context(self) -> bool:
-        return ambient() is not None
+        return agent_context() is not None
 
     def get_durable_operation_backend(self) -> DurableOperationBackend[Any]:
         return StepBackend(self._options)
@@ -66,7 +67,7 @@ class LaybyDurability(BaseDurabilityCapability[Any]):
             return None
         context = async_context()
         execution = context._do.execution
-        # Parallel branches may get here in another order on a replay.
+        # The id includes the branch, because parallel branches may get here in another order on a replay.
         branch = execution.mode.branch() if execution.run.start.format >= 2 else None
         call = execution.identify("value", "pydantic-ai run", str(branch.name) if branch else "")
         return f"{context.run_id}:{call.id}"

@@ -1,4 +1,4 @@
-"""Test agents with no server and no worker: `run` one on a fake clock, or `check` it at every boundary."""
+"""Test agents with no server and no worker: `run` uses a fake clock, and `check` adds pauses and crashes."""
 
 from __future__ import annotations
 

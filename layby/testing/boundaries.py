@@ -1,4 +1,4 @@
-"""Naming the boundaries that a run passes, and picking the one at which it is paused or crashed."""
+"""A boundary is a point between two steps. This names each one, and says at which a run is paused or crashed."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _CALLS = {
 
 @dataclass(frozen=True)
 class Boundary:
-    """Known by names and not by ids, so it is found again although a step's arguments differ."""
+    """It is identified by names and not by step ids, so it is found again even if a step's arguments differ."""
 
     agent: str
     after: str
@@ -36,7 +36,7 @@ class Boundary:
 
 
 @dataclass(frozen=True)
-class Upset:
+class Disruption:
     kind: Literal["pause", "crash"]
     boundary: Boundary
 
@@ -45,23 +45,23 @@ class Upset:
 
 
 class Boundaries:
-    def __init__(self, upset: Upset | None) -> None:
+    def __init__(self, disruption: Disruption | None) -> None:
         self.passed: list[Boundary] = []
-        self._upset = upset
+        self._disruption = disruption
         self._seen: Counter[tuple[str, str]] = Counter()
         self._lock = threading.Lock()
 
     def reach(self, agent: str, after: str) -> str:
-        """The kind of upset that is due here, or ""."""
+        """Record that a run has reached a boundary. Returns "pause" or "crash" if one is due here, and otherwise ""."""
         with self._lock:
             self._seen[agent, after] += 1
             boundary = Boundary(agent, after, self._seen[agent, after])
             self.passed.append(boundary)
-        return self._upset.kind if self._upset and self._upset.boundary == boundary else ""
+        return self._disruption.kind if self._disruption and self._disruption.boundary == boundary else ""
 
 
 def described(record: Record) -> str:
-    """What a record marks the end of, or "" if it is no boundary."""
+    """The words for the boundary that this record marks, such as 'step "fetch"'. Empty if it marks none."""
     if isinstance(record, Attempt):
         return f"a failed attempt at step {quoted(record.name)}"
     if not isinstance(record, Checkpoint | WaitOpened):

@@ -1,4 +1,4 @@
-"""`check`: one undisturbed run, then one for a pause and one for a crash at each of its boundaries."""
+"""`check` runs an agent undisturbed, and then again with a pause and with a crash at each boundary between steps."""
 
 from __future__ import annotations
 
@@ -11,15 +11,15 @@ from typing import Any, TypeVar
 from layby.agent import Agent
 from layby.checkpoints.names import quoted
 from layby.errors import LaybyError, RunBlocked, RunCancelled, RunFailed
-from layby.testing.boundaries import END, Upset
-from layby.testing.chance import Chance
-from layby.testing.effects import Effects, Witness, differences, shown
+from layby.testing.boundaries import END, Disruption
+from layby.testing.effects import Effects, ObservedEffects, differences, shown
+from layby.testing.randomness import FixedRandomness
 from layby.testing.script import Signals, as_list
 from layby.testing.simulation import Simulation, Stuck, input_for
 
 R = TypeVar("R")
 
-_MOST_FINDINGS = 5
+_MAX_FINDINGS = 5
 _ADVICE = {
     "pause": "A pause repeats no step, so look at the code between steps: move its effects, and whatever may differ "
     "on a replay, into a step.",
@@ -49,36 +49,46 @@ def check(
     or a function that returns what they have done. `reset` is called before each run.
     """
     __tracebackhide__ = True
-    given, script, witness, chance = input_for(agent, args, kwargs), as_list(signals), Witness(effects, reset), Chance()
-    undisturbed = Simulation(script, chance)
-    witness.reset()
+    given, script, observed, randomness = (
+        input_for(agent, args, kwargs),
+        as_list(signals),
+        ObservedEffects(effects, reset),
+        FixedRandomness(),
+    )
+    undisturbed = Simulation(script, randomness)
+    observed.reset()
     try:
         expected = undisturbed.result(agent, given)
     except RunBlocked as blocked:
         raise _failure(agent, [f"With no pause or crash, the run was blocked: {blocked.reason}"]) from None
-    expected_effects = witness.read()
+    expected_effects = observed.read()
 
-    def changes(upset: Upset | None) -> str:
-        witness.reset()
+    def changes(disruption: Disruption | None) -> str:
+        observed.reset()
         try:
-            result = Simulation(script, chance, upset).result(agent, given)
+            result = Simulation(script, randomness, disruption).result(agent, given)
         except (RunBlocked, RunCancelled, RunFailed) as error:
             return f"{'blocked' if isinstance(error, RunBlocked) else 'ended'} the run: {error.reason.rstrip('.')}"
         except Stuck as stuck:
             return f"left the run stuck: {str(stuck).rstrip('.')}"
-        # NaN is not equal to itself, but is written alike.
+        # NaN is not equal to itself, but two of them are encoded the same.
         same = result == expected or agent.result_codec.encode(result)[0] == agent.result_codec.encode(expected)[0]
         changed = [] if same else [f"changed the result from {shown(expected)} to {shown(result)}"]
-        return ", and ".join(changed + differences(expected_effects, witness.read()))
+        return ", and ".join(changed + differences(expected_effects, observed.read()))
 
     passed = undisturbed.boundaries.passed
-    upsets = [Upset("pause", each) for each in passed if each.after != END] + [Upset("crash", each) for each in passed]
+    disruptions = [Disruption("pause", each) for each in passed if each.after != END]
+    disruptions += [Disruption("crash", each) for each in passed]
     with _quiet():
         if changed := changes(None):
             raise _failure(agent, [f"A second run, with no pause or crash, {changed}."], _ADVICE["none"])
-        found = list(islice(((upset, changed) for upset in upsets if (changed := changes(upset))), _MOST_FINDINGS))
+        found = list(
+            islice(
+                ((disruption, changed) for disruption in disruptions if (changed := changes(disruption))), _MAX_FINDINGS
+            )
+        )
     if found:
-        raise _failure(agent, [f"{upset} {changed}." for upset, changed in found], _ADVICE[found[0][0].kind])
+        raise _failure(agent, [f"{disruption} {changed}." for disruption, changed in found], _ADVICE[found[0][0].kind])
     return expected
 
 
@@ -89,7 +99,7 @@ def _failure(agent: Agent[..., Any], findings: list[str], *advice: str) -> Check
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The first run has logged all that there is to say, and the crashes are our own doing."""
+    """Silence Layby's log. The first run has logged the agent's own problems, and the crashes are deliberate."""
 
     def drop(record: logging.LogRecord) -> bool:
         return False

@@ -1,4 +1,4 @@
-"""What an agent did to the test's fakes: reading it, undoing it and comparing it."""
+"""Reads, resets and compares an agent's effects: what it did to the fakes that a test gave it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 120
 
 
-class Witness:
+class ObservedEffects:
     def __init__(self, effects: Effects | None, reset: Callable[[], object] | None) -> None:
         if not (effects is None or callable(effects) or isinstance(effects, list | dict | set)):
             raise BadInput(
@@ -29,13 +29,13 @@ class Witness:
             raise BadInput("Where effects is a function, give reset= too: a function that undoes them between runs.")
         self._effects = effects
         self._reset = reset
-        self._at_first = None if callable(effects) else _copied(effects)
+        self._initial = None if callable(effects) else _copied(effects)
 
     def reset(self) -> None:
         effects: Any = self._effects
-        if self._at_first is not None:
+        if self._initial is not None:
             effects.clear()
-            (effects.extend if isinstance(effects, list) else effects.update)(_copied(self._at_first))
+            (effects.extend if isinstance(effects, list) else effects.update)(_copied(self._initial))
         if self._reset:
             self._reset()
 
@@ -48,7 +48,7 @@ class Witness:
 
 
 def differences(expected: list[Any], seen: list[Any]) -> list[str]:
-    """Order does not count, since parallel steps have none."""
+    """Describe how two lists of effects differ. Their order is ignored, since parallel steps finish in any order."""
     missing, extra = list(expected), []
     for effect in seen:
         if effect in missing:
@@ -73,11 +73,11 @@ def _listed(effects: list[Any]) -> str:
 
 
 def _copied(value: Any) -> Any:
-    """A copy that later changes do not reach. What has no equal copy, such as a client, stands for itself."""
+    """Copy a value so that later changes do not affect it. An object with no equal copy, such as a client, is kept."""
     try:
-        twin = copy.deepcopy(value)
-        if twin == value:
-            return twin
+        duplicate = copy.deepcopy(value)
+        if duplicate == value:
+            return duplicate
     except (TypeError, copy.Error):
         pass
     return copy.copy(value) if isinstance(value, list | dict | set) else value

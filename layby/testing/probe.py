@@ -8,7 +8,7 @@ from layby.broker_config.coordinator.data import RunRow
 from layby.checkpoints.format.records import Attempt, Checkpoint, Record, WaitOpened
 from layby.control.ownership.owned_run import Fenced
 from layby.testing.boundaries import END, Boundaries, described
-from layby.testing.chance import Chance
+from layby.testing.randomness import FixedRandomness
 from layby.workers import halts
 from layby.workers.engine.environment import Environment
 from layby.workers.engine.worker_run import WorkerRun
@@ -18,9 +18,9 @@ from layby.workers.runner import Runner
 class Simulator(Protocol):
     """What a probed run needs from the simulation that it is part of."""
 
-    chance: Chance
+    randomness: FixedRandomness
     boundaries: Boundaries
-    lost: dict[tuple[str, str], Checkpoint]
+    lost_checkpoints: dict[tuple[str, str], Checkpoint]
     error: BaseException | None
 
     def pause(self) -> None: ...
@@ -34,16 +34,20 @@ class ProbedRun(WorkerRun):
         self._simulation = simulation
 
     def append(self, *records: Record) -> None:
+        """A simulated crash drops the records and raises `Fenced`, so the run stops without writing anything more."""
         simulation, run_id = self._simulation, self.row.id
         records = tuple(
-            simulation.chance.with_same_jitter(run_id, each) if isinstance(each, Attempt) else each for each in records
+            simulation.randomness.with_same_jitter(run_id, each) if isinstance(each, Attempt) else each
+            for each in records
         )
         if any(_interrupted(each) for each in records):
             simulation.error, self.crashed = KeyboardInterrupt(), True
         for after in filter(None, map(described, records)):
             self.reach(after)
-        if self.crashed and not any(map(self._outlives_crash, records)):
-            simulation.lost.update({(run_id, each.step): each for each in records if isinstance(each, Checkpoint)})
+        if self.crashed and not any(map(self._is_stored_before_crash, records)):
+            simulation.lost_checkpoints.update(
+                {(run_id, each.step): each for each in records if isinstance(each, Checkpoint)}
+            )
             raise Fenced
         super().append(*records)
         for record in records:
@@ -53,13 +57,16 @@ class ProbedRun(WorkerRun):
             raise Fenced
 
     def reach(self, after: str) -> None:
-        upset = self._simulation.boundaries.reach(self.row.agent, after)
-        self.crashed |= upset == "crash"
-        if upset == "pause":
+        disruption = self._simulation.boundaries.reach(self.row.agent, after)
+        self.crashed |= disruption == "crash"
+        if disruption == "pause":
             self._simulation.pause()
 
-    def _outlives_crash(self, record: Record) -> bool:
-        """No agent can help a repeat of these: `acquire` has no idempotency key, and `resolve` takes no failure."""
+    def _is_stored_before_crash(self, record: Record) -> bool:
+        """A lease, and the failure of a `once` step, are stored first, since no agent could cope with losing them.
+
+        A lease's `acquire` has no idempotency key, and `layby resolve` cannot record a failure.
+        """
         if not isinstance(record, Checkpoint | Attempt):
             return False
         is_lease = isinstance(record, Checkpoint) and record.kind == "lease"
@@ -85,6 +92,6 @@ class ProbedRunner(Runner):
 
 
 def _interrupted(record: Record) -> bool:
-    """The runner takes Ctrl-C in the agent's code for a failure of that code."""
+    """Whether this records Ctrl-C, which the runner treats as a failure of the agent's code."""
     failure = getattr(record, "failure", None)
     return failure is not None and failure.type_name == KeyboardInterrupt.__name__

@@ -1,4 +1,4 @@
-"""The signals that a test scripts, and which wait gets which."""
+"""The signals that a test scripts, and which `ctx.wait_for` receives each."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from layby.errors import BadInput
 
 @dataclass(frozen=True)
 class Signal:
-    """An answer to one `ctx.wait_for`, sent `after` that long on the fake clock from the start of the run."""
+    """An answer to one `ctx.wait_for`, which is sent when the fake clock is `after` past the start of the run."""
 
     name: str
     value: Any = None
@@ -41,7 +41,7 @@ def as_list(signals: Signals) -> list[Signal]:
 
 
 class Script:
-    """Waits are served in the order that the agent asked for them, so parallel ones get the same answers each time."""
+    """Gives signals to waits in the order of the agent's calls, so parallel waits get the same answers each time."""
 
     def __init__(self, signals: list[Signal], began: float) -> None:
         self.unused = list(signals)
@@ -60,7 +60,7 @@ class Script:
         return list(self._names)
 
     def reserve(self, run_id: str, step: str, now: float) -> None:
-        """Set the first signal that is due aside for this wait."""
+        """Reserve for this wait the first unused signal that has its name and is due."""
         with self._lock:
             for place, signal in enumerate(self.unused):
                 if signal.name == self._names[run_id, step] and self._time_of(signal) <= now:

@@ -1,4 +1,4 @@
-"""Carries one run and its children to their end, doing the work of the workers, the clock and the operator."""
+"""Runs an agent and its children to their end in this process, in place of the workers, the clock and the operator."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ from layby.control.runs.start import NewRun, start_runs
 from layby.control.state import transitions
 from layby.errors import BadInput, LaybyError, RunBlocked, RunFailed
 from layby.run import Run
-from layby.testing.boundaries import Boundaries, Upset
-from layby.testing.chance import Chance
+from layby.testing.boundaries import Boundaries, Disruption
 from layby.testing.probe import ProbedRunner
-from layby.testing.scratch import Scratch
+from layby.testing.randomness import FixedRandomness
 from layby.testing.script import Script, Signal, Signals, as_list
+from layby.testing.temporary_deployment import TemporaryDeployment
 from layby.workers.concurrency.event_loop import on_loop_thread, threads
 from layby.workers.definitions.agent import Definition
 from layby.workers.engine.environment import Environment, Observer
@@ -37,9 +37,9 @@ from layby.workers.engine.worker_run import WorkerRun
 
 R = TypeVar("R")
 
-MOST_JUMPS = 500
-_ME = "layby.testing"
-# An app leads to one deployment at a time.
+MAX_JUMPS = 500
+_NAME = "layby.testing"
+# An app can use only one temporary deployment at a time.
 _one_at_a_time = threading.RLock()
 
 
@@ -54,7 +54,7 @@ def run(agent: Agent[..., R], /, *args: Any, signals: Signals = (), **kwargs: An
     Raises `RunFailed`, `RunBlocked` or `Stuck`.
     """
     given = input_for(agent, args, kwargs)
-    return Simulation(as_list(signals), Chance()).result(agent, given)
+    return Simulation(as_list(signals), FixedRandomness()).result(agent, given)
 
 
 def input_for(agent: Agent[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
@@ -65,32 +65,34 @@ def input_for(agent: Agent[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
 
 
 class Simulation(Observer):
-    deployment: Scratch
+    deployment: TemporaryDeployment
 
-    def __init__(self, signals: list[Signal], chance: Chance, upset: Upset | None = None) -> None:
-        self.chance = chance
-        self.script = Script(signals, chance.began)
-        self.boundaries = Boundaries(upset)
-        self.lost: dict[tuple[str, str], Checkpoint] = {}
-        """By run and step: the checkpoints that a crash kept from the store."""
+    def __init__(
+        self, signals: list[Signal], randomness: FixedRandomness, disruption: Disruption | None = None
+    ) -> None:
+        self.randomness = randomness
+        self.script = Script(signals, randomness.began)
+        self.boundaries = Boundaries(disruption)
+        self.lost_checkpoints: dict[tuple[str, str], Checkpoint] = {}
+        """The checkpoints that a simulated crash dropped, by run id and step id."""
         self.error: BaseException | None = None
-        """Meant for the test, and so not raised through the agent."""
+        """An error for the test itself. It is raised once the runner returns, so the agent cannot catch it."""
         self._agents: dict[str, Definition[..., Any]] = {}
-        self._claims: dict[str, WorkerRun] = {}
+        self._latest_runs: dict[str, WorkerRun] = {}
         self._paused = False
         self._jumps = 0
         self._cleanup = ExitStack()
 
     def result(self, agent: Agent[..., R], given: bytes) -> R:
         if on_loop_thread():
-            # An async test's own loop must not be taken for the one that agents run on.
+            # In an async test, move to a thread with no event loop. The engine would mistake the test's for its own.
             return threads().submit(self.result, agent, given).result()
         with _one_at_a_time, self._cleanup as cleanup:
             folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="layby-testing-"))
-            self.deployment = Scratch(Path(folder), self.chance.began)
+            self.deployment = TemporaryDeployment(Path(folder), self.randomness.began)
             cleanup.callback(self.deployment.close)
             self._serve(agent)
-            start_runs(self.deployment, agent.info, [NewRun(given, self.chance.run_id)])
+            start_runs(self.deployment, agent.info, [NewRun(given, self.randomness.run_id)])
             while (
                 self._work()
                 or self._resume()
@@ -111,19 +113,19 @@ class Simulation(Observer):
         self._serve(agent)
 
     def new_uuid(self, run_id: str, step: str) -> uuid.UUID:
-        return self.chance.uuid(run_id, step)
+        return self.randomness.uuid(run_id, step)
 
     def pause(self) -> None:
-        holds.pause(self.deployment, [ALL_LANES], by=_ME)
+        holds.pause(self.deployment, [ALL_LANES], by=_NAME)
         self._paused = True
 
     def answer(self, run_id: str, step: str) -> bool:
-        """Send an open wait the signal that was set aside for it, if there is one."""
+        """Send the signal that is reserved for this wait. False if there is none."""
         signal = self.script.take(run_id, step)
         if signal:
             try:
                 Run(run_id, lambda: self.deployment, None).signal(
-                    step, signal.value, by=signal.by or _ME, reason=signal.reason
+                    step, signal.value, by=signal.by or _NAME, reason=signal.reason
                 )
             except BadInput as problem:
                 self.error = BadInput(str(problem).replace(step, signal.name))
@@ -137,17 +139,18 @@ class Simulation(Observer):
             self._cleanup.enter_context(agent._lend_deployment(self.deployment))
 
     def _work(self) -> bool:
+        """Claim one run and execute it. Like the methods below, this returns False if there was nothing to do."""
         deployment, coordinator = self.deployment, self.deployment.coordinator
         for row in self._rows():
-            self.chance.reissue(deployment, row)
+            self.randomness.fix_identity(deployment, row)
         queues = [(agent.lane, agent.key) for agent in self._agents.values()]
-        for row in coordinator.claim(_ME, _ME, f"{_ME}.{secrets.token_hex(4)}", queues, 1):
+        for row in coordinator.claim(_NAME, _NAME, f"{_NAME}.{secrets.token_hex(4)}", queues, 1):
             env = Environment(deployment, self._agents, linger=0, observer=self)
-            runner = ProbedRunner(self, env, row, self._claims.get(row.id))
+            runner = ProbedRunner(self, env, row, self._latest_runs.get(row.id))
             runner.run()
-            self._claims[row.id] = runner.owned
+            self._latest_runs[row.id] = runner.owned
             if runner.owned.crashed:
-                takeover.orphan(deployment, coordinator.find("owner", _ME))
+                takeover.orphan(deployment, coordinator.find("owner", _NAME))
                 takeover.recover_orphans(deployment)
             return True
         return False
@@ -155,23 +158,24 @@ class Simulation(Observer):
     def _resume(self) -> bool:
         paused, self._paused = self._paused, False
         if paused:
-            holds.resume(self.deployment, [ALL_LANES], by=_ME)
+            holds.resume(self.deployment, [ALL_LANES], by=_NAME)
         return paused
 
     def _resolve(self) -> bool:
-        """Settle a `once` step as an operator would who had found out what happened."""
+        """If a crash left a `once` step's outcome unknown, supply its real result, as an operator would."""
         for row in (row for row in self._rows() if row.needs_resolution):
-            step = next(iter(self._claims[row.id].history.intents))
-            lost = self.lost.get((row.id, step))
+            step = next(iter(self._latest_runs[row.id].history.intents))
+            lost = self.lost_checkpoints.get((row.id, step))
             result = self.deployment.keyring.unpack(lost.value) if lost and lost.value else None
-            actions.resolve(self.deployment, row, step, result, Actor(_ME))
+            actions.resolve(self.deployment, row, step, result, Actor(_NAME))
             return True
         return False
 
     def _send_signals(self) -> bool:
         awaits = {row.id: json.loads(row.awaits or "[]") for row in self._rows()}
-        open_waits = [wait for wait in self.script.waits() if transitions.awaited("signal", wait[1]) in awaits[wait[0]]]
-        for run_id, step in open_waits:
+        for run_id, step in self.script.waits():
+            if transitions.awaited("signal", step) not in awaits[run_id]:
+                continue
             self.script.reserve(run_id, step, self.deployment.time)
             if self.answer(run_id, step):
                 return True
@@ -184,21 +188,21 @@ class Simulation(Observer):
             deployment.coordinator.swap([Change(row.id, row.revision, transitions.runnable(row)) for row in due])
             return True
         coming = [row.wake_at for row in timers] + self.script.times_after(deployment.time)
-        if not coming or self._jumps >= MOST_JUMPS:
+        if not coming or self._jumps >= MAX_JUMPS:
             return False
         self._jumps += 1
         deployment.time = min(coming)
         return True
 
     def _lift_holds(self) -> bool:
-        """Those that steps have placed. The clock goes on to where the last would have ended."""
+        """Release the holds that steps have placed, and move the clock to when the last of them would have expired."""
         deployment = self.deployment
-        standing = CONTROL_LOG.cached(deployment.snapshot()).state.holds
-        if not standing or self._jumps >= MOST_JUMPS:
+        placed = CONTROL_LOG.cached(deployment.snapshot()).state.holds
+        if not placed or self._jumps >= MAX_JUMPS:
             return False
         self._jumps += 1
-        deployment.time = max(deployment.time, *(hold.until or 0 for hold in standing))
-        holds.resume(deployment, [ALL_LANES], hold=None, by=_ME)
+        deployment.time = max(deployment.time, *(hold.until or 0 for hold in placed))
+        holds.resume(deployment, [ALL_LANES], hold=None, by=_NAME)
         return True
 
     def _rows(self) -> list[RunRow]:
@@ -206,7 +210,7 @@ class Simulation(Observer):
         return [row for row in found if row]
 
     def _outcome(self) -> bytes:
-        main = lookup.require(self.deployment, self.chance.run_id)
+        main = lookup.require(self.deployment, self.randomness.run_id)
         if main.state not in (*ENDED, "blocked"):
             raise self._why_unfinished()
         try:
@@ -221,8 +225,8 @@ class Simulation(Observer):
             if row.state == "blocked":
                 return RunBlocked(row.id, row.reason)
         waits = " ".join(dict.fromkeys(f"{quoted(row.agent)}: {row.reason}" for row in unfinished))
-        if self._jumps >= MOST_JUMPS:
-            return Stuck(f"The run has not ended after {MOST_JUMPS} jumps of the clock. {waits} Give its loop an end.")
+        if self._jumps >= MAX_JUMPS:
+            return Stuck(f"The run has not ended after {MAX_JUMPS} jumps of the clock. {waits} Give its loop an end.")
         unused = ", ".join(dict.fromkeys(quoted(signal.name) for signal in self.script.unused))
         return Stuck(
             f"The run waits for a signal that is not scripted. {waits} Add it to signals=, once for each wait."

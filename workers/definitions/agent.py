@@ -90,25 +90,25 @@ class Definition(Generic[P, R]):
         return bound
 
     def same_input(self, one: bytes, other: bytes) -> bool:
-        """Also true where one spells a default out, or the two write a value in different ways."""
+        """Whether two stored inputs mean the same, even if one omits a default or writes a value differently."""
         try:
             # The schema knows which lists are sets, whose order differs from one process to the next.
             return same_json(one, other) or same_by_schema(
-                SchemaCheck(self.info.input_schema), self._in_full(one), self._in_full(other)
+                SchemaCheck(self.info.input_schema), self._with_defaults(one), self._with_defaults(other)
             )
         except Unstorable:
             return False
 
     def _read(self, text: bytes) -> Any:
-        """Python stores a model's fields by name. The command line follows the schema, which uses their aliases."""
+        """Decode stored input. It has a model's field names if Python started the run, and aliases if the CLI did."""
         with suppress(Unstorable):
             by_name = self._input_codec.decode(text)
-            # Reading by name passes over an alias in silence, so it counts only if nothing was lost.
+            # Decoding by name silently ignores aliases, so use its result only if it encodes to the same JSON.
             if same_json(self._input_codec.encode(by_name)[0], text):
                 return by_name
         return self._input_codec.decode(text, "its input", by_alias=True)
 
-    def _in_full(self, text: bytes) -> bytes:
+    def _with_defaults(self, text: bytes) -> bytes:
         return self._input_codec.encode(dict(self.decode_input(text).arguments))[0]
 
     @cached_property

@@ -28,7 +28,7 @@ def result_type(function: Callable[..., Any]) -> Any:
 
 
 def call_result_type(function: Callable[..., Any], keywords: Mapping[str, Any]) -> Any:
-    """As `result_type`, and an SDK's `parse` method gets the type of its answer from the call."""
+    """Like `result_type`. For a model SDK's `parse` method, a keyword such as `response_format` completes the type."""
     declared = result_type(function)
     if not isinstance(declared, type) or not is_sdk_model(declared) or not _is_sdk_parse(_innermost(function)):
         return declared
@@ -48,7 +48,7 @@ def _is_from_sdk(function: Any) -> bool:
 
 
 def _mock_result_type(mock: Any) -> Any:
-    """A mock's result keeps its own type, unless the function that it stands for is known to declare none."""
+    """A mock's result is stored with the type that it has, unless the mocked function is known to be unannotated."""
     if (wrapped := mock._mock_wraps) is not None and mock._mock_return_value is sys.modules["unittest.mock"].DEFAULT:
         return result_type(wrapped)
     signature = getattr(type(mock), "__signature__", None) or mock._spec_signature
@@ -72,14 +72,14 @@ def _result_type(function: Callable[..., Any]) -> Any:
         return target if hasattr(target, "__pydantic_fields__") or hasattr(target, "__dataclass_fields__") else Any
     declared = resolved(target, getattr(target, "__annotations__", {}).get("return", Any))
     origin = typing.get_origin(declared)
-    # An SDK's paginator is awaited for its first page.
+    # Awaiting an SDK's paginator gives its first page, whose type is the last type argument.
     if origin in (Awaitable, Coroutine) or (_is_from_sdk(origin) and hasattr(origin, "__await__")):
         return typing.get_args(declared)[-1]
     return type(None) if declared in (typing.NoReturn, typing.Never) else declared
 
 
 def resolved(function: Callable[..., Any], annotation: Any) -> Any:
-    """One annotation at a time, so that a name which exists only for type checkers spoils no other."""
+    """Evaluate one annotation. Evaluating all at once would fail if any is imported only for type checkers."""
     if annotation is inspect.Parameter.empty:
         return Any
     if isinstance(annotation, type):
@@ -113,7 +113,7 @@ def _innermost(function: Any) -> Any:
 
 
 def _enclosed(function: Any) -> dict[str, Any]:
-    """The variables that a nested function closes over. A locally defined result type is usually one."""
+    """The classes and type parameters that a nested function can see. A locally defined result type is usually one."""
     found = {parameter.__name__: parameter for parameter in getattr(function, "__type_params__", ())}
     for place, cell in enumerate(getattr(function, "__closure__", None) or ()):
         try:

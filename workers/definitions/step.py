@@ -37,7 +37,7 @@ class Retry:
 
 @dataclass(frozen=True)
 class Step:
-    """A step's name with options. They live here so that they never collide with the function's own."""
+    """A step's name with options. They are not keywords of `ctx.step`, which passes all of those to the function."""
 
     name: str
     _: KW_ONLY
@@ -48,7 +48,7 @@ class Step:
     retry: Retry | None = None
     timeout: Duration | None = None
     once: bool = False
-    """Never repeat the call unasked: if a crash leaves its outcome unknown, the run is blocked."""
+    """Never repeat the call automatically. If a crash leaves its outcome unknown, the run is blocked."""
 
     def __post_init__(self) -> None:
         check_label("step name", self.name)
@@ -87,31 +87,31 @@ def current_step() -> StepInfo:
     return step
 
 
-_LONGEST_DOUBLING = 300.0
-_LONGEST_ASKED = 7 * 86400.0
+_MAX_BACKOFF = 300.0
+_MAX_RETRY_AFTER = 7 * 86400.0
 
 
 def delay_after(error: BaseException, attempt: int, retry: Retry | None, now: float) -> float | None:
-    """None if the step is not tried again."""
+    """The seconds to wait before the next attempt, or None if the step is not tried again."""
     if retry is None or attempt >= retry.attempts or not isinstance(error, retry.on):
         return None
     first = seconds(retry.backoff, "Retry's backoff")
-    doubled = min(first * 2.0 ** min(attempt - 1, 60), max(first, _LONGEST_DOUBLING))
+    doubled = min(first * 2.0 ** min(attempt - 1, 60), max(first, _MAX_BACKOFF))
     asked = _retry_after(error, now)
-    # Jitter only adds, so that a server is never asked again sooner than it said.
+    # Jitter only lengthens the delay, so that a retry never comes before the server's Retry-After.
     return max(doubled * random.uniform(1, 1.25), asked + min(1, asked / 10) * random.random())
 
 
 def _retry_after(error: BaseException, now: float) -> float:
-    """From the error itself or its HTTP response, as httpx, requests, aiohttp, urllib and the model SDKs have it."""
+    """The server's Retry-After in seconds, or 0. Reads errors of httpx, requests, aiohttp, urllib and model SDKs."""
     with suppress(Exception):
         headers: Any = getattr(getattr(error, "response", None), "headers", None) or getattr(error, "headers", None)
-        said = {str(name).lower(): value for name, value in (headers or {}).items()}
-        if "retry-after-ms" in said:
-            length = float(said["retry-after-ms"]) / 1000
+        lowered = {str(name).lower(): value for name, value in (headers or {}).items()}
+        if "retry-after-ms" in lowered:
+            length = float(lowered["retry-after-ms"]) / 1000
         else:
-            length = _as_seconds(said.get("retry-after") or getattr(error, "retry_after", 0), now)
-        return 0 if math.isnan(length) else min(max(length, 0), _LONGEST_ASKED)
+            length = _as_seconds(lowered.get("retry-after") or getattr(error, "retry_after", 0), now)
+        return 0 if math.isnan(length) else min(max(length, 0), _MAX_RETRY_AFTER)
     return 0
 
 

@@ -1,4 +1,8 @@
-"""Divides a call's arguments into what must be equal on a replay, and what only tells calls apart."""
+"""Splits a call's arguments in two.
+
+Plain data goes into the step id, so it must be equal on a replay. The data inside other objects may differ on a replay,
+and is used only to tell apart calls whose plain data is equal.
+"""
 
 from __future__ import annotations
 
@@ -10,16 +14,20 @@ from typing import Any
 from layby.workers.identity.canonical import Writer
 from layby.workers.identity.object_data import ObjectData, is_client, is_ignored, may_become_a_client
 
-_MOST_VALUES_OF_A_FUNCTION = 500
+_MAX_VALUES_OF_A_FUNCTION = 500
 
 
 @dataclass(frozen=True)
 class Arguments:
     texts: Sequence[str]
-    """The first goes into the id. One of the others did, if an object has since opened or dropped a connection."""
+    """The canonical text, which goes into the step id, followed by alternatives.
+
+    An earlier execution used one of the alternatives if an object has since opened or closed a connection.
+    """
     digests: dict[str, bytes] = field(default_factory=dict)
-    """Of the data that the text leaves out."""
+    """Digests of the objects that the text leaves out, by attribute path."""
     unreadable: Sequence[Any] = ()
+    """The objects whose data could not all be digested."""
     by_order: bool = False
     """Equal calls are told apart by their order alone, and not by the branch that makes them."""
 
@@ -27,7 +35,7 @@ class Arguments:
 def read_arguments(
     given: Any, version: int, *, by_order: bool = False, function: Callable[..., Any] | None = None
 ) -> Arguments:
-    """`version` is the format under which the run began. The data that `function` is bound to counts too."""
+    """`version` is the storage format under which the run began. Data that `function` is bound to is digested too."""
     writer = Writer()
     texts = [writer.text(given)]
     if version < 2:
@@ -40,7 +48,7 @@ def read_arguments(
     data = ObjectData([each for each in writer.left_out if not is_ignored(each)])
     digests = data.digests
     if _holds_data(function):
-        bound = ObjectData([function], _MOST_VALUES_OF_A_FUNCTION)
+        bound = ObjectData([function], _MAX_VALUES_OF_A_FUNCTION)
         digests.update({f"function{path}": digest for path, digest in bound.digests.items()})
     return Arguments(texts, digests, data.unreadable, by_order and not digests)
 

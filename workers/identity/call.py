@@ -1,4 +1,4 @@
-"""One call of an agent, as the engine knows it."""
+"""One call that an agent makes on its context, such as a step or a wait, and what identifies it on a replay."""
 
 from __future__ import annotations
 
@@ -13,18 +13,19 @@ class Call:
     position: str
     """The same for the call at the same place in the agent, whatever its arguments."""
     group: str = ""
-    """The same for calls with the same scope, name and plain arguments. They are numbered to give their ids."""
+    """Shared by calls with the same scope, name and plain arguments. An id is made from the group and a number."""
     details: str = ""
-    """Digests of the data in its other arguments."""
+    """Digests of the arguments that are not plain data."""
     previous: Previous | None = None
-    """What came before it in its branch. None on a thread that the agent has started."""
+    """The call before this one in the same branch. None on a thread that the agent has started."""
     by_order: bool = False
-    """It is told from equal calls by its order alone."""
+    """True if only its order, and not its branch, distinguishes it from equal calls."""
     undecided: bool = False
     """The journal has calls of its group, and it is not yet known whether this is one of them."""
     noted: bool = False
     """The journal has its branch and details, or will have them with the next write."""
     lead: float = 0
+    """How long its branch had been inactive before this call, in whole seconds. Set only among parallel branches."""
 
     @property
     def branch(self) -> str:
@@ -33,7 +34,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Previous:
-    """Names a branch by its last call. A task that has made none has its creator's name, and a number."""
+    """A branch's name, which is its last call. A task that has made no call has its creator's name plus a number."""
 
     call: Call | None
     tasks: str = ""

@@ -23,11 +23,11 @@ from layby.errors import BadInput
 MAX_DEPTH = 600
 
 _OPAQUE = '["opaque"]'
-_SPELLED = (datetime.timedelta, decimal.Decimal, uuid.UUID, PurePath, AnyUrl, range)
+_WRITTEN_WITH_STR = (datetime.timedelta, decimal.Decimal, uuid.UUID, PurePath, AnyUrl, range)
 
 
 class Named:
-    """Stands in a digest as its name, whatever it holds."""
+    """An object, such as a lease, of which only the name goes into a step id."""
 
     name: str
 
@@ -53,7 +53,7 @@ class Writer:
         self._held: list[Any] = []
 
     def text(self, value: Any) -> str:
-        # One frame for each level, and so no comprehensions: deep data must not reach Python's recursion limit.
+        # Comprehensions would add a stack frame for each level, and deep data would reach the recursion limit.
         while isinstance(value, enum.Enum):
             value = value.value
         if (text := scalar(value)) is not None:
@@ -77,18 +77,19 @@ class Writer:
                 self.left_out.append(value)
                 self._held.append(value)
                 return _OPAQUE
-            before, entries = (len(self.left_out), len(self._held)), []
+            before, texts = (len(self.left_out), len(self._held)), []
             for key, item in pairs:
-                entries.append((self.text(key), self.text(item)))
+                texts.append((self.text(key), self.text(item)))
             if not isinstance(value, dict) and self._leaves_out(value, *before):
                 return _OPAQUE
-            return _tagged("map", [f"[{key},{item}]" for key, item in sorted(entries, key=itemgetter(0))])
+            return _tagged("map", [f"[{key},{item}]" for key, item in sorted(texts, key=itemgetter(0))])
         finally:
             self._enclosing.discard(id(value))
 
     def _leaves_out(self, holder: Any, left_out: int, held: int) -> bool:
+        """Whether to leave out a whole dataclass or model. The numbers are the lists' lengths before its fields."""
         objects = self._held[held:] + _private_objects(holder)
-        # Only the nearest holder counts as a client. The one around it keeps its other fields.
+        # Only the innermost dataclass or model that holds a client is left out. An outer one keeps its other fields.
         del self._held[held:]
         if not objects:
             return False
@@ -100,7 +101,7 @@ class Writer:
 
 
 def scalar(value: Any) -> str | None:
-    """None unless the value is data that holds no other values."""
+    """The text of a value that holds no other values, such as a number or a date. None for anything else."""
     if isinstance(value, str):
         return encode_basestring_ascii(value)
     if type(value) is int:
@@ -116,7 +117,7 @@ def scalar(value: Any) -> str | None:
         return f'["bytes","{hashlib.sha256(whole).hexdigest()}"]'
     if isinstance(value, datetime.date | datetime.time):
         return encode_basestring_ascii(value.isoformat())
-    if isinstance(value, _SPELLED):
+    if isinstance(value, _WRITTEN_WITH_STR):
         return encode_basestring_ascii(str(value))
     return f'["named",{encode_basestring_ascii(value.name)}]' if isinstance(value, Named) else None
 
@@ -136,7 +137,7 @@ def _fields(value: Any) -> list[tuple[str, Any]] | None:
 
 
 def _private_objects(holder: Any) -> list[Any]:
-    """What a model or a dataclass keeps beside its fields, which is where one often has its client."""
+    """The objects in the private attributes of a model or a dataclass, where a client is often kept."""
     if isinstance(holder, BaseModel):
         private = list((holder.__pydantic_private__ or {}).values())
     else:

@@ -1,7 +1,7 @@
 """Digests of the data in objects that a step id leaves out: arrays, data frames, ordinary objects and clients.
 
 Such data may differ on a replay for good reasons, such as a token or a cache. So it is digested attribute by attribute,
-and only tells calls apart. No library is imported for this, and no property is read.
+and is used only to tell calls apart. This imports no library, and evaluates no property of an object.
 """
 
 from __future__ import annotations
@@ -19,12 +19,12 @@ from typing import Any
 
 from layby.workers.identity.canonical import canonical, scalar
 
-MOST_VALUES = 50_000
-_MOST_VALUES_OF_A_CLIENT = 1_000
-_MOST_PARTS = 32
+MAX_VALUES = 50_000
+_MAX_VALUES_OF_A_CLIENT = 1_000
+_MAX_PARTS = 32
 
 # Objects of these packages, such as locks and sockets, hold no data. Whatever holds one is a client.
-_MACHINERY = {
+_RUNTIME_PACKAGES = {
     *("_thread", "threading", "multiprocessing", "concurrent", "subprocess", "asyncio", "_asyncio", "queue", "_queue"),
     *("socket", "_socket", "ssl", "_ssl", "select", "selectors", "_contextvars"),
 }
@@ -32,21 +32,21 @@ _IGNORED = {"layby", "logging", "weakref", "typing"}
 _PLAIN = {str, int, float, bool, type(None)}
 _CLOSERS = ("close", "aclose", "__aenter__")
 
-Inside = Iterable[tuple[str, Any]]
+Contents = Iterable[tuple[str, Any]]
 """The values in an object. One with a name gets a digest of its own."""
 
 
 class ObjectData:
-    def __init__(self, objects: Sequence[Any], most_values: int = MOST_VALUES) -> None:
+    def __init__(self, objects: Sequence[Any], max_values: int = MAX_VALUES) -> None:
         self._objects = objects
         self._parts: dict[str, Any] = {}
         self._clients: set[int] = set()
         self._unread: set[int] = set()
-        self._read(most_values)
+        self._read(max_values)
 
     @property
     def digests(self) -> dict[str, bytes]:
-        """By the path of an attribute."""
+        """One digest for each attribute, by its path."""
         return {path: part.digest() for path, part in self._parts.items()}
 
     @property
@@ -58,7 +58,7 @@ class ObjectData:
     def only_data(self) -> bool:
         return not self._clients and not self._unread
 
-    def _read(self, most_values: int) -> None:
+    def _read(self, max_values: int) -> None:
         # Breadth first, so that the limits cut off only what lies deepest.
         queue = deque((root, self._path("", str(root)), each, False) for root, each in enumerate(self._objects))
         seen: dict[int, Any] = {}
@@ -70,32 +70,32 @@ class ObjectData:
                 if text is None and id(value) not in seen:
                     seen[id(value)] = value
                     in_array = in_array or _is_array(value)
-                    text, inside = self._opened(root, value, in_array)
-                    most = min(most_values, _MOST_VALUES_OF_A_CLIENT) if root in self._clients else most_values
-                    for name, item in list(itertools.islice(inside, max(0, most - counts[root]))):
+                    text, contents = self._describe(root, value, in_array)
+                    limit = min(max_values, _MAX_VALUES_OF_A_CLIENT) if root in self._clients else max_values
+                    for name, item in list(itertools.islice(contents, max(0, limit - counts[root]))):
                         queue.append((root, self._path(path, name), item, in_array))
                         counts[root] += 1
-                    if counts[root] >= most:
+                    if counts[root] >= limit:
                         self._unread.add(root)
                 self._parts[path].update(f"{text}\n".encode(errors="replace"))
             except Exception:
-                # The object is a user's: it may refuse to be read, or a step may be changing it.
+                # Reading a user's object may raise anything, and a step on another thread may be changing it.
                 self._unread.add(root)
 
     def _path(self, outer: str, name: str) -> str:
-        path = f"{outer}.{name}" if name and len(self._parts) < _MOST_PARTS else outer
+        path = f"{outer}.{name}" if name and len(self._parts) < _MAX_PARTS else outer
         if path not in self._parts:
             self._parts[path] = hashlib.sha256()
         return path
 
-    def _opened(self, root: int, value: Any, in_array: bool) -> tuple[str, Inside]:
+    def _describe(self, root: int, value: Any, in_array: bool) -> tuple[str, Contents]:
         kind = type(value)
         if kind in (list, tuple):
             return (repr(value), ()) if set(map(type, value)) <= _PLAIN else (str(len(value)), _unnamed(value))
         if kind in (set, frozenset):
             return "set", _unnamed(sorted(value, key=canonical))
         if kind is dict:
-            return str(len(value)), _rows(value, named=not in_array)
+            return str(len(value)), _keys_and_values(value, named=not in_array)
         if isinstance(value, type | types.ModuleType):
             return value.__name__, ()
         if isinstance(value, types.FunctionType):
@@ -103,15 +103,15 @@ class ObjectData:
         if isinstance(value, types.MethodType | types.BuiltinMethodType):
             return value.__name__, [("self", value.__self__)]
         package = kind.__module__.partition(".")[0]
-        if package in _MACHINERY or _can_be_closed(kind):
+        if package in _RUNTIME_PACKAGES or _can_be_closed(kind):
             self._clients.add(root)
-        if package in _MACHINERY or package in _IGNORED:
+        if package in _RUNTIME_PACKAGES or package in _IGNORED:
             return "", ()
         if in_array:
             return kind.__name__, _unnamed(_pickled_state(value))
         attributes = _attributes(value)
         if not attributes and any(not name.startswith("_") and callable(each) for name, each in vars(kind).items()):
-            # Methods without data, as in a fake client.
+            # An object with methods and no data is treated as a client. Fake clients look like this.
             self._clients.update([] if _has_native_state(kind) else [root])
         return kind.__name__, [*attributes, *_unnamed(_pickled_state(value) if _has_native_state(kind) else ())]
 
@@ -135,7 +135,7 @@ def _is_array(value: Any) -> bool:
 
 
 def _can_be_closed(kind: type) -> bool:
-    """Files and generators can be closed too, but two of them differ in what they will give."""
+    """Having `close` marks a client. Files and generators are exceptions, since their contents are data."""
     stream = issubclass(kind, io.IOBase) or hasattr(kind, "__next__") or hasattr(kind, "__anext__")
     return not stream and not hasattr(kind, "__array_interface__") and any(hasattr(kind, name) for name in _CLOSERS)
 
@@ -177,12 +177,12 @@ def _captured(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
     yield from _unnamed([function.__defaults__, function.__kwdefaults__])
 
 
-def _rows(mapping: dict[Any, Any], named: bool) -> Iterator[tuple[str, Any]]:
+def _keys_and_values(mapping: dict[Any, Any], named: bool) -> Iterator[tuple[str, Any]]:
     for key, item in mapping.items():
         name = key if named and type(key) is str else ""
         yield name, key
         yield name, item
 
 
-def _unnamed(values: Iterable[Any]) -> Inside:
+def _unnamed(values: Iterable[Any]) -> Contents:
     return (("", value) for value in values)

@@ -121,8 +121,8 @@ class LaybyCheckpointer(base.BaseCheckpointSaver[int]):
     async def adelete_thread(self, thread_id: str) -> None:
         await asyncio.to_thread(self.delete_thread, thread_id)
 
-    async def alist(self, config: RunnableConfig | None, **choices: Any) -> AsyncIterator[CheckpointTuple]:
-        found = await asyncio.to_thread(self.list, config, **choices)
+    async def alist(self, config: RunnableConfig | None, **kwargs: Any) -> AsyncIterator[CheckpointTuple]:
+        found = await asyncio.to_thread(self.list, config, **kwargs)
         while each := await asyncio.to_thread(next, found, None):
             yield each
 
@@ -154,7 +154,7 @@ class LaybyCheckpointer(base.BaseCheckpointSaver[int]):
         writes: dict[tuple[str, int], tuple[str, str, Any]] = {}
         for batch in batches:
             for position, (channel, value) in enumerate(batch["writes"]):
-                # A task's first ordinary write stands, but its latest error, interrupt or answer.
+                # Keep a task's first ordinary write. For an error, interrupt or answer (index below 0), keep the last.
                 slot = (batch["task"], base.WRITES_IDX_MAP.get(channel, position))
                 if slot[1] < 0 or slot not in writes:
                     writes[slot] = (batch["path"], channel, value)
@@ -183,7 +183,7 @@ def _digest(name: str) -> str:
 
 
 def _refuse_in_run() -> None:
-    # Only a journal is fenced: here, a worker that was taken for lost could overwrite its successor.
+    # These writes are not fenced, so a worker that was declared lost could overwrite those of the run's new owner.
     if running_context.get() is not None:
         raise BadInput(
             "A run may read a LaybyCheckpointer but not write to it. Compile the graph without a checkpointer, "

@@ -22,7 +22,7 @@ class CustomEvents:
         self._config = config
         self._values = values
         self.stored: list[Any] = []
-        """The step is watched for edits to this list, so a replay fills it again."""
+        """The step's edits to this list are stored, so a replay fills it again."""
         self._written = 0
 
     def write(self, event: Any) -> None:
@@ -38,7 +38,7 @@ class CustomEvents:
 
     @contextmanager
     def replaying(self) -> Iterator[None]:
-        """Around a step: once it has its outcome, writes the events that it did not write in this pass."""
+        """Wraps a step. When the step ends, this writes the stored events that this execution has not yet written."""
         try:
             yield
         except StepFailed:

@@ -1,7 +1,7 @@
 """`durable`: a copy of a graph whose nodes, routers and tool calls are steps.
 
-The copy keeps no state of its own. It starts from its input on every replay, and the run's journal answers, so
-fencing, encryption and the check against changed code are the engine's.
+The copy keeps no state of its own. On every replay it starts from its input, and finished steps return their recorded
+results. So it is fenced, encrypted and checked against changed code like any other agent.
 """
 
 from __future__ import annotations
@@ -20,9 +20,9 @@ from langgraph.types import RetryPolicy
 
 from layby.checkpoints.names import quoted, unknown
 from layby.errors import BadInput
-from layby.integrations.langgraph.boundary import Boundary
+from layby.integrations.langgraph.call_step import CallStep
 from layby.integrations.langgraph.message_ids import message_keys
-from layby.integrations.langgraph.runnables import Entrance, Part, with_steps
+from layby.integrations.langgraph.runnables import DurableRunnable, GraphStart, with_steps
 from layby.integrations.langgraph.values import Values
 from layby.workers.definitions.step import Retry, Step
 
@@ -31,7 +31,7 @@ G = TypeVar("G", bound=Graph)
 In = TypeVar("In")
 Out = TypeVar("Out")
 
-# LangGraph's own default follows the host's cores, and a replay needs as many branches at once as the first pass had.
+# LangGraph's default depends on the number of cores. A replay must run as many branches at once as the original did.
 _CONCURRENCY = 32
 _PURE_ROUTERS = ("langgraph.prebuilt.", "langchain.agents.")
 
@@ -74,7 +74,7 @@ def durable(
         )
     if len(steps) > 1 or inline:
         raise BadInput("A model or tool is one step: give durable() at most one Step for it, and no inline=.")
-    return Part(runnable, Boundary(steps[0] if steps else Step(runnable.name or "model"), Values(types)))
+    return DurableRunnable(runnable, CallStep(steps[0] if steps else Step(runnable.name or "model"), Values(types)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,7 +94,7 @@ class _Copier:
         keys = message_keys(graph.channels)
         nodes = {}
         for name, node in graph.nodes.items():
-            changes = {"bound": Entrance(set(_names(graph)), keys)} if name == START else self._node(name, node, keys)
+            changes = {"bound": GraphStart(set(_names(graph)), keys)} if name == START else self._node(name, node, keys)
             nodes[name] = node.copy({**changes, "writers": [self._router(name, each) for each in node.writers]})
         # A cache would skip a recorded step on the replay.
         return graph.copy({"nodes": nodes, "checkpointer": False, "cache": None})
@@ -102,33 +102,33 @@ class _Copier:
     def _node(self, name: str, node: Any, keys: set[str]) -> dict[str, Any]:
         if isinstance(node.bound, CompiledStateGraph):
             inner = self.graph(node.bound)
-            return {"bound": Part(inner, None), "subgraphs": [inner], "cache_policy": None}
+            return {"bound": DurableRunnable(inner, None), "subgraphs": [inner], "cache_policy": None}
         if name in self.inline:
-            return {"bound": Part(node.bound, None), "cache_policy": None}
+            return {"bound": DurableRunnable(node.bound, None), "cache_policy": None}
         timeout = node.timeout.run_timeout if node.timeout else None
         usual = self.options.get(name) or Step(name, retry=_retry(node.retry_policy), timeout=timeout)
         if isinstance(tools := node.bound, ToolNode):
 
-            def for_tool(tool: str) -> Boundary:
-                # The model may have made the name up, and a step's name is stored in the clear.
+            def for_tool(tool: str) -> CallStep:
+                # An unknown name comes from the model and may hold private text, and step names are not encrypted.
                 known = tool if tool in tools.tools_by_name else name
-                return Boundary(self.options.get(known) or dataclasses.replace(usual, name=known), self.values, keys)
+                return CallStep(self.options.get(known) or dataclasses.replace(usual, name=known), self.values, keys)
 
-            bound = Part(with_steps(tools, for_tool), None)
+            bound = DurableRunnable(with_steps(tools, for_tool), None)
         else:
-            bound = Part(node.bound, Boundary(usual, self.values, keys))
+            bound = DurableRunnable(node.bound, CallStep(usual, self.values, keys))
         return {"bound": bound, "retry_policy": None, "timeout": None, "cache_policy": None}
 
     def _router(self, node: str, writer: Any) -> Any:
-        """A conditional edge is a step too, since it may ask a model or toss a coin."""
+        """A conditional edge is a step too, since it may ask a model or choose at random."""
         branch: Any = getattr(getattr(writer, "func", None), "__self__", None)
         path = getattr(branch, "path", None)
         if path is None or str(getattr(getattr(path, "func", None), "__module__", "")).startswith(_PURE_ROUTERS):
             return writer
-        branch = branch._replace(path=Part(path, Boundary(Step(f"{node}:route"), self.values)))
-        twin = copy.copy(writer)
-        twin.func, twin.afunc = branch._route, branch._aroute
-        return twin
+        branch = branch._replace(path=DurableRunnable(path, CallStep(Step(f"{node}:route"), self.values)))
+        duplicate = copy.copy(writer)
+        duplicate.func, duplicate.afunc = branch._route, branch._aroute
+        return duplicate
 
 
 def _graphs(graph: Graph) -> Iterator[Graph]:
@@ -141,7 +141,7 @@ def _graphs(graph: Graph) -> Iterator[Graph]:
 def _names(graph: Graph) -> Iterator[str]:
     for each in _graphs(graph):
         for name, node in each.nodes.items():
-            if isinstance(node.bound, Entrance):
+            if isinstance(node.bound, GraphStart):
                 raise BadInput(f"The graph {quoted(each.name)} is durable already. Wrap only the outermost graph.")
             if name != START:
                 yield name
@@ -154,12 +154,12 @@ def _schemas(graph: Graph) -> list[type]:
 
 
 def _retry(policies: Sequence[RetryPolicy] | None) -> Retry | None:
-    """A node's retry policy as the step's, so that attempts survive a crash and the backoff is not replayed."""
+    """Convert a node's retry policy to a `Retry`, so that attempts survive a crash and a replay skips the backoff."""
     if not policies:
         return None
 
     class Matching(type):
-        """`Retry` asks isinstance, and a policy may give a predicate."""
+        """Lets a policy's predicate act as an exception class, which `Retry` tests with isinstance."""
 
         def __instancecheck__(cls, error: Any) -> bool:
             return isinstance(error, Exception) and any(_covers(each.retry_on, error) for each in policies or ())

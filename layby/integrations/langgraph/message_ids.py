@@ -63,15 +63,15 @@ def copied(
 
 
 def _with_fields(value: Any, convert: Callable[[Any], Any]) -> Any:
-    twin = copy.copy(value)
+    duplicate = copy.copy(value)
     if isinstance(value, BaseModel):
         names = [*vars(value).keys() & type(value).model_fields, "__pydantic_extra__"]
     else:
         names = [field.name for field in dataclasses.fields(value)]
     for name in sorted(names):
         if hasattr(value, name):
-            object.__setattr__(twin, name, convert(getattr(value, name)))
-    return twin
+            object.__setattr__(duplicate, name, convert(getattr(value, name)))
+    return duplicate
 
 
 def _as_objects(update: Any, keys: Collection[str]) -> Any:

@@ -46,7 +46,7 @@ class Values:
         self._tags = {kind: tag for tag, kind in self._classes.items()}
         seen: set[type] = set()
         for annotation in annotations:
-            self._learn(annotation, seen)
+            self._register(annotation, seen)
 
     def dump(self, value: Any) -> Any:
         try:
@@ -64,7 +64,7 @@ class Values:
             return {key: self._dump(item) for key, item in value.items()}
         if kind in self._tags:
             data = {_TAG: self._tags[kind], "value": self._contents(value)}
-            return data | self._beside(value, data)
+            return data | self._extra_keys(value, data)
         if described := containers.describe(value):
             contents = list(value.items() if isinstance(value, dict) else value)
             return {_TAG: _STANDARD, "as": described, "value": self._dump(contents)}
@@ -102,8 +102,8 @@ class Values:
         objects.assign(value, self.load(data.get("fields", {})))
         return with_details(value, data.get("details", {}), self._tags)
 
-    def _beside(self, value: Any, data: dict[str, Any]) -> dict[str, Any]:
-        """What the value would lack if it were read from the data alone."""
+    def _extra_keys(self, value: Any, data: dict[str, Any]) -> dict[str, Any]:
+        """The keys to store beside `value` for whatever loading `data` alone would lose, such as a time zone."""
         try:
             if isinstance(value, datetime.datetime | datetime.time):
                 return {"zone": zone} if (zone := zones.describe(value)) else {}
@@ -116,10 +116,10 @@ class Values:
                 if name in fields and not self._is_same(fields[name], now):
                     changed |= self._field(name, fields[name])
             objects.assign(read_back, self.load(changed))
-            beside = {"fields": changed, "details": details_of(value, read_back, self._tags)}
+            extra = {"fields": changed, "details": details_of(value, read_back, self._tags)}
         except Unstorable as problem:
             raise Unstorable(f"it {str(problem).removeprefix('it ')}") from None
-        return {key: found for key, found in beside.items() if found}
+        return {key: found for key, found in extra.items() if found}
 
     def _is_same(self, before: Any, after: Any) -> bool:
         with suppress(Unstorable):
@@ -152,10 +152,10 @@ class Values:
             return self._dump([[key, item] for key, item in value.items()])
         return self._dump(list(value)) if isinstance(value, _COLLECTIONS) else str(value)
 
-    def _learn(self, annotation: Any, seen: set[type]) -> None:
+    def _register(self, annotation: Any, seen: set[type]) -> None:
         """Accept the models, dataclasses and enums that an annotation names, at any depth."""
         for argument in typing.get_args(annotation):
-            self._learn(argument, seen)
+            self._register(argument, seen)
         if not isinstance(annotation, type) or annotation in seen or annotation in self._tags:
             return
         seen.add(annotation)
@@ -165,7 +165,7 @@ class Values:
             tag = f"{annotation.__module__}.{name}" if name in self._classes else name
             self._classes[tag], self._tags[annotation] = annotation, tag
         for inner in _field_types(annotation):
-            self._learn(inner, seen)
+            self._register(inner, seen)
 
 
 def _field_types(kind: type) -> list[Any]:

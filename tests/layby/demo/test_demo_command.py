@@ -123,7 +123,7 @@ def test_a_demo_that_is_stopped_leaves_no_process_and_no_state(request, scratch,
         os.killpg(demo.pid, number)
         _, complaints = demo.communicate(timeout=PATIENCE)
 
-    assert len(started) == 5, "two workers, their companions and the janitor"
+    assert len(started) == 5, "two workers, their companions and the cleanup process"
     assert demo.returncode == exit_code
     assert "Traceback" not in complaints
     until(lambda: not processes_of(scratch))

@@ -10,7 +10,7 @@ import types
 from layby import Step
 from layby.integrations._edits import Edits
 from layby.integrations._snapshots import Snapshots
-from layby.integrations._watching import WatchedStep
+from layby.integrations._tracked_step import TrackedStep
 from tests.layby.integrations.framework_runs import passes, worked
 from tests.support.agents.baskets import Basket, Item
 from tests.support.agents.graph_values import Patch, Trail, described, some_value
@@ -78,7 +78,7 @@ def editing(make, *changes):
             async def tool(change=change):
                 change(deps)
 
-            await WatchedStep(ctx, Step("tool", key=0), {"deps": deps}).arun(tool)
+            await TrackedStep(ctx, Step("tool", key=0), {"deps": deps}).arun(tool)
         return deps
 
     return main

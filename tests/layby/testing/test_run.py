@@ -111,7 +111,7 @@ def test_a_signal_that_is_missing_or_unfit_is_named(agent):
 
 
 def test_an_endless_loop_of_sleeps_is_stopped(agent, monkeypatch):
-    monkeypatch.setattr(simulation, "MOST_JUMPS", 5)
+    monkeypatch.setattr(simulation, "MAX_JUMPS", 5)
 
     @agent
     def poller(ctx) -> None:

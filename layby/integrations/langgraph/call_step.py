@@ -1,4 +1,4 @@
-"""One call inside a graph (a node, a router, a tool, a model) as a step, and its `interrupt()` as a wait."""
+"""Runs one call inside a graph (a node, a router, a tool or a model) as a step, and its `interrupt()` as a wait."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from langgraph.errors import GraphInterrupt, ParentCommand, is_invalid_resume
 
 from layby.checkpoints.names import quoted
 from layby.errors import BadInput, Unstorable
-from layby.integrations._watching import WatchedStep, outlives_run
+from layby.integrations._execution_state import outlives_run
+from layby.integrations._tracked_step import TrackedStep
 from layby.integrations.langgraph.custom_events import CustomEvents
 from layby.integrations.langgraph.message_ids import copied, with_ids
 from layby.integrations.langgraph.values import Values
@@ -31,8 +32,8 @@ RUNTIME = "__pregel_runtime"
 _SCRATCHPAD = "__pregel_scratchpad"
 
 
-def ambient(kind: type[C]) -> C | None:
-    """The agent's context. None outside an agent and inside a step, where a call is only a call."""
+def agent_context(kind: type[C]) -> C | None:
+    """The agent's context. None outside an agent and inside a step, where calls need no checkpoints."""
     ctx = running_context.get()
     if ctx is None or running_step.get() is not None:
         return None
@@ -47,58 +48,58 @@ def block(ctx: Context | AsyncContext, problem: str, way_out: str) -> BaseExcept
 
 
 @dataclasses.dataclass(frozen=True)
-class Boundary:
+class CallStep:
     step: Step
     values: Values
     message_keys: Collection[str] = ()
     state: Any = None
     """The graph's state, if the call can reach it other than through its input, as a tool can."""
 
-    def cross(self, given: Any, config: RunnableConfig, call: Callable[[Any, RunnableConfig], Any]) -> Any:
-        ctx = ambient(Context)
+    def run(self, given: Any, config: RunnableConfig, call: Callable[[Any, RunnableConfig], Any]) -> Any:
+        ctx = agent_context(Context)
         if ctx is None:
             return call(given, config)
-        visit = _Visit(self, ctx, given, config)
+        current = _Call(self, ctx, given, config)
 
         def attempt() -> Outcome:
-            with visit.recording() as answered:
-                visit.returned(call(copied(given), answered))
-            return visit.outcome
+            with current.recording() as answered:
+                current.returned(call(copied(given), answered))
+            return current.outcome
 
-        while visit.needs_answer(visit.run(attempt)):
-            visit.answers.append(ctx.wait_for(self.step.name, show=visit.question, key=visit.step.key))
-        return visit.result
+        while current.needs_answer(current.run(attempt)):
+            current.answers.append(ctx.wait_for(self.step.name, show=current.question, key=current.step.key))
+        return current.result
 
-    async def across(
+    async def arun(
         self, given: Any, config: RunnableConfig, call: Callable[[Any, RunnableConfig], Awaitable[Any]]
     ) -> Any:
-        ctx = ambient(AsyncContext)
+        ctx = agent_context(AsyncContext)
         if ctx is None:
             return await call(given, config)
-        visit = _Visit(self, ctx, given, config)
+        current = _Call(self, ctx, given, config)
 
         async def attempt() -> Outcome:
-            with visit.recording() as answered:
-                visit.returned(await call(copied(given), answered))
-            return visit.outcome
+            with current.recording() as answered:
+                current.returned(await call(copied(given), answered))
+            return current.outcome
 
-        while visit.needs_answer(await visit.arun(attempt)):
-            visit.answers.append(await ctx.wait_for(self.step.name, show=visit.question, key=visit.step.key))
-        return visit.result
+        while current.needs_answer(await current.arun(attempt)):
+            current.answers.append(await ctx.wait_for(self.step.name, show=current.question, key=current.step.key))
+        return current.result
 
 
-class _Visit:
+class _Call:
     """As in LangGraph, a call that interrupts starts again once it has its answer. Each start is a step."""
 
-    def __init__(self, boundary: Boundary, ctx: Context | AsyncContext, given: Any, config: RunnableConfig) -> None:
-        self._boundary = boundary
+    def __init__(self, call_step: CallStep, ctx: Context | AsyncContext, given: Any, config: RunnableConfig) -> None:
+        self._call_step = call_step
         self._ctx = ctx
         self._config = config
-        # Messages count without their ids, which a reducer of the user's own may have made up.
-        self.step = dataclasses.replace(boundary.step, key=[copied(given, lambda _: None)], returns=Outcome)
+        # The key leaves out the ids of messages, since a user's reducer may generate new ones on a replay.
+        self.step = dataclasses.replace(call_step.step, key=[copied(given, lambda _: None)], returns=Outcome)
         self._given = given
         self._runtime = config.get("configurable", {}).get(RUNTIME)
-        self._events = CustomEvents(self._runtime, config, boundary.values)
+        self._events = CustomEvents(self._runtime, config, call_step.values)
         self.answers: list[Any] = []
         self.outcome: Outcome = {}
         self.question: Any = None
@@ -106,19 +107,19 @@ class _Visit:
 
     def run(self, attempt: Callable[[], Outcome]) -> Any:
         with self._events.replaying():
-            return self._watched().run(attempt)
+            return self._tracked().run(attempt)
 
     async def arun(self, attempt: Callable[[], Awaitable[Outcome]]) -> Any:
         with self._events.replaying():
-            return await self._watched().arun(attempt)
+            return await self._tracked().arun(attempt)
 
-    def _watched(self) -> WatchedStep:
-        """The call gets a copy of its input's data. Its edits to anything else are stored."""
+    def _tracked(self) -> TrackedStep:
+        """The call gets a copy of the data in its input, so only its edits to other objects need to be stored."""
         shared: list[Any] = []
         copied(self._given, shared=shared)
         objects = {
             "context": getattr(self._runtime, "context", None),
-            "state": self._boundary.state,
+            "state": self._call_step.state,
             "input": tuple(shared) or None,
             "custom events": self._events.stored,
         }
@@ -126,7 +127,7 @@ class _Visit:
         for place, counter in enumerate(each for each in handlers if isinstance(each, UsageMetadataCallbackHandler)):
             if not outlives_run(self._ctx, counter):
                 objects[f"usage {place}"] = counter.usage_metadata
-        return WatchedStep(self._ctx, self.step, objects)
+        return TrackedStep(self._ctx, self.step, objects)
 
     @contextmanager
     def recording(self) -> Iterator[RunnableConfig]:
@@ -159,9 +160,10 @@ class _Visit:
             var_child_runnable_config.reset(token)
 
     def returned(self, update: Any, kind: str = "returned") -> None:
-        self._keep(kind, with_ids(update, self._boundary.message_keys))
+        self._keep(kind, with_ids(update, self._call_step.message_keys))
 
     def needs_answer(self, outcome: Outcome) -> bool:
+        """Read a step's outcome. True if the call must wait for an answer and then start again."""
         [(kind, data)] = outcome.items()
         if kind == "refused":
             self.answers.pop()
@@ -175,14 +177,14 @@ class _Visit:
 
     def _keep(self, kind: str, value: Any) -> None:
         try:
-            self.outcome = {kind: self._boundary.values.dump(value)}
+            self.outcome = {kind: self._call_step.values.dump(value)}
         except Unstorable as problem:
             message = f"The result of step {quoted(self.step.name)} cannot be kept: {problem}."
             raise self._ctx._do.execution.fail(message, "Unstorable") from None
 
     def _load(self, data: Any) -> Any:
         try:
-            return self._boundary.values.load(data)
+            return self._call_step.values.load(data)
         except Unstorable as problem:
             unfit = f"The recorded step {quoted(self.step.name)} cannot be read: {problem}."
             raise block(self._ctx, unfit, "Restore the type, then run:") from None

@@ -40,16 +40,16 @@ def _clean_up(folder: Path) -> None:
     """Everything removed here has the folder's random name in its path or key."""
     name, store = folder.name, os.environ.get("LAYBY_STORE_URL")
     servers = {os.environ.get(f"LAYBY_{part}_URL", "") for part in ("BROKER", "COORDINATOR")} - {""}
-    chores: list[tuple[str, Callable[[], None]]] = [
+    removals: list[tuple[str, Callable[[], None]]] = [
         (f"the Redis keys {name}:*", functools.partial(_empty_redis, url, name)) for url in servers
     ]
     if store:
-        chores.append((store, functools.partial(_empty_store, store, name)))
-    for what, chore in chores:
+        removals.append((store, functools.partial(_empty_store, store, name)))
+    for what, removal in removals:
         try:
-            chore()
+            removal()
         except Exception as error:
-            # A demo that could not reach its servers has said so, and started no worker.
+            # A demo that could not reach its servers has reported that already. It started no worker, so has no log.
             if any(folder.glob("*.log")):
                 print(f"Could not remove {what} ({type(error).__name__}). It is safe to delete.", file=sys.stderr)
     shutil.rmtree(folder, ignore_errors=True)

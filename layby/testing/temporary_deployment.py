@@ -22,7 +22,7 @@ class MemoryStore:
         self._objects: dict[str, tuple[bytes]] = {}
 
     def create(self, key: str, data: bytes) -> bool:
-        # Boxed, so that of two writers of the same bytes only one finds its own.
+        # Each writer makes its own tuple, so `is` finds the winner even if two write the same bytes object.
         mine = (data,)
         return self._objects.setdefault(key, mine) is mine
 
@@ -51,15 +51,15 @@ class _Coordinator(SqliteCoordinator):
 
 class _NoWakeups(Wakeups):
     def _send(self, send: Callable[[Any], None]) -> None:
-        """No worker is there to wake."""
+        """A simulation has no worker to wake."""
 
 
-class Scratch(Deployment):
+class TemporaryDeployment(Deployment):
     def __init__(self, folder: Path, time: float) -> None:
-        # Unlike the constructor, this reads no environment variable.
+        # Unlike `Settings()`, `model_construct` reads no environment variable.
         super().__init__(Settings.model_construct(home=folder, store_url=str(folder)))
         self.time = time
-        """It stands still until it is set."""
+        """The fake clock, which moves only when the simulation sets it."""
         self.store = MemoryStore()
         self.coordinator = self._coordinator = _Coordinator(folder / "coordinator.db", self.now)
         self.wakeups = _NoWakeups(lambda: None)

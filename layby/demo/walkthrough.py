@@ -1,4 +1,4 @@
-"""The demo, scene by scene. Each scene waits for what it shows, so it is the same on any machine."""
+"""The numbered sections of the demo. Each waits for the state that it shows, so the output is alike on any machine."""
 
 from __future__ import annotations
 
@@ -14,65 +14,65 @@ from layby.control.deployment import Deployment
 from layby.control.status import fleet
 from layby.demo import agents
 from layby.demo.checks import CHECKS
+from layby.demo.deployment import SLOTS, DemoDeployment
 from layby.demo.ledger import StepName, judge
 from layby.demo.report import counted, show_findings, show_verdict
 from layby.demo.sources import Selection
-from layby.demo.stage import SLOTS, Stage
 from layby.errors import LaybyError
 from layby.run import Run
 
 R = TypeVar("R")
 
-_PATIENCE = 40
-# Fewer than one worker's slots, so that the reviews that linger never keep ingest from a slot.
-_CAUGHT_MID_WAY = SLOTS - 2
-_EDITIONS = ("the index on the old workers", "the index on the new workers")
+_MAX_WAIT = 40
+# Fewer than one worker's slots, so that the slow reviews always leave a slot for the ingest lane.
+_SLOW_REVIEWS = SLOTS - 2
+_INDEX_NAMES = ("the index on the old workers", "the index on the new workers")
 
 
-class Story:
-    def __init__(self, stage: Stage, selection: Selection) -> None:
-        self._stage = stage
+class Walkthrough:
+    def __init__(self, demo: DemoDeployment, selection: Selection) -> None:
+        self._demo = demo
         self._files = _files(selection)
         self._deployment = Deployment(Settings.load())
         self._review = agents.app.lane("review")
         self._ingested: list[agents.Ingested] = []
-        self._scenes = 0
+        self._sections = 0
 
-    def tell(self) -> bool:
+    def run(self) -> bool:
         """True if every guarantee held."""
-        # A server that cannot be reached is named here, before any worker starts.
+        # If a server cannot be reached, this raises before any worker starts.
         fleet.status(self._deployment)
-        first = [file for file in self._files if file.linger_in]
-        rest = self._files[len(first) :]
+        first = [file for file in self._files if file.slow_check]
+        later = self._files[len(first) :]
         problem = ""
         try:
             self._begin(first)
             self._pause(first)
-            self._scene("The ingest lane goes on, on the same workers.")
-            self._ingest_while_paused(rest[::2], _EDITIONS[0])
+            self._section("The ingest lane goes on, on the same workers.")
+            self._ingest_while_paused(later[::2], _INDEX_NAMES[0])
             self._replace_workers()
-            index = self._ingest_while_paused(rest[1::2], _EDITIONS[1])
+            index = self._ingest_while_paused(later[1::2], _INDEX_NAMES[1])
             show_findings(index, self._resume())
         except LaybyError as error:
             problem = f"The demo could not finish. {error}"
         return show_verdict(judge(agents.ledger.events(), self._expected_steps()), problem)
 
     def _begin(self, files: Sequence[agents.File]) -> None:
-        self._scene("Start two Celery workers. Each serves both lanes, ingest and review.")
+        self._section("Start two Celery workers. Each serves both lanes, ingest and review.")
         self._start_workers("worker-1", "worker-2")
-        self._scene(f"Ingest {counted(len(files), 'file')}. Each starts a review of {len(CHECKS)} steps.")
-        agents.linger_flag.touch()
+        self._section(f"Ingest {counted(len(files), 'file')}. Each starts a review of {len(CHECKS)} steps.")
+        agents.slow_flag.touch()
         self._ingest(files)
-        lingering = {("review", file.name, file.linger_in) for file in files}
-        self._until(lambda: lingering <= {event.name for event in agents.ledger.events()}, "the reviews to begin")
+        slow_steps = {("review", file.name, file.slow_check) for file in files}
+        self._until(lambda: slow_steps <= {event.name for event in agents.ledger.events()}, "the reviews to begin")
         say("   One step of each review is kept slow, like a call to a model, so the pause finds it in flight.")
 
     def _pause(self, files: Sequence[agents.File]) -> None:
-        self._scene("Pause the review lane.", "layby pause review --wait")
+        self._section("Pause the review lane.", "layby pause review --wait")
         lane = self._review.pause("demo")
         say(f"   review is {lane.state}, with {counted(lane.in_flight, 'step')} in flight.")
-        agents.linger_flag.unlink()
-        lane = self._review.pause("demo", wait=True, timeout=_PATIENCE)
+        agents.slow_flag.unlink()
+        lane = self._review.pause("demo", wait=True, timeout=_MAX_WAIT)
         agents.ledger.write("drained")
         say(f"   review is {lane.state}, with {counted(lane.in_flight, 'step')} in flight. Parked at a checkpoint:")
         done = Counter(each.subject for each in agents.ledger.events() if (each.kind, each.lane) == ("end", "review"))
@@ -80,9 +80,11 @@ class Story:
             steps = done[file.name]
             say(f"   [{'#' * steps:.<{len(CHECKS)}}] {steps} of {len(CHECKS)} steps  {file.name}")
 
-    def _ingest_while_paused(self, files: Sequence[agents.File], edition: str) -> agents.Index:
+    def _ingest_while_paused(self, files: Sequence[agents.File], index_name: str) -> agents.Index:
         self._ingest(files)
-        [index] = self._results([agents.index.start(edition, [each.outline for each in self._ingested])], "the index")
+        [index] = self._results(
+            [agents.index.start(index_name, [each.outline for each in self._ingested])], "the index"
+        )
         lane = self._review.status()
         read = f"read {counted(len(files), 'more file')} and " if files else ""
         say(f"   ingest {read}indexed {counted(index.lines, 'line')}.")
@@ -91,33 +93,33 @@ class Story:
         return index
 
     def _replace_workers(self) -> None:
-        pids = " ".join(str(worker.pid) for worker in self._stage.workers.values())
-        self._scene("Kill both workers.", f"kill -9 {pids}")
-        self._stage.kill_workers()
+        pids = " ".join(str(worker.pid) for worker in self._demo.workers.values())
+        self._section("Kill both workers.", f"kill -9 {pids}")
+        self._demo.kill_workers()
         say("   No worker is left. The checkpoints and the pause are in the store.")
-        self._scene("Start two new workers. They never heard the pause, and keep to it.")
+        self._section("Start two new workers. They never heard the pause, and keep to it.")
         self._start_workers("worker-3", "worker-4")
 
     def _resume(self) -> list[agents.Finding]:
-        self._scene("Resume the review lane.", "layby resume review")
+        self._section("Resume the review lane.", "layby resume review")
         agents.ledger.write("resuming")
         self._review.resume()
         reviews = self._results([agents.app.get_run(each.review_id) for each in self._ingested], "the reviews")
         say(f"   {counted(len(reviews), 'review')} completed. Those that were parked went on from their checkpoints.")
         return [finding for findings in reviews for finding in findings]
 
-    def _scene(self, title: str, command: str = "") -> None:
-        self._scenes += 1
-        say(f"\n{self._scenes}. {title}" + (f"\n   $ {command}" if command else ""))
+    def _section(self, title: str, command: str = "") -> None:
+        self._sections += 1
+        say(f"\n{self._sections}. {title}" + (f"\n   $ {command}" if command else ""))
 
     def _start_workers(self, *names: str) -> None:
         def are_up() -> bool:
             return set(names) <= {each.name.partition("@")[0] for each in fleet.status(self._deployment).workers}
 
         for name in names:
-            self._stage.start_worker(name)
+            self._demo.start_worker(name)
         self._until(are_up, "the workers to boot")
-        say(f"   {' and '.join(f'{name} (pid {self._stage.workers[name].pid})' for name in names)} are up.")
+        say(f"   {' and '.join(f'{name} (pid {self._demo.workers[name].pid})' for name in names)} are up.")
 
     def _ingest(self, files: Sequence[agents.File]) -> None:
         if files:
@@ -138,36 +140,36 @@ class Story:
         return results
 
     def _until(self, condition: Callable[[], bool], what: str, detail: Callable[[], str] = str) -> None:
-        """Gives up only when no step has begun or ended for a long time, so a slow machine is no failure."""
+        """Gives up only when no step has begun or ended for a long time, so it does not fail on a slow machine."""
         size, moved_at = -1, 0.0
         with progress() as show:
             while not condition():
-                self._stage.require_workers_alive()
+                self._demo.require_workers_alive()
                 if size != (size := agents.ledger.size()):
                     moved_at = time.monotonic()
-                elif time.monotonic() - moved_at > _PATIENCE:
-                    raise LaybyError(f"Nothing happened in {_PATIENCE} s of waiting for {what}.")
+                elif time.monotonic() - moved_at > _MAX_WAIT:
+                    raise LaybyError(f"Nothing happened in {_MAX_WAIT} s of waiting for {what}.")
                 show(f"   Waiting for {what}{detail()}")
                 time.sleep(0.1)
 
     def _expected_steps(self) -> list[StepName]:
         return [
             *(("ingest", file.name, step) for file in self._files for step in ("read", "outline")),
-            *(("ingest", edition, "merge") for edition in _EDITIONS),
+            *(("ingest", index_name, "merge") for index_name in _INDEX_NAMES),
             *(("review", file.name, check) for file in self._files for check in CHECKS),
         ]
 
 
 def _files(selection: Selection) -> list[agents.File]:
-    # Never the last check, or the review would have nothing left for a new worker.
+    # The slow check is never the last, or the review would have nothing left for a new worker.
     middle = list(CHECKS)[1:-1]
-    caught = min(_CAUGHT_MID_WAY, max(1, len(selection.files) // 3))
+    slow = min(_SLOW_REVIEWS, max(1, len(selection.files) // 3))
     return [
         agents.File(
             # With backslashes doubled, two files never get the same name.
             name=safe(str(path.relative_to(selection.folder)).replace("\\", "\\\\")),
             path=os.fsencode(path),
-            linger_in=middle[(2 + 3 * place) % len(middle)] if place < caught else "",
+            slow_check=middle[(2 + 3 * place) % len(middle)] if place < slow else "",
         )
         for place, path in enumerate(selection.files)
     ]

@@ -1,4 +1,4 @@
-"""A deployment for one demo, apart from any other, and its worker processes. Nothing of it outlasts the demo."""
+"""A temporary deployment for one demo, and its worker processes. All of it is removed when the demo ends."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from typing import Self
 
 from layby.broker_config.settings import Settings, without_secrets
 from layby.cli.output import progress
-from layby.demo.janitor import PREFIX
+from layby.demo.cleanup import PREFIX
 from layby.errors import LaybyError
 
 SLOTS = 8
 
 
-class Stage:
+class DemoDeployment:
     """Entering it points this process's environment at the demo's deployment."""
 
     def __init__(self) -> None:
@@ -30,7 +30,7 @@ class Stage:
         self._settings |= dict.fromkeys(("LAYBY_BROKER_URL", "LAYBY_STORE_URL", "LAYBY_NAMESPACE"), "")
         places = []
         if named.coordinator_url:
-            # Never RabbitMQ, where a queue called "review" may be a real deployment's.
+            # The demo never uses RabbitMQ, where a queue called "review" may belong to a real deployment.
             broker = named.broker_url if named.broker_url.startswith("redis") else named.coordinator_url
             self._settings |= {"LAYBY_BROKER_URL": broker, "LAYBY_NAMESPACE": name}
             places.append(f"the namespace {name} of {without_secrets(broker)}")
@@ -43,20 +43,20 @@ class Stage:
         for variable in [variable for variable in os.environ if variable.startswith("CELERY_")]:
             del os.environ[variable]
         os.environ.update(self._settings)
-        watched, self._member_status = os.pipe()
-        # In sessions of their own, the janitor and the workers get no signal that is meant for the demo.
-        self._janitor = subprocess.Popen(_module("janitor", str(self.folder)), stdin=watched, start_new_session=True)
-        os.close(watched)
+        pipe_read, self._pipe_write = os.pipe()
+        # In sessions of their own, the cleanup process and the workers get no signal that is meant for the demo.
+        self._cleanup = subprocess.Popen(_module("cleanup", str(self.folder)), stdin=pipe_read, start_new_session=True)
+        os.close(pipe_read)
         self.folder.mkdir(mode=0o700)
         return self
 
     def __exit__(self, *_: object) -> None:
         self.kill_workers()
-        os.close(self._member_status)
+        os.close(self._pipe_write)
         with progress() as show:
             if sys.stderr.isatty():
                 show("Removing the demo's state")
-            self._janitor.wait()
+            self._cleanup.wait()
 
     def start_worker(self, name: str, agents: str = "layby.demo.agents") -> None:
         with (self.folder / f"{name}.log").open("wb") as log:
@@ -66,7 +66,7 @@ class Stage:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                pass_fds=[self._member_status],
+                pass_fds=[self._pipe_write],
                 start_new_session=True,
             )
 
@@ -84,5 +84,5 @@ class Stage:
 
 
 def _module(name: str, *arguments: str) -> list[str]:
-    # With -P, files in the working directory cannot stand in for modules.
+    # With -P, files in the working directory cannot shadow modules.
     return [sys.executable, "-P", "-m", f"layby.demo.{name}", *arguments]

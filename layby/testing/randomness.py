@@ -1,4 +1,4 @@
-"""What Layby itself leaves to chance, fixed for all the runs of one check so that their outcomes can be compared."""
+"""Makes Layby's own random values the same in every simulation of one check, so that outcomes can be compared."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from layby.control.deployment import Deployment
 from layby.control.state import transitions
 
 
-class Chance:
+class FixedRandomness:
     def __init__(self) -> None:
         self.run_id = secrets.token_hex(8)
         self.began = float(int(time.time()))
@@ -25,11 +25,15 @@ class Chance:
         return uuid.UUID(self._digest("uuid", run_id, step)[:32], version=4)
 
     def with_same_jitter(self, run_id: str, failed: Attempt) -> Attempt:
+        """Give a failed attempt the backoff that it had in the first simulation."""
         delay = self._backoffs.setdefault((run_id, failed.step, failed.attempt), failed.retry_at - failed.at)
         return failed.model_copy(update={"retry_at": failed.at + delay})
 
-    def reissue(self, deployment: Deployment, row: RunRow) -> None:
-        """Fix the incarnation and the salt of a run that has not begun, and so its keys and its children's ids."""
+    def fix_identity(self, deployment: Deployment, row: RunRow) -> None:
+        """Replace the random incarnation and salt of a run that has not begun.
+
+        Its idempotency keys and the ids of its children are derived from those two.
+        """
         run = RunRef(id=row.id, incarnation=self._digest("incarnation", row.id)[:16])
         if run == row.run or row.pages or row.mail:
             return

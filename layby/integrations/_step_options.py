@@ -1,4 +1,4 @@
-"""What the adapters share: finding the run that a framework is working for, and the options of its steps."""
+"""The options that a user gives to the steps of a framework's agent."""
 
 from __future__ import annotations
 
@@ -8,29 +8,10 @@ from typing import Any
 
 from layby.checkpoints.names import quoted, unknown
 from layby.errors import BadInput
-from layby.workers.context import AsyncContext, Context, running_context
+from layby.integrations._agent_context import fail_run
 from layby.workers.definitions.step import Step
 
 MODEL = "model"
-
-
-def ambient() -> Context | AsyncContext | None:
-    """None outside a run, and inside a step, which is checkpointed whole."""
-    context = running_context.get()
-    return None if context is None or context._do.in_step else context
-
-
-def async_context() -> AsyncContext:
-    context = ambient()
-    if not isinstance(context, AsyncContext):
-        raise refusal("A framework's agent needs an async Layby agent. Make it `async def`, and await the run.")
-    return context
-
-
-def refusal(message: str) -> BaseException:
-    """Fails the run. An ordinary exception would not do: frameworks turn those into text for the model."""
-    context = running_context.get()
-    return BadInput(message) if context is None else context._do.execution.fail(message, "BadInput")
 
 
 class StepOptions:
@@ -51,10 +32,11 @@ class StepOptions:
         return dataclasses.replace(self._steps.get(name) or Step(name), key=key, returns=returns)
 
     def over(self, outer: StepOptions) -> StepOptions:
+        """Both sets of options. Where they name the same step, this one wins."""
         return StepOptions({**outer._steps, **self._steps}.values())
 
     def check_names(self, tools: Collection[str]) -> None:
-        """A slip in a name must not quietly cost a tool its `once`."""
+        """Fail the run if an option names no tool, since a typo would otherwise leave a tool without its `once`."""
         for name in self._steps:
             if name != MODEL and name not in tools:
-                raise refusal(str(unknown("tool", name, [MODEL, *tools], "Mend the name in its Step.")))
+                raise fail_run(str(unknown("tool", name, [MODEL, *tools], "Mend the name in its Step.")))
