@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class Deployment:
-    """Each part connects, and imports its library, when it is first used."""
+    """The store, the coordinator and the broker each connect, and import their library, on first use."""
 
     def __init__(self, settings: Settings, celery: Callable[[], Celery] | None = None) -> None:
         self.settings = settings
@@ -34,9 +34,9 @@ class Deployment:
         self.wakeups = Wakeups(self.celery, settings.namespace)
         self.meter = Meter()
         self.store_checked_in = ""
-        """The generation in which the coordinator was last seen to belong to this store."""
+        """The coordinator's generation in which `check_store` last passed."""
         self.control_read_at = 0
-        """The coordinator's count of failures when the control log was last read."""
+        """The value of `coordinator.failures` when this process last read the control log from the store."""
         self._clock_offset: float | None = None
 
     @cached_property
@@ -62,16 +62,20 @@ class Deployment:
         return SqliteCoordinator(self.settings.home / "coordinator.db")
 
     def snapshot(self) -> Snapshot:
+        """Ask the coordinator for its time, its generation and what has been published. This also sets `now`."""
         asked = time.monotonic()
         snapshot = self.coordinator.snapshot()
         answered = time.monotonic()
-        # A slow answer says little about the time.
+        # The time in a slow answer may be well out of date, so it is used only if there is no other.
         if self._clock_offset is None or answered - asked < 0.25:
             self._clock_offset = snapshot.now - answered
         return snapshot
 
     def check_store(self, snapshot: Snapshot) -> None:
-        """Refuse to mix one store's truth with live state that was built from another."""
+        """Raise `BadInput` if the coordinator was filled from a different store than this process uses.
+
+        This also learns the deployment's storage format from the coordinator's copy of the control log.
+        """
         if "store" not in snapshot.published:
             return
         if self.store_checked_in != snapshot.generation:
@@ -97,7 +101,7 @@ class Deployment:
         return self._clock_offset is not None
 
     def now(self) -> float:
-        """The coordinator's time, carried forward from the last pulse. This host's only if there was none."""
+        """The coordinator's time, counted on from the last snapshot. Before any snapshot, it is this machine's time."""
         return time.time() if self._clock_offset is None else time.monotonic() + self._clock_offset
 
     @cached_property
@@ -111,6 +115,8 @@ _IDENTITY = "deployment.json"
 
 
 class Identity(Model):
+    """A random id that tells one store from another, even if the store is moved."""
+
     id: str
 
 

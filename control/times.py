@@ -62,14 +62,14 @@ def rfc3339(moment: datetime) -> str:
 
 
 def timestamp(moment: datetime) -> float:
-    """A time without a zone is in this host's."""
+    """A datetime without a zone is taken as local time."""
     if not isinstance(moment, datetime) or not 1971 < moment.year < 9000:
         raise BadInput(f"The time must be a datetime in the future, not {quoted(moment)}.")
     return moment.timestamp()
 
 
 def spoken(length: float) -> str:
-    """A length of time in its two largest units."""
+    """A length of time in its two largest units, such as "1h 30m"."""
     if length < 10:
         return f"{max(0, length):.1f}s"
     minutes, secs = divmod(math.floor(length), 60)
@@ -89,7 +89,7 @@ _TYPED = re.compile(
 
 
 def parse_time(text: str, now: datetime | None = None) -> datetime:
-    """Without a zone it is in this host's. A time of day alone is the next such time."""
+    """Read a time that a person typed. Without a zone it is local. A time of day alone means its next occurrence."""
     typed, now = text.strip(), now or datetime.now(UTC)
     with suppress(ValueError, OverflowError, OSError, ZoneInfoNotFoundError):
         if (found := _TYPED.fullmatch(typed)) and _is_clear(found):
@@ -108,7 +108,7 @@ def parse_time(text: str, now: datetime | None = None) -> datetime:
 def _is_clear(found: re.Match[str]) -> bool:
     if found["half"]:
         return 1 <= int(found["hour"] or 0) <= 12
-    # A bare 18 could as well be a length of time.
+    # A bare "18" is refused, because it could also mean a duration.
     return bool(found["minute"] if found["hour"] else found["day"])
 
 

@@ -1,7 +1,7 @@
 """`layby upgrade`: moving a deployment to the newest storage format.
 
-The upgrade is one record of the control log, written in the new format. Every process reads the head of that log, so
-this release starts to write the new format, and an older one stops and names it.
+The upgrade is one record of the control log, written in the new format. Every process reads the latest record of that
+log. This release then starts to write the new format, and an older one stops with an error that names it.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ _TIME_FOR_HEARTBEATS = 2.0
 
 
 def upgrade(deployment: Deployment, actor: Actor) -> bool:
-    """False if the deployment already had the newest format."""
+    """Move to the newest format, unless an older worker is alive. Returns False if the deployment already had it."""
     rebuild.ready(deployment)
     change, before = ControlChange(deployment), deployment.format
     if before == FORMAT:
@@ -50,8 +50,7 @@ def require_format(deployment: Deployment, version: int, feature: str) -> None:
 
 
 def _refuse_older_workers(deployment: Deployment) -> None:
-    alive = (each.info for each in members.member_statuses(deployment) if each.info and not each.overdue)
-    if older := sorted({info.name for info in alive if info.format < FORMAT}):
+    if older := sorted({info.name for info in members.live_workers(deployment) if info.format < FORMAT}):
         raise BadInput(
             f"These workers run an older release, which cannot read format {FORMAT}: {', '.join(older)}. "
             "Replace or stop them, then run `layby upgrade` again."

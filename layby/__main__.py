@@ -4,7 +4,7 @@ import gc
 
 
 def main() -> None:
-    # Imports make many objects and hardly any garbage. Looking for it less often saves a fifth of the start.
+    # Imports create many objects and hardly any garbage. Collecting less often cuts start-up time by a fifth.
     gc.set_threshold(20_000)
     from layby.cli.main import main as run
 

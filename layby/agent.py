@@ -36,6 +36,7 @@ class Agent(Definition[P, R]):
         functools.update_wrapper(self, function, updated=())
         self._deployment = deployment
         self._run_id: str | None = None
+        # A set and not a flag, so that the copies that `options` makes share it.
         self._published: set[bool] = set()
 
     def __call__(self, *args: object, **kwargs: object) -> None:
@@ -47,14 +48,18 @@ class Agent(Definition[P, R]):
         return f"Agent({self.key!r}, lane={self.lane!r})"
 
     def options(self, *, run_id: str | None = None) -> Self:
-        """Starting with the same id and input again gives the same run, so the call is safe to repeat."""
+        """A copy of the agent that starts its run under this id.
+
+        Starting again with the same id and input returns the same run, so the call is safe to repeat.
+        """
+        # Compute the cached `info` before copying, so that each copy does not compute it again.
         _ = self.info
         chosen = copy.copy(self)
         chosen._run_id = None if run_id is None else check_name("run id", run_id)
         return chosen
 
     def start(self, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
-        """Returns once the run is in the store."""
+        """Start a run. Returns once the run is in the store."""
         return self._start([NewRun(self.encode_call(args, kwargs), self._run_id)])[0]
 
     def start_many(self, inputs: Iterable[Mapping[str, Any]]) -> list[Run[R]]:
@@ -75,7 +80,7 @@ class Agent(Definition[P, R]):
     def _start(self, new: Sequence[NewRun]) -> list[Run[R]]:
         deployment, info = self._deployment(), self.info
         if not self._published:
-            # So that an operator can pause the lane before any worker has booted.
+            # Publish the agent, so that an operator can pause its lane before any worker has booted.
             catalog.publish(deployment, rebuild.ready(deployment), [info], replace=False)
             self._published.add(True)
         started = start_runs(deployment, info, new, same_input=self.same_input)

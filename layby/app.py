@@ -1,4 +1,4 @@
-"""`Layby`: a set of agents, and the way to a deployment."""
+"""`Layby`: a set of agents, and the client of their deployment."""
 
 from __future__ import annotations
 
@@ -139,7 +139,7 @@ class Layby:
     def runs(
         self, *, lane: str | None = None, state: str | None = None, agent: str | None = None
     ) -> Iterator[RunStatus]:
-        """Newest first, read as they are needed."""
+        """The runs that match, newest first. They are fetched as the iterator is consumed."""
         return map(lookup.brief, lookup.matching(self._deployment(), lane, [state] if state else lookup.STATES, agent))
 
     def audit(self, lane: str | None = None) -> Iterator[AuditEvent]:
@@ -147,7 +147,7 @@ class Layby:
         return audit.events(self._deployment(), lane)
 
     def verify_audit(self) -> Verification:
-        """Its `problems` name each record that was edited or is missing."""
+        """Check the audit trail. The result's `problems` name each record that was edited or is missing."""
         return audit.verify(self._deployment())
 
     def gc(self, older_than: Duration, *, dry_run: bool = False, reason: str = "") -> list[str]:

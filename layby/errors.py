@@ -30,7 +30,7 @@ class Unstorable(LaybyError):
 
 
 class PauseUnconfirmed(LaybyError):
-    """The hold is stored, but the gate could not be shut. It binds each worker from its next read."""
+    """The hold is stored, but the coordinator was not told. Each worker obeys it once it next reads the store."""
 
 
 class DrainTimeout(LaybyError, TimeoutError):

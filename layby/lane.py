@@ -104,7 +104,7 @@ class Lane:
     def limit(
         self, *, concurrency: int | None = None, rate: float | None = None, clear: bool = False, reason: str = ""
     ) -> LaneStatus:
-        """Allow so many runs at once, or steps a second, in the whole fleet. One not given stays, unless `clear`."""
+        """Limit runs at once, or steps a second, across all workers. A limit not given is kept, unless `clear`."""
         if concurrency is None and rate is None and not clear:
             raise BadInput("Give concurrency=, rate= or clear=True. status().limit has the limits that stand.")
         chosen: dict[str, Any] = {"concurrency": concurrency, "rate": rate, "clear": clear}

@@ -47,7 +47,7 @@ def _import(where: str) -> ModuleType:
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise BadInput(f"No module named {quoted(name)} is installed or in {folder}.") from None
-        # The fault is in the user's code, so the place matters.
+        # The error is in the user's code, so say which file and line raised it.
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename[0] != "<"]
         place = "" if isinstance(error, SyntaxError) else f" ({frames[-1].filename}, line {frames[-1].lineno})"
         raise BadInput(f"Importing {quoted(name)} failed with {type(error).__name__}: {error}{place}") from None

@@ -30,7 +30,7 @@ class Run(Generic[R]):
         return f"Run({self.id!r})"
 
     def status(self) -> RunStatus:
-        """Its `state`, and the `reason` for that where there is one."""
+        """The run's `state`, and the `reason` for it if there is one."""
         return lookup.status_of(self._deployment(), self._row())
 
     def result(self, timeout: Duration | None = None) -> R:
@@ -45,7 +45,7 @@ class Run(Generic[R]):
         return result
 
     def show(self) -> RunReport:
-        """All that `layby show` has: its steps and their results, what it waits for, and its leases."""
+        """What `layby show` prints: the run's steps and their results, what it waits for, and its leases."""
         return report.report(self._deployment(), self._row())
 
     def signal(
@@ -70,14 +70,14 @@ class Run(Generic[R]):
         return self.status()
 
     def resume(self, reason: str = "") -> RunStatus:
-        """Undo `pause`. It lifts no hold of the lane."""
+        """Undo `pause`. This releases no hold on the run's lane."""
         deployment, row = self._deployment(), self._row()
         warn(actions.resume(deployment, row, Actor(reason=reason)))
         warn(actions.still_held(deployment, row))
         return self.status()
 
     def step(self, reason: str = "", *, timeout: Duration | None = None) -> StepReport | None:
-        """Let one step of a paused run through, and give it. None if the run ended or had to wait before one."""
+        """Run one step of a paused run, and return its report. None if the run ended or had to wait before any step."""
         limit = seconds_or_none(timeout, "The timeout")
         return single_step.step(self._deployment(), self._row(), Actor(reason=reason), limit).step
 

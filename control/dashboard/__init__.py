@@ -1,1 +1,1 @@
-"""The dashboard, its JSON API and the metrics. Only `layby dashboard` and the demo import it: it needs the extra."""
+"""The dashboard, its JSON API and the metrics. It needs the "dashboard" extra, so import it only where it is used."""

@@ -1,4 +1,4 @@
-"""The web application: its routes, and how errors become answers."""
+"""The web application: its routes, and how errors become HTTP responses."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from layby.control.dashboard import audit_routes, lane_routes, page_routes, run_routes, session_routes
 from layby.control.dashboard.guard import STATIC, Guard
 from layby.control.dashboard.metrics import FleetMetrics
-from layby.control.dashboard.questions import Inbox
+from layby.control.dashboard.questions import Questions
 from layby.control.dashboard.requests import Deployed, Problem
 from layby.control.dashboard.sessions import Sessions
 from layby.control.deployment import Deployment
@@ -32,7 +32,7 @@ _plain = APIRouter(include_in_schema=False)
 
 
 def make_app(deployment: Deployment, token: str, host: str) -> FastAPI:
-    # FastAPI's own pages for the document load from a CDN, so the dashboard has one.
+    # FastAPI's documentation pages load scripts from a CDN, so they are off. The dashboard has its own API page.
     app = FastAPI(
         title="Layby",
         version=version("layby"),
@@ -42,8 +42,8 @@ def make_app(deployment: Deployment, token: str, host: str) -> FastAPI:
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.deployment, app.state.sessions, app.state.inbox = deployment, Sessions(token), Inbox(deployment)
-    # This only tells the document of the token. The guard enforces it.
+    app.state.deployment, app.state.sessions, app.state.questions = deployment, Sessions(token), Questions(deployment)
+    # This only adds the token to the OpenAPI document. `Guard` enforces it.
     security = [Depends(HTTPBearer(auto_error=False))] if token else []
     for routes in (lane_routes, run_routes, audit_routes, session_routes):
         app.include_router(routes.router, prefix="/api", responses=_PROBLEMS, dependencies=security)
@@ -64,7 +64,7 @@ async def page() -> Response:
 
 @_plain.api_route("/healthz", methods=["GET", "HEAD"])
 async def health() -> dict[str, bool]:
-    """It asks no server and takes no thread, so an outage never gets the dashboard restarted."""
+    """Uses no server and no worker thread, so that a liveness probe does not restart the dashboard in an outage."""
     return {"ok": True}
 
 
@@ -85,7 +85,7 @@ async def _invalid(request: Request, problem: RequestValidationError) -> Respons
 
 
 async def _unreadable(request: Request, problem: HTTPException) -> Response:
-    """FastAPI says only that it could not parse the body."""
+    """Name the cause if the body is nested too deeply. FastAPI says only that it could not parse it."""
     too_deep = isinstance(problem.__cause__, RecursionError)
     return _problem(400, f"The body cannot be read: {NESTED_TOO_DEEPLY}." if too_deep else problem.detail)
 

@@ -29,7 +29,7 @@ def list_actions(
     """Who did what and why, newest first."""
     events: list[AuditEvent] = []
     for event in audit.events(deployment, lane or None, before):
-        # The events of one record share a number, so a page never ends among them.
+        # The events of one record share a number, which is also the cursor, so a page must include all of them.
         if len(events) >= limit and event.number != events[-1].number:
             return AuditPage(events=events, next=events[-1].number)
         events.append(event)

@@ -1,4 +1,4 @@
-"""What every request must pass: the Host check, the check against other sites, and the token."""
+"""The checks that every request must pass: its Host header, its origin, its token and its size."""
 
 from __future__ import annotations
 
@@ -48,13 +48,13 @@ class Guard:
             await self._app(scope, receive, send)
             return
         request = Request(scope)
-        room, too_large = _body_limit(request)
+        bytes_left, too_large = _body_limit(request)
 
         async def receive_bounded() -> Message:
-            nonlocal room
+            nonlocal bytes_left
             message = await receive()
-            room -= len(message.get("body", b""))
-            if room < 0:
+            bytes_left -= len(message.get("body", b""))
+            if bytes_left < 0:
                 raise HTTPException(413, too_large)
             return message
 
@@ -64,27 +64,27 @@ class Guard:
             await send(message)
 
         refusal, length = self._refusal(request), request.headers.get("content-length", "")
-        if not refusal and length.isdecimal() and int(length) > room:
-            refusal = _no(413, too_large)
+        if not refusal and length.isdecimal() and int(length) > bytes_left:
+            refusal = _refuse(413, too_large)
         await (refusal or self._app)(scope, receive_bounded, send_with_headers)
 
     def _refusal(self, request: Request) -> Response | None:
         sessions, path = self._sessions, request.scope["path"]
-        # A site that points its own name at this machine passes for our origin. It never has the token, though.
+        # With DNS rebinding, another site passes the same-origin check. A token stops that, and so does this check.
         if not sessions.required and not self._is_loopback(request.headers.get("host", "")):
-            return _no(403, "Without LAYBY_DASHBOARD_TOKEN, the dashboard answers only to localhost.")
+            return _refuse(403, "Without LAYBY_DASHBOARD_TOKEN, the dashboard answers only to localhost.")
         # A link to the page may be followed from anywhere.
         if _from_another_site(request) and (request.method, path) != ("GET", "/"):
-            return _no(403, "The request came from another site.")
+            return _refuse(403, "The request came from another site.")
         if sessions.required and not (path in _OPEN or sessions.has_bearer(request) or sessions.name_in(request)):
             challenge = {"www-authenticate": "Bearer"}
             if path == "/":
                 return HTMLResponse((STATIC / "signin.html").read_bytes(), 401, challenge)
             return JSONResponse({"detail": "Sign in, or send: Authorization: Bearer TOKEN"}, 401, challenge)
-        # No form can send JSON, which stops even a browser that does not say where a request is from.
+        # An HTML form cannot send JSON, so this stops cross-site posts even from a browser that sends no origin.
         kind = request.headers.get("content-type", "application/json").partition(";")[0].strip().lower()
         if request.method == "POST" and kind != "application/json":
-            return _no(415, "Send JSON, with: Content-Type: application/json")
+            return _refuse(415, "Send JSON, with: Content-Type: application/json")
         return None
 
     def _is_loopback(self, host: str) -> bool:
@@ -97,7 +97,7 @@ class Guard:
 
 
 def _body_limit(request: Request) -> tuple[int, str]:
-    """The most bytes that this request may send, and the refusal of more."""
+    """The most bytes that this request may send, and the error message for sending more."""
     path = request.scope["path"]
     if not _WITH_A_VALUE.fullmatch(path):
         most = _LARGEST_SIGN_IN if path in _OPEN else _LARGEST_ACTION
@@ -110,13 +110,13 @@ def _body_limit(request: Request) -> tuple[int, str]:
 
 
 def _from_another_site(request: Request) -> bool:
-    """Another port of this host counts as one."""
-    # The browser's own verdict comes first, since a proxy may have changed the Host.
+    """Another port on the same host counts as another site."""
+    # Prefer the browser's Sec-Fetch-Site header, since a proxy may have changed the Host header.
     if site := request.headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
     origin = request.headers.get("origin")
     return origin is not None and origin.lower().partition("://")[2] != request.headers.get("host", "?").lower()
 
 
-def _no(status: int, detail: str) -> Response:
+def _refuse(status: int, detail: str) -> Response:
     return JSONResponse({"detail": detail}, status)

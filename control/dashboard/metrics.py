@@ -1,4 +1,4 @@
-"""Prometheus metrics. They are read from the coordinator at each scrape, so any replica speaks for the fleet."""
+"""Prometheus metrics. They are read from the coordinator at each scrape, so every replica reports the same."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class FleetMetrics(Collector):
         try:
             report = status(self._deployment)
             families = [*self._of_lanes(report), *_states(report), *self._measured(report)]
-            # It may need the store, and the rest is worth having without it.
+            # Demand comes last, because it may need the store. If that fails, the other metrics are still reported.
             families.append(self._demand())
             up = not report.notes
         except LaybyError:
@@ -89,7 +89,7 @@ class FleetMetrics(Collector):
         measured = meters.histograms(self._deployment.coordinator)
 
         def by_lane(measure: str) -> dict[str, meters.Histogram]:
-            # From zero, or `increase` would miss the first event.
+            # Report zero for a lane with no events yet. Otherwise Prometheus's `increase` would miss its first event.
             return {lane.name: meters.Histogram() for lane in report.lanes} | measured.get(measure, {})
 
         bounds = [*(str(float(bound)) for bound in meters.BOUNDS), "+Inf"]

@@ -1,4 +1,4 @@
-"""What the page polls. It is shaped for the page, so it is no part of the API."""
+"""The routes that the dashboard's page polls. They are not part of the public API."""
 
 from __future__ import annotations
 
@@ -7,12 +7,11 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query, Request
 from pydantic import BaseModel
 
-from layby.control.dashboard.questions import Inbox, Listing, Question
+from layby.control.dashboard.questions import Listing, Question, Questions
 from layby.control.dashboard.requests import Deployed, NamedRun
 from layby.control.log.catalog import CATALOG
 from layby.control.runs import lookup, timeline
-from layby.control.runs import report as run_reports
-from layby.control.runs.report import RunReport
+from layby.control.runs.report import RunReport, report
 from layby.control.runs.timeline import Moment
 from layby.control.status.fleet import Status, status
 from layby.control.telemetry import meters
@@ -37,7 +36,7 @@ class Overview(BaseModel):
 class RunView(BaseModel):
     run: RunReport
     version: str
-    """Unless it is empty, the view stays the same for as long as this does."""
+    """The page sends this back as `known`, and gets a 304 if the run is unchanged. "" if that cannot be told."""
     own_pause: bool = False
     questions: list[Question]
     timeline: list[Moment]
@@ -47,11 +46,11 @@ class RunView(BaseModel):
 
 @router.get("/overview")
 def overview(deployment: Deployed, request: Request, chart: bool = False) -> Overview:
-    report, approvals = status(deployment), len(_inbox(request).waiting(_LISTED + 1))
+    fleet, approvals = status(deployment), len(_questions(request).waiting(_LISTED + 1))
     snapshot = deployment.snapshot()
     return Overview(
         now=snapshot.now,
-        status=report,
+        status=fleet,
         throughput=meters.throughput(deployment.coordinator) if chart else [],
         agents=sorted({agent.name for agent in CATALOG.cached(snapshot).state.agents}),
         approvals=min(approvals, _LISTED),
@@ -63,37 +62,35 @@ def overview(deployment: Deployed, request: Request, chart: bool = False) -> Ove
 
 @router.get("/inbox")
 def inbox(request: Request, most: Annotated[int, Query(ge=1, le=250)] = _LISTED) -> Listing:
-    return _inbox(request).listing(most)
+    return _questions(request).listing(most)
 
 
 @router.get("/runs/{run}")
 def run_view(
     row: NamedRun, deployment: Deployed, request: Request, most: Annotated[int, Query(ge=1)] = 200, known: str = ""
 ) -> RunView:
-    # An owner adds to the journal without changing the entry.
+    # While a run has an owner, its journal grows without any change to its row.
     version = "" if row.owner else row.revision
     if version and version == known:
         raise HTTPException(304)
     try:
-        # The timeline has these values, in a form that is cut short.
-        report = run_reports.report(deployment, row).model_copy(
-            update={"steps": [], "open_steps": [], "input": None, "result": None}
-        )
+        # Leave these values out, because the timeline has them in shortened form.
+        run = report(deployment, row).model_copy(update={"steps": [], "open_steps": [], "input": None, "result": None})
         moments = timeline.of(deployment, row)
     except Damaged as problem:
-        report = RunReport(**dict(lookup.brief(row)))
-        questions = _inbox(request).questions(row)
-        return RunView(run=report, version="", questions=questions, timeline=[], earlier=0, problem=str(problem))
+        run = RunReport(**dict(lookup.brief(row)))
+        questions = _questions(request).of(row)
+        return RunView(run=run, version="", questions=questions, timeline=[], earlier=0, problem=str(problem))
     return RunView(
-        run=report,
+        run=run,
         version=version,
         own_pause=row.paused_alone,
-        questions=_inbox(request).questions(row),
+        questions=_questions(request).of(row),
         timeline=moments[-most:],
         earlier=max(0, len(moments) - most),
     )
 
 
-def _inbox(request: Request) -> Inbox:
-    found: Inbox = request.app.state.inbox
+def _questions(request: Request) -> Questions:
+    found: Questions = request.app.state.questions
     return found

@@ -18,7 +18,7 @@ from layby.control.state import rebuild
 from layby.control.times import as_time
 from layby.errors import Damaged
 
-# Whoever approves something should see all of it.
+# Far more than the timeline shows, because a person who approves something should see all of it.
 _LONGEST_SHOWN = 100_000
 
 
@@ -49,10 +49,10 @@ class Listing(BaseModel):
     more_blocked: bool
 
 
-class Inbox:
+class Questions:
     def __init__(self, deployment: Deployment) -> None:
         self._deployment = deployment
-        # A parked run's journal stays as it is until its entry changes, so polling need not read the store.
+        # A parked run's journal does not change unless its row does, so the questions are cached by row.
         self._read_once = functools.lru_cache(maxsize=512)(self._read)
 
     def waiting(self, most: int) -> list[RunRow]:
@@ -68,7 +68,7 @@ class Inbox:
         blocked = coordinator.page(list(coordinator.run_counts().counts), ["blocked"], float("inf"), most + 1)
 
         def item(row: RunRow) -> Item:
-            return Item(run=lookup.brief(row), questions=self.questions(row))
+            return Item(run=lookup.brief(row), questions=self.of(row))
 
         return Listing(
             approvals=in_parallel(item, waiting[:most]),
@@ -77,7 +77,7 @@ class Inbox:
             more_blocked=len(blocked) > most,
         )
 
-    def questions(self, row: RunRow) -> list[Question]:
+    def of(self, row: RunRow) -> list[Question]:
         if row.state == "blocked" and not row.needs_resolution:
             return [] if row.being_removed else [Question(action="retry")]
         if row.state not in ("blocked", "waiting"):

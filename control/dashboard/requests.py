@@ -22,7 +22,7 @@ class Problem(BaseModel):
 
 
 class Action(BaseModel):
-    # A misspelt field must not leave a hold without its end.
+    # Refuse unknown fields. If a misspelt "duration" were ignored, the hold would never end.
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
     reason: str = Field(default="", description="Why, for the audit trail.")
@@ -45,7 +45,7 @@ Deployed = Annotated[Deployment, Depends(_deployment)]
 
 
 def _row(deployment: Deployed, run: Annotated[str, Path(description="The run's whole id.")]) -> RunRow:
-    # First, so that wrong settings are not reported as a missing run.
+    # Call this outside the `try`, so that wrong settings are not reported as a missing run.
     rebuild.ready(deployment)
     try:
         return lookup.require(deployment, run)

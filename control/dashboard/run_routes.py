@@ -20,8 +20,8 @@ from layby.errors import BadInput
 
 router = APIRouter(tags=["Runs"])
 
-# Below the time after which proxies commonly give up.
-_STEP_PATIENCE = 20.0
+# Shorter than the time after which proxies commonly give up on a request.
+_STEP_TIMEOUT = 20.0
 
 
 class Runs(BaseModel):
@@ -68,7 +68,9 @@ def list_runs(
     before: Annotated[str, Query(description="`next` of the page before.")] = "",
 ) -> RunsPage:
     """Runs, newest first."""
-    matching = lookup.matching(deployment, lane or None, listed(state) or lookup.STATES, agent or None, _place(before))
+    matching = lookup.matching(
+        deployment, lane or None, listed(state) or lookup.STATES, agent or None, _parse_cursor(before)
+    )
     found = list(itertools.islice(matching, limit + 1))
     last = found[limit - 1] if len(found) > limit else None
     return RunsPage(
@@ -87,13 +89,13 @@ def signal_run(row: NamedRun, deployment: Deployed, request: Request, body: Sign
     """Answer a wait. One that is given by its id takes only one answer."""
     value = stored(body.value, "The answer")
     note = signals.send(deployment, row, body.name, value, body.actor(request), body.idempotency_key)
-    return _now(deployment, row.id, note)
+    return _acted(deployment, row.id, note)
 
 
 @router.post("/runs/{run}/cancel")
 def cancel_run(row: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Acted:
     """End a run once its steps in flight have finished."""
-    return _now(deployment, row.id, actions.cancel(deployment, row, (body or Action()).actor(request)))
+    return _acted(deployment, row.id, actions.cancel(deployment, row, (body or Action()).actor(request)))
 
 
 @router.post("/runs/{run}/retry")
@@ -101,7 +103,7 @@ def retry_run(row: NamedRun, deployment: Deployed, request: Request, body: Retry
     """Carry a failed or blocked run on from its last checkpoint."""
     body = body or Retry()
     actions.retry(deployment, row, body.actor(request), keep_checkpoints=body.keep_checkpoints)
-    return _now(deployment, row.id)
+    return _acted(deployment, row.id)
 
 
 @router.post("/runs/{run}/resolve")
@@ -111,20 +113,20 @@ def resolve_step(row: NamedRun, deployment: Deployed, request: Request, body: Re
         raise BadInput("Give either a result or rerun.")
     result = None if body.rerun else stored(body.result, "The result")
     actions.resolve(deployment, row, body.step, result, body.actor(request))
-    return _now(deployment, row.id)
+    return _acted(deployment, row.id)
 
 
 @router.post("/runs/{run}/pause")
 def pause_run(row: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Acted:
     """Stop one run at its next boundary."""
-    return _now(deployment, row.id, actions.pause(deployment, row, (body or Action()).actor(request)))
+    return _acted(deployment, row.id, actions.pause(deployment, row, (body or Action()).actor(request)))
 
 
 @router.post("/runs/{run}/resume")
 def resume_run(row: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Acted:
     """Undo the pause of one run. It releases no hold of the lane."""
     note = actions.resume(deployment, row, (body or Action()).actor(request))
-    return _now(deployment, row.id, note, actions.still_held(deployment, row))
+    return _acted(deployment, row.id, note, actions.still_held(deployment, row))
 
 
 @router.post(
@@ -135,7 +137,7 @@ def resume_run(row: NamedRun, deployment: Deployed, request: Request, body: Acti
 def step_run(row: NamedRun, deployment: Deployed, request: Request, body: Action | None = None) -> Response:
     """Let exactly one step of a paused run through, and wait up to 20 seconds for it."""
     try:
-        return _with_results(single_step.step(deployment, row, (body or Action()).actor(request), _STEP_PATIENCE))
+        return _with_results(single_step.step(deployment, row, (body or Action()).actor(request), _STEP_TIMEOUT))
     except TimeoutError as not_yet:
         raise HTTPException(202, str(not_yet)) from None
 
@@ -144,7 +146,7 @@ def step_run(row: NamedRun, deployment: Deployed, request: Request, body: Action
 def fork_run(row: NamedRun, deployment: Deployed, request: Request, body: Fork) -> Acted:
     """Start a new run from the checkpoints before a step."""
     result = stored(body.result, "The result") if "result" in body.model_fields_set else None
-    return _now(deployment, fork.fork(deployment, row, body.step, result, body.actor(request), body.id))
+    return _acted(deployment, fork.fork(deployment, row, body.step, result, body.actor(request), body.id))
 
 
 def _with_results(document: BaseModel) -> Response:
@@ -152,11 +154,11 @@ def _with_results(document: BaseModel) -> Response:
     return Response(document.model_dump_json(), media_type="application/json")
 
 
-def _now(deployment: Deployment, run_id: str, *notes: str) -> Acted:
+def _acted(deployment: Deployment, run_id: str, *notes: str) -> Acted:
     return Acted(runs=[lookup.brief(lookup.require(deployment, run_id))], notes=list(filter(None, notes)))
 
 
-def _place(before: str) -> tuple[float, str]:
+def _parse_cursor(before: str) -> tuple[float, str]:
     created, _, run_id = before.partition("~")
     try:
         if math.isfinite(moment := float(created)):

@@ -1,4 +1,4 @@
-"""Listening: on loopback unless there is a token."""
+"""The dashboard's HTTP server. Without a token, it listens only on a loopback address."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _LAST_REQUESTS_SECONDS = 3
 
 
 class Dashboard:
-    """It listens from the moment that it is made, and needs no server of the deployment to start."""
+    """The socket is opened on construction. The dashboard starts even if the deployment's servers are down."""
 
     def __init__(self, deployment: Deployment, host: str, port: int) -> None:
         token = deployment.settings.dashboard_token.get_secret_value().strip()
@@ -33,7 +33,7 @@ class Dashboard:
                 f"Cannot listen on port {port} of {quoted(host)}: {str(error.strerror).partition(' (')[0]}. "
                 "Choose another with --port or --host."
             ) from None
-        # asyncio does not set it on a socket that it was given, and each answer would then wait 40 ms.
+        # asyncio does not set TCP_NODELAY on a socket that it is given. Without it, each response waits 40 ms.
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._socket.getsockname()[1]}"
         self._server = uvicorn.Server(
@@ -47,7 +47,7 @@ class Dashboard:
         )
 
     def serve(self) -> None:
-        """Until a signal or `stop`."""
+        """Serve until the process is signalled or `stop` is called."""
         self._server.run([self._socket])
 
     def stop(self) -> None:

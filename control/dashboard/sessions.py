@@ -1,4 +1,4 @@
-"""Signing in. A session is a signed cookie, so every replica honours it and a new token ends them all."""
+"""Sessions are cookies signed with the token. Every replica accepts them, and changing the token ends them all."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ class Sessions:
     def __init__(self, token: str) -> None:
         self._token = token.encode(errors="surrogateescape")
         self.required = bool(token)
-        # Browsers share cookies among the ports of a host, where several dashboards may be forwarded.
+        # Browsers share cookies among a host's ports, so dashboards with different tokens use different names.
         self.cookie = f"layby-{self._signature('cookie')[:6]}"
 
     def is_token(self, given: bytes) -> bool:
@@ -25,15 +25,15 @@ class Sessions:
         return scheme.lower() == "bearer" and self.is_token(given.encode("latin-1"))
 
     def open(self, name: str) -> str:
-        said = f"{int(time.time()) + SESSION_SECONDS}.{name.encode().hex()}"
-        return f"{said}.{self._signature(said)}"
+        payload = f"{int(time.time()) + SESSION_SECONDS}.{name.encode().hex()}"
+        return f"{payload}.{self._signature(payload)}"
 
     def name_in(self, request: Request) -> str:
         """Who is signed in, or ""."""
-        said, _, signature = request.cookies.get(self.cookie, "").rpartition(".")
-        if not self.required or not hmac.compare_digest(signature.encode(), self._signature(said).encode()):
+        payload, _, signature = request.cookies.get(self.cookie, "").rpartition(".")
+        if not self.required or not hmac.compare_digest(signature.encode(), self._signature(payload).encode()):
             return ""
-        until, _, name = said.partition(".")
+        until, _, name = payload.partition(".")
         return bytes.fromhex(name).decode() if name and int(until) > time.time() else ""
 
     def _signature(self, text: str) -> str:

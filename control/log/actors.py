@@ -1,4 +1,4 @@
-"""Who does something, and why."""
+"""Who performs an action and why, for the audit trail."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def whoami() -> str:
 
 
 def warn(note: str) -> None:
-    """How a caller in Python is told that an action changed nothing."""
+    """Log the note, if there is one. This is how the Python API reports an action that changed nothing."""
     if note:
         logging.getLogger("layby").warning("%s", note)
 
@@ -34,7 +34,7 @@ class Actor:
     by: str = ""
     reason: str = ""
     audited: bool = True
-    """False where no operator acts, or where one event already stands for many runs."""
+    """False to record no event: when no operator is acting, or one event already covers many runs."""
 
     def __post_init__(self) -> None:
         for name, longest in _LONGEST.items():

@@ -23,7 +23,7 @@ _BATCH = 64
 
 
 class AuditEvent(Model):
-    """One action. A pause of several lanes gives one for each, with the same number."""
+    """One action on one lane. A pause of several lanes gives an event for each, all with the same number."""
 
     number: int
     at: datetime
@@ -40,19 +40,19 @@ class AuditEvent(Model):
 class Verification(Model):
     records: int
     digest: str
-    """Of the last record, and so of all. A copy kept elsewhere shows a log that was rewritten or cut short."""
+    """The digest of the last record, which depends on all before it. Keep it elsewhere to detect a rewritten log."""
     problems: list[str]
 
 
 def record(deployment: Deployment, actor: Actor, action: str, row: RunRow, detail: str = "") -> None:
-    """Call it before acting, so that nothing is ever done off the record."""
+    """Record an action on a run. Call this before acting, so that a crash cannot leave an action unrecorded."""
     if actor.audited:
         change = ControlChange(deployment)
         change.note(actor.event(deployment.now(), action, lanes=[row.lane], run=row.id, detail=detail))
 
 
 def events(deployment: Deployment, lane: str | None = None, before: int | None = None) -> Iterator[AuditEvent]:
-    """Newest first, from below the number `before`. A record that cannot be read shows as "unreadable"."""
+    """The events numbered below `before`, newest first. A record that cannot be read shows as "unreadable"."""
     if lane is not None:
         check_name("lane name", lane)
         with suppress(Damaged):
@@ -66,7 +66,7 @@ def events(deployment: Deployment, lane: str | None = None, before: int | None =
             event = Actor("layby").event(0, "unreadable", detail=str(problem))
         if event is None or (lane and event.action != "unreadable" and not {lane, ALL_LANES} & set(event.lanes)):
             return []
-        said = {"by": event.by, "action": event.action, "reason": event.reason, "detail": event.detail}
+        fields = {"by": event.by, "action": event.action, "reason": event.reason, "detail": event.detail}
         return [
             AuditEvent(
                 number=number,
@@ -74,7 +74,7 @@ def events(deployment: Deployment, lane: str | None = None, before: int | None =
                 lane=each or None,
                 run=event.run or None,
                 hold=event.hold or None,
-                **said,
+                **fields,
             )
             for each in event.lanes[::-1] or [""]
             if lane is None or each in (lane, ALL_LANES, "")
@@ -87,7 +87,10 @@ def events(deployment: Deployment, lane: str | None = None, before: int | None =
 
 
 def verify(deployment: Deployment) -> Verification:
-    """Each record names the digest of the one before. The coordinator's copy vouches for the last."""
+    """Check that no record was edited or removed.
+
+    Each record holds the digest of the one before it. The last record is compared with the coordinator's copy.
+    """
     log, copy = CONTROL_LOG.objects(deployment), CONTROL_LOG.cached(_snapshot(deployment))
     last = max(log.last_number(), copy.number)
     problems: list[str] = []
@@ -117,7 +120,7 @@ def _last_number(deployment: Deployment) -> int:
 
 
 def _snapshot(deployment: Deployment) -> Snapshot | None:
-    """The trail is in the store, so it can be read while the coordinator is away."""
+    """None if the coordinator is unreachable. The trail is in the store, so it can still be read."""
     try:
         snapshot = deployment.snapshot()
     except Unavailable:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from layby.broker_config.broker.backlog import QueueAddress
-from layby.broker_config.coordinator.data import Snapshot
+from layby.broker_config.coordinator.data import ALL_LANES, Snapshot
 from layby.checkpoints.format.records import Model
+from layby.checkpoints.names import unknown
 from layby.control.deployment import Deployment
+from layby.control.log.control_log import Control
 from layby.control.log.state_log import Head, StateLog
 
 
@@ -26,9 +28,9 @@ class AgentInfo(Model):
 class Catalog(Model):
     lanes: list[str] = []
     agents: list[AgentInfo] = []
-    """In order of publication, so the last of a name is its newest version."""
+    """In order of publication, so the last agent with a given name is its newest version."""
     plain_lanes: dict[str, QueueAddress] = {}
-    """Those that may also carry plain Celery tasks."""
+    """The lanes that may also carry plain Celery tasks, each with its queue."""
 
     def newest(self, name: str) -> AgentInfo | None:
         return next((agent for agent in reversed(self.agents) if name in (agent.name, agent.key)), None)
@@ -41,6 +43,17 @@ def agent_key(name: str, version: str) -> str:
     return f"{name}@{version}" if version else name
 
 
+def known_lanes(catalog: Catalog, control: Control, others: Iterable[str] = ()) -> set[str]:
+    """The lanes that are published, held or limited, plus `others`, such as those that have runs."""
+    return {*catalog.lanes, *control.held_lanes(), *control.limits, *others} - {ALL_LANES}
+
+
+def require_lane(lane: str, known: Collection[str], control: Control, way_out: str = "") -> None:
+    """Raise `BadInput` unless the lane is known or has ever been held. The error suggests a known lane."""
+    if lane == ALL_LANES or (lane not in known and lane not in control.clocks):
+        raise unknown("lane", lane, known, way_out)
+
+
 def publish(
     deployment: Deployment,
     snapshot: Snapshot,
@@ -50,7 +63,10 @@ def publish(
     replace: bool,
     plain_lanes: Mapping[str, QueueAddress] | None = None,
 ) -> None:
-    """Workers `replace` what is known of their agents. A client's code may be older, so it only adds."""
+    """Add agents and lanes to the catalog.
+
+    Workers pass `replace` to overwrite what is stored about their agents. Clients do not, as their code may be older.
+    """
     agents, lanes = list(agents), list(lanes)
 
     def decide(head: Head[Catalog]) -> Catalog | None:

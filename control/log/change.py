@@ -1,4 +1,4 @@
-"""One change to the control log: a record in the store, then the gate, then the broadcast."""
+"""Changing the control log. A change is written to the store, then to the coordinator, then broadcast to workers."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import secrets
 from collections.abc import Callable, Collection, Sequence
 
 from layby.broker_config.coordinator.data import ALL_LANES, Snapshot
-from layby.checkpoints.names import check_name, unknown
+from layby.checkpoints.names import check_name
 from layby.control.deployment import Deployment, identify
-from layby.control.log.catalog import CATALOG
+from layby.control.log.catalog import CATALOG, known_lanes, require_lane
 from layby.control.log.control_log import CONTROL_LOG, NO_CHANGE, Control, Event
 from layby.control.log.state_log import Head
 from layby.errors import PauseUnconfirmed, Unavailable
@@ -17,7 +17,10 @@ _TICKETS_KEPT = 50
 
 
 class ControlChange:
-    """It needs only the store, so that it works while the coordinator is away."""
+    """One change to the control log. It can be stored even while the coordinator is unreachable.
+
+    `ticket` is the id of the Celery broadcast that asked for the change. A ticket is recorded only once.
+    """
 
     def __init__(self, deployment: Deployment, lanes: Sequence[str] = (), ticket: str = "") -> None:
         self._lanes = [check_name("lane name", lane) for lane in lanes if lane != ALL_LANES]
@@ -35,21 +38,22 @@ class ControlChange:
 
     def require_known_lanes(self, way_out: str = "", also_known: Collection[str] = ()) -> None:
         control = self._head.state
-        known = {*also_known, *control.clocks, *control.limits, *CATALOG.cached(self._snapshot).state.lanes} - {
-            ALL_LANES
-        }
+        known = known_lanes(CATALOG.cached(self._snapshot).state, control, [*also_known, *control.clocks])
         if not known.issuperset(self._lanes):
             known.update(CATALOG.latest(self._deployment, self._snapshot).state.lanes)
         if self._outage and not known:
             raise self._outage
         for lane in self._lanes:
-            if lane not in known:
-                raise unknown("lane", lane, known, way_out)
+            require_lane(lane, known, control, way_out)
 
     def commit(
         self, event: Event, edit: Callable[[Control], Control | None], unconfirmed: str, upgrade_to: int = 0
     ) -> bool:
-        """Record the event with what `edit` makes of the state. False if that is None, and so nothing was recorded."""
+        """Append the event, with the state that `edit` returns. Returns False, and appends nothing, if that is None.
+
+        If the coordinator cannot be told, this raises `PauseUnconfirmed` with the message `unconfirmed`. Pass "" for a
+        change that does not concern workers: it is then neither broadcast nor reported as unconfirmed.
+        """
         write = secrets.token_hex(8)
 
         def decide(head: Head[Control]) -> Control | None:
@@ -57,13 +61,13 @@ class ControlChange:
             if self._ticket in tickets or (edited := edit(head.state.model_copy(update={"event": event}))) is None:
                 return None
             tickets = [*tickets, self._ticket][-_TICKETS_KEPT:] if self._ticket else tickets
-            signed = {"write": write, "previous": head.digest, "tickets": tickets}
-            return edited.model_copy(update=signed)
+            fields = {"write": write, "previous": head.digest, "tickets": tickets}
+            return edited.model_copy(update=fields)
 
         if not self._head.number:
             # The identity of a new store fixes its format, so it must be the first object.
             identify(self._deployment.store)
-        # The store comes first: if we die here, upkeep still finds the record and sets the gate.
+        # The store comes first. If this process dies next, a worker's upkeep finds the record and sets the gate.
         head = CONTROL_LOG.append(self._deployment, self._head, decide, upgrade_to)
         try:
             CONTROL_LOG.publish(self._deployment, self._snapshot or self._deployment.snapshot(), head)
@@ -78,7 +82,7 @@ class ControlChange:
     def change_rules(
         self, event: Event, edit: Callable[[Control], Control | None], unconfirmed: str, why_no_change: str
     ) -> str:
-        """Like `commit`. If holds and limits stay as they were, the event says so, and a note is returned."""
+        """Like `commit`. If no hold or limit changes, the event says so, and a note for the user is returned."""
         changed = False
 
         def edit_and_compare(control: Control) -> Control | None:

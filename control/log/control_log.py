@@ -1,4 +1,4 @@
-"""The control log's records: who did what, and the holds and limits that stand afterwards. Pure."""
+"""The control log's records. Each says who did what, and lists the holds and limits then in force. No I/O."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from layby.checkpoints.format.records import Model
 from layby.control.log.state_log import StateLog
 
 NO_CHANGE = "changed nothing"
-"""Begins the detail of an event that had no effect."""
+"""The first words of `Event.detail` for an action that had no effect."""
 
 
 class Hold(Model):
@@ -20,9 +20,9 @@ class Hold(Model):
     at: float
     until: float | None = None
     again_at: float = 0
-    """When it was last placed again."""
+    """When a pause last named this hold while it was already in place."""
     spared: list[str] = []
-    """Of a hold on all lanes: those that have been resumed one by one."""
+    """For a hold on all lanes, the lanes that have since been resumed individually."""
 
     def covers(self, lane: str) -> bool:
         return self.lane in (lane, ALL_LANES) and lane not in self.spared
@@ -30,9 +30,9 @@ class Hold(Model):
 
 class Limit(Model):
     concurrency: int | None = None
-    """Runs at once, in the whole fleet."""
+    """The most runs that may be running at once, across all workers."""
     rate: float | None = None
-    """Steps a second."""
+    """The most steps that may start in a second, across all workers."""
 
 
 class Event(Model):
@@ -44,11 +44,11 @@ class Event(Model):
     hold: str = ""
     reason: str = ""
     detail: str = ""
-    """Holds names, never users' data."""
+    """May contain names, but never users' data, because the control log is not encrypted."""
 
 
 class PauseClock(Model):
-    """How long a lane has been paused in all. Waits subtract it from their timeouts."""
+    """The total time for which a lane has been paused. Waits do not count this time towards their timeouts."""
 
     total: float = 0
     since: float | None = None
@@ -59,6 +59,7 @@ class PauseClock(Model):
 
 class Control(Model):
     event: Event | None = None
+    # Random, so that a writer can tell whether the record in the store is its own.
     write: str = ""
     previous: str = ""
     """The SHA-256 of the object before this one."""
@@ -66,7 +67,7 @@ class Control(Model):
     limits: dict[str, Limit] = {}
     clocks: dict[str, PauseClock] = {}
     tickets: list[str] = []
-    """Recent Celery broadcasts. Every worker gets each, and only the first records it."""
+    """The ids of recent Celery broadcasts. Every worker receives a broadcast, and only the first may record it."""
 
     def same_rules_as(self, other: Control) -> bool:
         mine, theirs = ([hold.model_copy(update={"again_at": 0}) for hold in each.holds] for each in (self, other))
@@ -76,6 +77,7 @@ class Control(Model):
         return sorted({hold.lane for hold in self.holds})
 
     def rules(self) -> Rules:
+        """The holds and limits in the form that the coordinator's gate reads."""
         spared = {lane for hold in self.holds for lane in hold.spared if not self.holds_on(lane)}
         return Rules(
             held=[*self.held_lanes(), *(f"-{lane}" for lane in sorted(spared))],
@@ -93,6 +95,7 @@ class Control(Model):
         return self._clock(lane).since
 
     def with_holds(self, holds: list[Hold], now: float) -> Control:
+        """A copy with these holds, in which each lane's pause clock is started or stopped to match."""
         named = {lane for hold in holds for lane in (hold.lane, *hold.spared)}
         clocks = {}
         for lane in sorted({*self.clocks, *named}):
@@ -106,12 +109,12 @@ class Control(Model):
 
 
 def with_hold(holds: list[Hold], new: Hold) -> list[Hold]:
-    """Pausing an existing hold again never shortens it."""
+    """Add a hold. If the lane already has one of that name, the two are merged and the later end is kept."""
     for old in holds:
         if (old.lane, old.name) == (new.lane, new.name):
             until = None if old.until is None or new.until is None else max(old.until, new.until)
-            said = {"reason": new.reason, "by": new.by} if new.reason else {}
-            again = old.model_copy(update={"until": until, "again_at": new.at, "spared": [], **said})
+            author = {"reason": new.reason, "by": new.by} if new.reason else {}
+            again = old.model_copy(update={"until": until, "again_at": new.at, "spared": [], **author})
             return [again if hold is old else hold for hold in holds]
     return [*holds, new]
 

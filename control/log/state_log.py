@@ -20,6 +20,8 @@ M = TypeVar("M", bound=BaseModel)
 
 @dataclass(frozen=True)
 class Head(Generic[M]):
+    """The latest record of a log. An empty log has number 0 and the model's default state."""
+
     number: int
     data: bytes
     state: M
@@ -30,7 +32,7 @@ class Head(Generic[M]):
 
 
 class StateLog(Generic[M]):
-    """The store has the log. The coordinator has a copy of its head, as a fact of the same name."""
+    """The log is in the store. A copy of its latest record is published in the coordinator under the log's name."""
 
     def __init__(self, name: str, model: type[M], rules: Callable[[M], Rules] | None = None) -> None:
         self._name = name
@@ -38,20 +40,25 @@ class StateLog(Generic[M]):
         self._rules = rules
 
     def cached(self, snapshot: Snapshot | None) -> Head[M]:
+        """The coordinator's copy of the head, which may lag behind the store."""
         number, _, text = (snapshot.published.get(self._name, "0") if snapshot else "0").partition(" ")
         return self._head(int(number), text.encode())
 
     def latest(self, deployment: Deployment, snapshot: Snapshot | None) -> Head[M]:
+        """The true head. This starts from the coordinator's copy, and reads any later records from the store."""
         head = self.cached(snapshot)
         if snapshot is None or self._name not in snapshot.published:
             last = self.objects(deployment).last_number()
             head = self._read(deployment, last) or head
-        return self._read_on(deployment, head)
+        return self._read_to_end(deployment, head)
 
     def append(
         self, deployment: Deployment, head: Head[M], decide: Callable[[Head[M]], M | None], upgrade_to: int = 0
     ) -> Head[M]:
-        """Write what `decide` makes of the head, unless that is None. After a collision it decides again."""
+        """Append the state that `decide` returns, unless that is None. Returns the head.
+
+        If another writer appends first, `decide` is called again with the new head.
+        """
         store = deployment.store
         while (state := decide(head)) is not None:
             key = self._key(head.number + 1)
@@ -59,14 +66,15 @@ class StateLog(Generic[M]):
             if create_once(store, key, data):
                 envelope.learn_format(store, data)
                 return Head(head.number + 1, data, state)
-            head = self._read_on(deployment, head)
+            head = self._read_to_end(deployment, head)
         return head
 
     def publish(self, deployment: Deployment, snapshot: Snapshot, head: Head[M]) -> None:
-        fact = f"{head.number} {head.data.decode()}"
+        """Copy the head to the coordinator, unless that has a newer one."""
+        text = f"{head.number} {head.data.decode()}"
         rules = self._rules(head.state) if self._rules else None
-        while snapshot.published.get(self._name) != fact:
-            if deployment.coordinator.publish(snapshot.generation, self._name, head.number, fact, rules):
+        while snapshot.published.get(self._name) != text:
+            if deployment.coordinator.publish(snapshot.generation, self._name, head.number, text, rules):
                 return
             snapshot = deployment.snapshot()
 
@@ -89,7 +97,7 @@ class StateLog(Generic[M]):
         data = deployment.store.read(self._key(number)) if number else None
         return None if data is None else self._head(number, data)
 
-    def _read_on(self, deployment: Deployment, head: Head[M]) -> Head[M]:
+    def _read_to_end(self, deployment: Deployment, head: Head[M]) -> Head[M]:
         while following := self._read(deployment, head.number + 1):
             head = following
         envelope.learn_format(deployment.store, head.data)

@@ -1,4 +1,8 @@
-"""Taking runs back from workers that have gone silent or died."""
+"""Taking runs back from workers that have died or stopped sending heartbeats.
+
+A takeover has two stages. First the run's row is orphaned: it gets a new token, so the gate refuses the old owner. Then
+the journal is fenced: its next page is written, so the old owner's next write fails. The run is then queued.
+"""
 
 from __future__ import annotations
 
@@ -20,30 +24,35 @@ from layby.control.state.inbox import tell_parent
 from layby.control.state.members import overdue_members
 from layby.errors import Damaged
 
-# Long enough for live workers to be heard again, if the coordinator came back just before we first looked.
-PROBATION = 1.5
-_BLINK = 2.0
+# Seconds. If the coordinator has only just come back, live workers need this long to send their next heartbeat.
+_GRACE_PERIOD = 1.5
+# If this process has not reached the coordinator for this many seconds, it assumes that it was stalled itself.
+_STALLED_AFTER = 2.0
 
 
 class LostWorkerDetector:
-    """Declares a worker lost only after watching it be silent: a gap in our own sight proves nothing."""
+    """Finds workers whose heartbeat has stopped, and recovers their runs.
+
+    If this process has just started, or was itself stalled or cut off, it first gives them time to beat again.
+    """
 
     def __init__(self, deployment: Deployment) -> None:
         self._deployment = deployment
         self._failures = deployment.coordinator.failures
         self._last_seen = time.monotonic()
-        self._trusted_from = self._last_seen + PROBATION
+        self._trusted_from = self._last_seen + _GRACE_PERIOD
 
     def saw_coordinator(self) -> None:
+        """Note that the coordinator has just answered. After a failed call or a stall, this delays the next verdict."""
         now, failures = time.monotonic(), self._deployment.coordinator.failures
         if failures != self._failures:
             self._trusted_from = now + self._deployment.settings.worker_timeout
-        elif now - self._last_seen > _BLINK:
-            self._trusted_from = max(self._trusted_from, now + PROBATION)
+        elif now - self._last_seen > _STALLED_AFTER:
+            self._trusted_from = max(self._trusted_from, now + _GRACE_PERIOD)
         self._failures, self._last_seen = failures, now
 
     def sweep(self) -> bool:
-        """Recover the runs of lost workers. True if some worker is overdue, but it is too soon to say."""
+        """Recover the runs of lost workers. Returns True if a worker is overdue but cannot be declared lost yet."""
         coordinator = self._deployment.coordinator
         overdue = overdue_members(self._deployment)
         self.saw_coordinator()
@@ -57,7 +66,7 @@ class LostWorkerDetector:
 
 def sign_off(deployment: Deployment, member: str) -> None:
     """Recover the runs of a worker that has certainly ended, and take it off the list of workers."""
-    # A run that changes meanwhile, as by a signal, is found again.
+    # `orphan` skips a row that has changed since it was read, as by a signal, so repeat until none is left.
     while runs := deployment.coordinator.find("owner", member):
         orphan(deployment, runs)
     deployment.coordinator.retire(member)
@@ -65,17 +74,18 @@ def sign_off(deployment: Deployment, member: str) -> None:
 
 
 def orphan_claims(deployment: Deployment, tokens: Mapping[str, str]) -> None:
-    """Orphan those of these runs, given as id to token, that still have that token."""
+    """Orphan these runs, given as id to token, unless they have been claimed again under another token."""
     found = deployment.coordinator.get(list(tokens))
     orphan(deployment, [row for row in found if row and row.token == tokens[row.id]])
 
 
 def orphan(deployment: Deployment, runs: list[RunRow]) -> None:
-    """From here on, the gate admits none of these runs' steps."""
+    """Take the runs from their owner in the coordinator. The gate then admits none of their steps."""
     deployment.coordinator.swap([Change(row.id, row.revision, transitions.orphaned(row)) for row in runs])
 
 
 def recover_orphans(deployment: Deployment) -> None:
+    """Fence the journal of every orphaned run and release its row. Several processes may do this at once."""
     if orphans := deployment.coordinator.find("owner", transitions.LOST_OWNER):
         in_parallel(lambda row: _recover(deployment, row), orphans)
         deployment.wakeups.wake_all()
@@ -96,17 +106,23 @@ def _recover(deployment: Deployment, orphan: RunRow) -> None:
 
 
 def _fence(deployment: Deployment, row: RunRow) -> RunRow | None:
-    """End the journal with a record of our own, so that the lost owner's next write collides."""
+    """Make the journal end with a park or an end, so that the lost owner's next write fails.
+
+    Returns the run's released row, or None if another process has already recovered the run.
+    """
     journal, inbox = journal_of(deployment.store, row.run), inbox_of(deployment.store, row.run)
     while True:
         pages = max(row.pages, journal.last_number())
         last = journal.read(pages) if pages else None
-        # After the read: were the run given out meanwhile, we would be fencing its rightful owner.
+        # Check the token after reading the journal. If the run was recovered and claimed again meanwhile, the pages
+        # just read may be the new owner's, and writing would fence that owner.
         current = deployment.coordinator.get([row.id])[0]
         if current is None or current.token != row.token:
             return None
         if last is None:
-            return transitions.with_messages(_new_again(deployment, row), 0, inbox.read_range(1, row.mail))
+            return transitions.with_messages(
+                transitions.new_row(read_start(deployment.store, row.id)), 0, inbox.read_range(1, row.mail)
+            )
         if last.parked_or_ended:
             break
         journal.write(pages + 1, _adopted(deployment, row, last) or _lost_page(deployment, row, journal, pages))
@@ -114,15 +130,20 @@ def _fence(deployment: Deployment, row: RunRow) -> RunRow | None:
     if last.parked_or_ended.state in ENDED:
         with suppress(Damaged):
             tell_parent(deployment, read_start(deployment.store, row.id))
-    resting = transitions.after_release(
+    released = transitions.after_release(
         row, last.parked_or_ended, pages, inbox.read_range(last.parked_or_ended.mail + 1, row.mail)
     )
     first = last.records[0]
-    return transitions.changed(resting, lost=json.dumps(first.steps) if isinstance(first, Lost) and first.steps else "")
+    return transitions.changed(
+        released, lost=json.dumps(first.steps) if isinstance(first, Lost) and first.steps else ""
+    )
 
 
 def _adopted(deployment: Deployment, row: RunRow, last: Page) -> Page | None:
-    """What a buffered run's owner committed and did not live to store. The gate takes no more of its commits."""
+    """A page of the records that a buffered run's lost owner committed to the coordinator but never stored.
+
+    The buffer can no longer grow, because the gate refuses that owner's token.
+    """
     records: list[Record] = []
     number = last.commit
     for text in deployment.coordinator.buffer(row.id):
@@ -130,21 +151,18 @@ def _adopted(deployment: Deployment, row: RunRow, last: Page) -> Page | None:
             committed = Page.model_validate_json(text)
         except ValidationError:
             raise Damaged("The run's buffer holds a record that this Layby does not know. Upgrade Layby.") from None
-        # After a gap, which an emptied coordinator leaves, the rest would not replay.
+        # An emptied coordinator leaves a gap in the numbers. Commits after a gap would not replay, and are dropped.
         if committed.writer == last.writer and committed.commit == number + 1:
             records += committed.records
             number += 1
     return Page(writer=last.writer, records=records, commit=number) if records else None
 
 
-def _new_again(deployment: Deployment, row: RunRow) -> RunRow:
-    return transitions.new_row(read_start(deployment.store, row.id))
-
-
 def _lost_page(deployment: Deployment, row: RunRow, journal: NumberedObjects[Page], pages: int) -> Page:
+    """The page that records the loss. It queues the run, or blocks it after too many crashes without progress."""
     since_progress, finished = _since_progress(journal, pages)
     crashes = 1 + sum(isinstance(record, Lost) for record in since_progress)
-    steps = [flight["name"] for flight in json.loads(row.flights or "[]") if flight["step"] not in finished]
+    steps = [each["name"] for each in json.loads(row.flights or "[]") if each["step"] not in finished]
     blocked = crashes >= transitions.CRASHES_TO_BLOCK
     reason = (
         f"Its worker died {crashes} times without a checkpoint between"
@@ -152,7 +170,7 @@ def _lost_page(deployment: Deployment, row: RunRow, journal: NumberedObjects[Pag
         + f". Mend the cause, then run: layby retry {row.id}"
     )
     now = deployment.now()
-    rest = ParkedOrEnded(
+    parked = ParkedOrEnded(
         type="rested",
         at=now,
         state="blocked" if blocked else "queued",
@@ -163,11 +181,11 @@ def _lost_page(deployment: Deployment, row: RunRow, journal: NumberedObjects[Pag
         lease_name=row.lease_name,
         lease_at=row.lease_at,
     )
-    return Page(writer=row.token, records=[Lost(type="lost", at=now, worker=row.worker, steps=steps), rest])
+    return Page(writer=row.token, records=[Lost(type="lost", at=now, worker=row.worker, steps=steps), parked])
 
 
 def _since_progress(journal: NumberedObjects[Page], pages: int) -> tuple[list[Record], set[str]]:
-    """The records after the last progress, and the steps that the page with that progress finished."""
+    """The records after the last page that shows progress, and the ids of the steps that this page checkpointed."""
     records: list[Record] = []
     for number in range(pages, 0, -1):
         page = journal.read(number).records
@@ -178,6 +196,9 @@ def _since_progress(journal: NumberedObjects[Page], pages: int) -> tuple[list[Re
 
 
 def _messages_handled(deployment: Deployment, row: RunRow) -> int:
-    """Old retries must not free the run again, but a cancel that it never acted on must still reach it."""
+    """How many inbox messages a run that is being blocked counts as read.
+
+    That is all of them, so that an old retry does not unblock it. But a cancel stays unread, so that it takes effect.
+    """
     inbox = inbox_of(deployment.store, row.run).read_range(1, row.mail)
-    return next((read for read, mail in enumerate(inbox) if mail.type == "cancel"), row.mail)
+    return next((read for read, message in enumerate(inbox) if message.type == "cancel"), row.mail)

@@ -36,7 +36,11 @@ def pause(
     ticket: str = "",
     by_step: bool = False,
 ) -> str:
-    """Once this returns, no step is admitted on these lanes. Returns a note if that changed nothing."""
+    """Place a hold. Once this returns, no step is admitted on these lanes. Returns a note if nothing changed.
+
+    `create` allows a lane that is not known yet. `by_step` says that a step is placing the hold, typically because it
+    has used up a quota.
+    """
     check_name("hold name", hold)
     actor = Actor(by, reason)
     if duration is not None and until is not None:
@@ -48,7 +52,7 @@ def pause(
     end = now + duration if duration is not None else None if until is None else timestamp(until)
     if end is not None and end <= now:
         if by_step:
-            # The quota that the step meant to wait for has just been reset.
+            # The step wanted to wait for a quota to be reset, and that time has already passed.
             return ""
         raise BadInput(f"The hold would end at {rfc3339(as_time(end))}, which is not in the future.")
     detail = "" if end is None else f"until {rfc3339(as_time(end))}"
@@ -58,7 +62,7 @@ def pause(
         holds = control.holds
         for lane in lanes:
             holds = with_hold(holds, Hold(lane=lane, name=hold, by=actor.by, reason=actor.reason, at=now, until=end))
-        # Many steps meet the same quota at once, and one record is enough for them.
+        # Many steps may exhaust the same quota at once. Only a hold that is new or longer is recorded.
         same = [each.until for each in holds] == [each.until for each in control.holds]
         return None if by_step and same else control.with_holds(holds, now)
 
@@ -76,7 +80,7 @@ def resume(
     also_known: Collection[str] = (),
     ticket: str = "",
 ) -> str:
-    """Release the hold of that name, or with None every hold. Returns a note if there was none."""
+    """Release the named hold, or every hold if `hold` is None. Returns a note if there was none to release."""
     if hold is not None:
         check_name("hold name", hold)
     actor = Actor(by, reason)
@@ -92,14 +96,17 @@ def resume(
 
 
 def expire(deployment: Deployment, snapshot: Snapshot) -> None:
-    """Whoever first sees that a hold's time is up records its end."""
+    """End the holds whose time is up. Any process may call this, and the first to do so records the end."""
     for due in CONTROL_LOG.cached(snapshot).state.holds:
         if due.until is not None and due.until <= snapshot.now:
             _end(deployment, due, snapshot.now)
 
 
 def catch_up_after_outage(deployment: Deployment, *, force: bool = False) -> None:
-    """A pause may have been stored while the coordinator was away. Read the log before trusting the gate."""
+    """Read the control log from the store, if a call to the coordinator has failed since it was last read.
+
+    A pause that was made while the coordinator was unreachable is only in the store, so the gate does not know of it.
+    """
     failures = deployment.coordinator.failures
     if force or failures != deployment.control_read_at:
         snapshot = deployment.snapshot()
@@ -130,7 +137,7 @@ def ask_gate(
 
 def _end(deployment: Deployment, due: Hold, now: float) -> None:
     def remove(control: Control) -> Control | None:
-        # It may have been ended by another worker, or made longer.
+        # Another worker may have ended the hold meanwhile, or an operator may have extended it.
         left = [hold for hold in control.holds if hold != due]
         return None if left == control.holds else control.with_holds(left, now)
 

@@ -27,7 +27,7 @@ def set_limit(
     clear: bool = False,
     create: bool = False,
 ) -> str:
-    """A limit that is not given stays as it is, unless `clear`. Returns a note if nothing changed."""
+    """Set a lane's limits. One that is not given is kept, unless `clear`. Returns a note if nothing changed."""
     if concurrency is not None and (type(concurrency) is not int or not 1 <= concurrency <= _MOST):
         raise BadInput(
             f"The concurrency must be a whole number from 1 to {_MOST:,}, not {quoted(concurrency)}. "
@@ -56,7 +56,7 @@ def set_limit(
 
 
 def parse_rate(text: str) -> float:
-    """Steps a second."""
+    """Read a rate such as "30/min" as steps a second."""
     problem = BadInput(f"{quoted(text)} is not a rate. Write it like 5, 5/s, 30/min or 1000/h.")
     if not (found := _RATE.fullmatch(text.strip().lower())):
         raise problem

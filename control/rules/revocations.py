@@ -1,6 +1,7 @@
 """Revocations of plain Celery tasks, kept in the store.
 
-Celery keeps them only in the memory of the workers that heard them, and a paused task can outlast all of those.
+Celery keeps a revocation only in the memory of the workers that received it. A task on a paused lane can stay in its
+queue until all of those workers have been replaced.
 """
 
 from __future__ import annotations
@@ -26,10 +27,13 @@ class Revocation(Model):
     targets: list[Target]
     at: float
     paused_seconds: dict[str, float] = {}
-    """For how long each lane had been paused in all at that time."""
+    """Each lane's total paused time at the moment of the revocation."""
 
     def age(self, control: Control, now: float) -> float:
-        """The task's lane is unknown, so this leaves out the pauses of the lane that was paused for longest."""
+        """Seconds since the revocation, not counting time paused.
+
+        The task's lane is unknown, so this subtracts the pauses of whichever lane has been paused longest since.
+        """
         before = self.paused_seconds
         paused = (
             clock.read(now) - before.get(lane, before.get(ALL_LANES, 0)) for lane, clock in control.clocks.items()
@@ -38,7 +42,7 @@ class Revocation(Model):
 
 
 def targets_of_command(command: str, arguments: Mapping[str, Any] | None) -> list[Target]:
-    """Empty unless it is one of Celery's two remote control commands that revoke."""
+    """What a Celery remote control command revokes. Empty for every command but the two that revoke."""
     arguments = arguments or {}
     if command == "revoke":
         return [("", str(task_id)) for task_id in _listed(arguments.get("task_id"))]
@@ -55,7 +59,10 @@ def targets_of_stamps(stamps: object) -> list[Target]:
 
 
 def record(deployment: Deployment, snapshot: Snapshot, targets: Collection[Target]) -> tuple[str, Revocation]:
-    """Returns the key and the object. Workers that hear the same command within a minute write the same key."""
+    """Store a revocation, and return it with its key.
+
+    Every worker receives the command. Those that record it in the same minute use the same key, and so one object.
+    """
     clocks = CONTROL_LOG.cached(snapshot).state.clocks
     paused_seconds = {lane: clock.read(snapshot.now) for lane, clock in clocks.items()}
     revocation = Revocation(targets=sorted(set(targets)), at=snapshot.now, paused_seconds=paused_seconds)

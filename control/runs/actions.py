@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 import json
 import secrets
-import time
 from contextlib import suppress
 
 from layby.broker_config.coordinator.data import RunRow
@@ -16,6 +15,7 @@ from layby.checkpoints.format.history import History
 from layby.checkpoints.format.records import ENDED, FINAL, Checkpoint, InboxMessage, Intent, Page, WaitOpened
 from layby.checkpoints.names import quoted
 from layby.checkpoints.values.codec import plain
+from layby.control import polling
 from layby.control.deployment import Deployment
 from layby.control.log import audit
 from layby.control.log.actors import Actor, whoami
@@ -32,7 +32,7 @@ from layby.control.state.rows import UNKNOWN, row_from_store, row_of
 from layby.control.times import spoken
 from layby.errors import BadInput, Conflict, Damaged, DrainTimeout
 
-_KEEPING = "keeping checkpoints"
+_KEEPING_CHECKPOINTS = "keeping checkpoints"
 
 
 def cancel(deployment: Deployment, row: RunRow, actor: Actor) -> str:
@@ -55,6 +55,7 @@ def cancel(deployment: Deployment, row: RunRow, actor: Actor) -> str:
 
 
 def cancel_children(owned: OwnedRun) -> None:
+    """Cancel every child that the run has started, or may have started."""
     deployment = owned.deployment
 
     def cancel_child(child_id: str) -> None:
@@ -69,8 +70,8 @@ def cancel_children(owned: OwnedRun) -> None:
 
 
 def cancel_reason(owned: OwnedRun) -> str:
-    posted = next(posted for posted in owned.messages if posted.type == "cancel")
-    return f"Cancelled by {posted.by}" + (f": {posted.reason}" if posted.reason else ".")
+    message = next(each for each in owned.messages if each.type == "cancel")
+    return f"Cancelled by {message.by}" + (f": {message.reason}" if message.reason else ".")
 
 
 def retry(deployment: Deployment, row: RunRow, actor: Actor, *, keep_checkpoints: bool = False) -> None:
@@ -84,7 +85,7 @@ def retry(deployment: Deployment, row: RunRow, actor: Actor, *, keep_checkpoints
         if earlier:
             raise Conflict(f"Run {quoted(row.id)} has already been retried {sender(earlier)}.")
         inbox.refuse_if_cancelled()
-        return Send(_KEEPING * keep_checkpoints, {"keep_checkpoints": keep_checkpoints})
+        return Send(_KEEPING_CHECKPOINTS * keep_checkpoints, {"keep_checkpoints": keep_checkpoints})
 
     if row.needs_repair:
         audit.record(deployment, actor, "retry", row)
@@ -102,7 +103,7 @@ def retry_lane(
 ) -> tuple[list[str], list[str]]:
     """Retry every failed or blocked run. Returns their ids, and why the others were left as they are."""
     stuck = list(lookup.matching(deployment, lane, ["failed", "blocked"]))
-    detail = f"{len(stuck)} failed or blocked runs {_KEEPING * keep_checkpoints}".strip()
+    detail = f"{len(stuck)} failed or blocked runs {_KEEPING_CHECKPOINTS * keep_checkpoints}".strip()
     detail = detail if stuck else f"{NO_CHANGE}: {detail}"
     ControlChange(deployment).note(actor.event(deployment.now(), "retry", lanes=[lane], detail=detail))
     retried, refusals = [], []
@@ -117,14 +118,14 @@ def retry_lane(
 
 
 def pause(deployment: Deployment, row: RunRow, actor: Actor) -> str:
-    """Once this returns, no further step of the run is admitted. Its children go on."""
+    """Pause one run. Once this returns, no further step of it is admitted. Its children are not paused."""
     if row.state in FINAL:
         raise BadInput(f"Run {quoted(row.id)} is {row.state}, so there is nothing to pause.")
     if row.needs_repair:
         raise Damaged(f"Run {quoted(row.id)} cannot be paused until it is repaired. {row.reason}")
 
     def check(inbox: Inbox) -> Send | NoChange:
-        # After a `layby step`, a second pause does change something: it takes that permission back.
+        # A second pause after a `layby step` is not redundant: it withdraws the permit for that step.
         latest = inbox.latest("pause", "resume", "step")
         if latest and latest.type == "pause" and actor.reason in ("", latest.reason):
             return NoChange(f"Run {quoted(row.id)} was already paused {sender(latest)}.")
@@ -134,10 +135,14 @@ def pause(deployment: Deployment, row: RunRow, actor: Actor) -> str:
 
 
 def wait_until_parked(deployment: Deployment, run_id: str, timeout: float | None) -> None:
-    began, detector = time.monotonic(), LostWorkerDetector(deployment)
-    while (row := lookup.require(deployment, run_id)).owner:
-        waited = time.monotonic() - began
-        if timeout is not None and waited >= timeout:
+    """Return once no worker owns the run. Raises `DrainTimeout` if one still does when the time is up."""
+    detector = LostWorkerDetector(deployment)
+
+    def look(wait: polling.Wait) -> RunRow | None:
+        row = lookup.require(deployment, run_id)
+        if not row.owner:
+            return row
+        if wait.timed_out:
             steps = [
                 f"step {quoted(each.step)} for {spoken(each.age)}" for each in steps_in_flight(row, deployment.now())
             ]
@@ -145,13 +150,15 @@ def wait_until_parked(deployment: Deployment, run_id: str, timeout: float | None
                 f"Run {quoted(run_id)} has not parked yet. Its pause stays in place. "
                 f"Still in flight on {row.worker}: {', '.join(steps) or 'no step'}."
             )
-        # Its worker may be dead, with no other left to notice.
+        # The run's worker may have died, and no other worker may be left to notice that.
         detector.sweep()
-        time.sleep(min(0.25, 0.02 + waited / 10))
+        return None
+
+    polling.until(look, timeout, lambda waited: min(0.25, 0.02 + waited / 10))
 
 
 def resume(deployment: Deployment, row: RunRow, actor: Actor) -> str:
-    """Undo `pause`. It lifts no hold of the lane, and answers no wait."""
+    """Undo `pause`. The run stays parked if its lane is held or it is waiting for something."""
 
     def check(inbox: Inbox) -> Send | NoChange:
         latest = inbox.latest("pause", "resume")
@@ -168,7 +175,7 @@ def resume(deployment: Deployment, row: RunRow, actor: Actor) -> str:
 
 
 def still_held(deployment: Deployment, row: RunRow) -> str:
-    """A note if the run's lane is paused, which a resume of the run does not change."""
+    """A note for the user if the run's lane is paused, since resuming the run does not change that. Otherwise ""."""
     if row.state in ENDED or not CONTROL_LOG.cached(deployment.snapshot()).state.holds_on(row.lane):
         return ""
     return f"Run {row.id} still waits, because its lane {quoted(row.lane)} is paused."
@@ -227,7 +234,10 @@ def _lane_paused(deployment: Deployment, row: RunRow) -> float:
 
 
 def _end_without_worker(deployment: Deployment, run_id: str) -> None:
-    """A parked run with no lease to release needs no agent code to end, so we own it for a moment."""
+    """End a cancelled run from this client, if it is parked and has no lease to release.
+
+    That needs no agent code, so the client claims the run briefly and writes its last page itself.
+    """
     me = f"client-{secrets.token_hex(6)}"
 
     def take(row: RunRow) -> RunRow | None:
@@ -243,19 +253,21 @@ def _end_without_worker(deployment: Deployment, run_id: str) -> None:
                 return
             owned.park_or_end("cancelled", reason=cancel_reason(owned))
         except (Fenced, Damaged):
-            # The cancel is in the inbox, so a worker will see to it.
+            # Hand the run back. The cancel is in its inbox, so a worker will end it.
             owned.update(transitions.orphaned)
             recover_orphans(deployment)
 
 
 def _read_again(deployment: Deployment, row: RunRow) -> None:
+    """Work the row out again from the store, after a person has repaired the run's objects."""
+
     def restored(blocked: RunRow) -> RunRow | None:
         fresh = row_from_store(deployment.store, blocked.id) if blocked.needs_repair else None
         if fresh is None:
             return None
         if fresh.lane == UNKNOWN:
             return transitions.changed(blocked, reason=fresh.reason)
-        # Keep the known length, or a journal that lost its end would pass for whole.
+        # Keep the known number of pages. Otherwise a journal that has lost its last pages would seem complete.
         fresh = transitions.changed(fresh, pages=max(fresh.pages, blocked.pages))
         return transitions.orphaned(fresh) if fresh.owner else fresh
 

@@ -1,4 +1,4 @@
-"""The children that forks have inherited from other runs, which `gc` must keep for them."""
+"""Records which child runs a fork has inherited from its original, so that `gc` keeps them for the fork."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from layby.control.deployment import Deployment
 from layby.control.state.rows import row_of
 
 _FOLDER = "borrowed/"
-# A note is written before its fork, so a fork that is absent may be about to start.
+# The record is written before the fork is started. So for this long, a fork that does not exist may still appear.
 _TIME_TO_START = 3600
 
 
@@ -27,6 +27,7 @@ def note(deployment: Deployment, fork_id: str, children: list[str]) -> None:
 
 
 def still_needed(deployment: Deployment, *, tidy: bool) -> set[str]:
+    """The ids of the children that some fork may still need. With `tidy`, obsolete records are deleted."""
     needed: set[str] = set()
     for key in list(deployment.store.keys(_FOLDER)):
         if borrowed := envelope.load(deployment.store, key, Borrowed):

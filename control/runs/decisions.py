@@ -27,12 +27,12 @@ from layby.control.times import as_time, rfc3339
 from layby.errors import Conflict, Damaged, Unavailable
 
 BY_GC = "gc"
-"""The name on the cancel that `gc` sends to a failed run before it removes it."""
+"""The `name` of the cancel message that `gc` sends to a failed run before removing it."""
 
 
 @dataclass(frozen=True)
 class Send:
-    """The decision stands. `fields` go into its message, and `detail` into the audit trail."""
+    """A check's answer that the decision is to be sent. `fields` go into the message, `detail` into the audit log."""
 
     detail: str = ""
     fields: dict[str, Any] = field(default_factory=dict)
@@ -40,7 +40,7 @@ class Send:
 
 @dataclass(frozen=True)
 class NoChange:
-    """The decision would change nothing. `why` holds names, never users' data."""
+    """A check's answer that the decision would change nothing. `why` is audited, so it must hold no users' data."""
 
     why: str
 
@@ -120,13 +120,14 @@ def submit(
         if not audited:
             audit.record(deployment, actor, action, row, verdict.detail)
             audited = True
-        signed = {"write": secrets.token_hex(8), "at": deployment.now(), "by": actor.by, "reason": actor.reason}
+        common = {"write": secrets.token_hex(8), "at": deployment.now(), "by": actor.by, "reason": actor.reason}
+        # The append fails if another message was written since the check. The loop then checks again.
         with reminder(deployment, [row.id]):
-            if inbox.append(InboxMessage.model_validate({"type": action, **signed, **verdict.fields})):
+            if inbox.append(InboxMessage.model_validate({"type": action, **common, **verdict.fields})):
                 catch_up(deployment, row.id)
                 break
     if row.state == "failed":
-        # The write also succeeds if `gc` has already deleted the whole inbox.
+        # `gc` may have deleted the whole inbox, cancel included. The write then succeeded, but the run is gone.
         _refuse_if_removed(deployment, row)
     return ""
 
@@ -151,8 +152,8 @@ def _refuse_if_removed(deployment: Deployment, row: RunRow) -> None:
 
 
 def _finish_earlier_sends(deployment: Deployment, row: RunRow, inbox: Inbox) -> None:
-    """The sender who was first may have died before it told the coordinator."""
-    # Changing the entry after gc's cancel would make gc skip the run.
+    """Tell the coordinator of earlier messages, in case their sender died before doing so."""
+    # A failed run's new message may be the cancel from `gc`. Changing the row would then make `gc` skip the run.
     if inbox.length > row.mail and row.state != "failed":
         with suppress(Unavailable):
             catch_up(deployment, row.id)

@@ -25,31 +25,32 @@ from layby.errors import BadInput
 def fork(
     deployment: Deployment, row: RunRow, step: str, result: bytes | None, actor: Actor, run_id: str | None = None
 ) -> str:
-    """The new run does `step` again, or takes `result` for it. Returns its id."""
+    """Start a fork that runs `step` again, or takes `result` as its result. Returns the fork's id."""
     start, pages = read_start(deployment.store, row.id), lookup.pages_of(deployment, row)
     history, keyring = History.of(pages, start.origin), deployment.keyring
-    step_id, name, kind = _meant(history, step)
+    step_id, name, kind = _find_step(history, step)
     kept = []
     for each_id, checkpoint in history.checkpoints.items():
         if each_id == step_id:
             break
-        # The fork has an inbox of its own, whose entries are numbered from 1 again.
+        # The fork has its own inbox, so the original's message numbers mean nothing to it.
         kept.append(checkpoint.model_copy(update={"step": each_id, "mail": 0}))
     if result is not None:
         if kind not in ("call", "signal", "value", "join"):
             raise BadInput(f"Step {quoted(name)} is a {kind}, whose result cannot be replaced. Leave the result out.")
         _check_fit(pages, step_id, result)
         position = history.checkpoints[step_id].position if step_id in history.checkpoints else ""
-        said = {"step": step_id, "name": name, "position": position, "by": actor.by, "reason": actor.reason}
+        fields = {"step": step_id, "name": name, "position": position, "by": actor.by, "reason": actor.reason}
         kept.append(
             Checkpoint.model_validate(
-                {"type": "step", "at": deployment.now(), "kind": kind, "value": keyring.pack(result), **said}
+                {"type": "step", "at": deployment.now(), "kind": kind, "value": keyring.pack(result), **fields}
             )
         )
     _refuse_running_children(deployment, kept)
     kept_ids = {checkpoint.step for checkpoint in kept}
     if cancelled := history.branches.cancelled.get(step_id):
-        # This time the agent is to get the step's result, so it need not do what it did without it.
+        # The original agent cancelled this step, but the fork will get its result. So the fork need not replay the
+        # steps that the original took after cancelling it.
         order = ["", *(checkpoint.step for checkpoint in kept)]
         undone = order[order.index(cancelled.after) :] if cancelled.after in order else []
         history.optional |= {*history.branches.forget_after(undone), *undone[1:]}
@@ -64,19 +65,19 @@ def fork(
     )
     run_id = secrets.token_hex(8) if run_id is None else check_name("run id", run_id)
     if earlier := find_start(deployment.store, run_id):
-        if not earlier.origin or _point(deployment, earlier.origin) != _point(deployment, origin):
+        if not earlier.origin or _fork_point(deployment, earlier.origin) != _fork_point(deployment, origin):
             raise BadInput(f"The id {quoted(run_id)} belongs to another run. Choose another id.")
     else:
         audit.record(deployment, actor, "fork", row, f"as {run_id}, from {name}" + ", result given" * bool(result))
     borrowing.note(deployment, run_id, _children(deployment, kept))
     lineage = once_claims.add_fork(deployment, start, run_id)
     agent = AgentInfo(name=start.agent, version=start.version, lane=start.lane)
-    # The same salt, so that the fork's calls get the ids under which their checkpoints are kept.
+    # The fork keeps the original's salt, so that its calls get the same step ids as the inherited checkpoints.
     new = NewRun(keyring.unpack(start.input), run_id, origin, keyring.unpack(start.salt), start.format, lineage)
     return start_runs(deployment, agent, [new])[0]
 
 
-def _meant(history: History, step: str) -> tuple[str, str, StepKind]:
+def _find_step(history: History, step: str) -> tuple[str, str, StepKind]:
     known: dict[str, tuple[str, StepKind]] = {
         **{each: (found.name, found.kind) for each, found in history.checkpoints.items()},
         **{each: (found.name, found.kind) for each, found in history.waits.items()},
@@ -93,17 +94,23 @@ def _meant(history: History, step: str) -> tuple[str, str, StepKind]:
 
 
 def _check_fit(pages: Sequence[Page], step_id: str, result: bytes) -> None:
-    """Only waits and `once` steps record their type. With others, a result that does not fit blocks the fork."""
+    """Refuse a result of the wrong type, for waits and `once` steps.
+
+    Other steps do not record their type, so a wrong result for one of them blocks the fork later.
+    """
     for record in (record for page in pages for record in page.records if getattr(record, "step", "") == step_id):
         if schema := getattr(record, "result_schema", "") or getattr(record, "answer_schema", ""):
             SchemaCheck(json.loads(schema)).encode(json.loads(result), "The result does not fit the step")
 
 
 def _once_steps(deployment: Deployment, start: Start, pages: Sequence[Page], kept_ids: set[str]) -> set[str]:
-    """By name, since a corrected result changes the arguments, and with them the ids, of later steps."""
+    """The names of the `once` steps that the run and its children have called and that the fork does not inherit.
+
+    They are matched by name, because a corrected result changes the arguments of later steps, and so their ids.
+    """
     inherited = start.origin.checkpoints if start.origin else []
     own = [record for page in pages for record in page.records if isinstance(record, Intent | WaitOpened)]
-    # Inherited checkpoints do not say whether they were `once` steps, so each is taken for one.
+    # An inherited checkpoint does not say whether its step was `once`, so assume that it was.
     calls: list[Intent | Checkpoint] = [*inherited, *(each for each in own if isinstance(each, Intent))]
     called = {each.name for each in calls if each.step not in kept_ids}.union(start.origin.once if start.origin else ())
     spawns = {each.step for each in own if isinstance(each, WaitOpened) and each.kind == "spawn"} - kept_ids
@@ -122,7 +129,7 @@ def _children(deployment: Deployment, checkpoints: Sequence[Checkpoint]) -> list
 
 
 def _refuse_running_children(deployment: Deployment, kept: Sequence[Checkpoint]) -> None:
-    """A child tells only its own parent when it ends."""
+    """A child wakes only its original parent when it ends, so a fork must not inherit an unfinished one."""
     for checkpoint in kept:
         for child_id in _children(deployment, [checkpoint]):
             if (child := row_of(deployment, child_id)) and child.state not in ENDED:
@@ -132,6 +139,7 @@ def _refuse_running_children(deployment: Deployment, kept: Sequence[Checkpoint])
                 )
 
 
-def _point(deployment: Deployment, origin: Origin) -> tuple[str, str, bytes | None]:
+def _fork_point(deployment: Deployment, origin: Origin) -> tuple[str, str, bytes | None]:
+    """The run, step and given result that define a fork. Forking twice with the same id must agree on these."""
     given = next((each.value for each in origin.checkpoints if each.step == origin.step), None)
     return origin.run, origin.step, deployment.keyring.unpack(given) if given else None

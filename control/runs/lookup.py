@@ -1,10 +1,9 @@
-"""Looking runs up: by id or by filter, in brief, or for their result."""
+"""Finding runs by id or by filter, reading their status, and waiting for their results."""
 
 from __future__ import annotations
 
 import itertools
 import re
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -18,8 +17,9 @@ from layby.checkpoints.format.run_objects import journal_of, stored_run_ids
 from layby.checkpoints.names import check_name, quoted, unknown
 from layby.checkpoints.stores.protocol import in_parallel
 from layby.checkpoints.values.payloads import Keyring
+from layby.control import polling
 from layby.control.deployment import Deployment
-from layby.control.log.catalog import CATALOG
+from layby.control.log.catalog import CATALOG, known_lanes, require_lane
 from layby.control.log.control_log import CONTROL_LOG
 from layby.control.state import copies, rebuild
 from layby.control.state.rows import row_of
@@ -29,8 +29,8 @@ from layby.errors import BadInput, Damaged, RunBlocked, RunCancelled, RunFailed,
 STATES: tuple[RunState, ...] = get_args(RunState)
 _PAGE = 500
 _CANDIDATES = 5
-_OUTAGE_PATIENCE = 90.0
-# A random id, which has a letter in nearly every case, and the endings of children's ids.
+_LONGEST_OUTAGE = 90.0
+# Matches the parts of an id that Layby generated: a random id (unless it is all digits), and children's suffixes.
 _GENERATED = re.compile(r"(^(?!\d{16})[0-9a-f]{16})?(\.[0-9a-f]{12})*$")
 
 
@@ -57,7 +57,7 @@ def require(deployment: Deployment, run_id: str) -> RunRow:
 
 
 def by_prefix(deployment: Deployment, typed: str, *, to_change: bool = False) -> RunRow:
-    """For people, who may type only as much of an id as is unique. Programs use `require`."""
+    """Find a run by a unique prefix of its id, as people type it. Programs use `require`."""
     try:
         return require(deployment, typed)
     except BadInput:
@@ -73,7 +73,7 @@ def by_prefix(deployment: Deployment, typed: str, *, to_change: bool = False) ->
 
 
 def _cuts_a_number(prefix: str, run_id: str) -> bool:
-    """True for job-1 and job-10. The digits in the parts of an id that Layby generates are not numbers."""
+    """Whether the prefix ends inside a number, as job-1 does in job-10. Generated parts of an id do not count."""
     chosen = _GENERATED.sub("", run_id)
     return prefix[-1].isdigit() and re.match(r"\.?\d", chosen[len(prefix) :]) is not None
 
@@ -83,6 +83,7 @@ def ids_starting_with(deployment: Deployment, prefix: str, limit: int) -> list[s
 
 
 def brief(row: RunRow) -> RunStatus:
+    """The run's status from its row alone, with no request to the store."""
     agent, _, version = row.agent.partition("@")
     return RunStatus(
         id=row.id,
@@ -103,16 +104,13 @@ def matching(
     agent: str | None = None,
     before: tuple[float, str] = (float("inf"), ""),
 ) -> Iterator[RunRow]:
-    """Newest first, from below a time of creation and an id."""
+    """The runs that match, newest first. `before` is the time of creation and id of the last run already seen."""
     snapshot = rebuild.ready(deployment, with_finished=True)
     catalog = CATALOG.cached(snapshot).state
-    lanes = {
-        *catalog.lanes,
-        *deployment.coordinator.run_counts().counts,
-        *CONTROL_LOG.cached(snapshot).state.held_lanes(),
-    }
-    if lane is not None and lane not in lanes:
-        raise unknown("lane", lane, lanes)
+    control = CONTROL_LOG.cached(snapshot).state
+    lanes = known_lanes(catalog, control, deployment.coordinator.run_counts().counts)
+    if lane is not None:
+        require_lane(lane, lanes, control)
     if agent is not None and not catalog.newest(agent):
         raise unknown("agent", agent, {known.name for known in catalog.agents})
     for state in states:
@@ -125,7 +123,7 @@ def matching(
         yield from (row for row in unseen if agent in (None, row.agent, row.agent.partition("@")[0]))
         if len(page) < size:
             return
-        # A page of runs that were all created at one instant cannot be paged past, only widened.
+        # Paging goes by time of creation. If a whole page was created at the same instant, ask for a larger page.
         last, size = ((unseen[-1].created, unseen[-1].id), _PAGE) if unseen else (last, size * 2)
 
 
@@ -135,15 +133,15 @@ def pages_of(deployment: Deployment, row: RunRow) -> list[Page]:
 
 
 def history_of(deployment: Deployment, row: RunRow) -> History:
-    """Without what a fork has inherited."""
+    """The history of the run's own journal. For a fork, this leaves out the inherited checkpoints."""
     return History.of(pages_of(deployment, row))
 
 
 def ending(deployment: Deployment, row: RunRow) -> ParkedOrEnded:
     """The record with which a run ended."""
-    rest = journal_of(deployment.store, row.run).read(row.pages).parked_or_ended
-    assert rest is not None
-    return rest
+    record = journal_of(deployment.store, row.run).read(row.pages).parked_or_ended
+    assert record is not None
+    return record
 
 
 def status_of(deployment: Deployment, row: RunRow) -> RunStatus:
@@ -154,7 +152,7 @@ def status_of(deployment: Deployment, row: RunRow) -> RunStatus:
 
 
 def statuses_of(deployment: Deployment, listed: Sequence[RunRow]) -> list[RunStatus]:
-    """One run whose journal cannot be read does not spoil the list."""
+    """`status_of` for many runs. A run whose journal is damaged is listed without its failure's message."""
 
     def read(row: RunRow) -> RunStatus:
         with suppress(Damaged):
@@ -166,7 +164,7 @@ def statuses_of(deployment: Deployment, listed: Sequence[RunRow]) -> list[RunSta
 
 
 def result(deployment: Deployment, row: RunRow) -> bytes:
-    """The JSON that an ended or blocked run returned, or the error that says why there is none."""
+    """The JSON that a completed run returned. For a failed, cancelled or blocked run, raises the matching error."""
     if row.state == "completed":
         value = copies.result_of(deployment, row) or ending(deployment, row).value
         return deployment.keyring.unpack(value) if value else b"null"
@@ -180,26 +178,30 @@ def wait_for_runs(
     timeout: float | None,
     on_progress: Callable[[int], None] = lambda done: None,
 ) -> dict[str, RunRow]:
-    """The runs that have ended or are blocked: all of them, unless the time ran out."""
+    """Wait until every run has ended or is blocked, or the time is up. Returns the rows of those that have."""
     settled: dict[str, RunRow] = {}
-    began, last_answer = time.monotonic(), None
-    while True:
+    last_answer: float | None = None
+
+    def look(wait: polling.Wait) -> dict[str, RunRow] | None:
+        nonlocal last_answer
         pending = [run_id for run_id in run_ids if run_id not in settled]
         try:
             for run_id, known in zip(pending, deployment.coordinator.get(pending), strict=True):
                 row = known or require(deployment, run_id)
                 if row.state in (*ENDED, "blocked"):
                     settled[run_id] = row
-            last_answer = time.monotonic()
+            last_answer = wait.elapsed
         except Unavailable:
-            # Runs outlive an outage, so a wait that has begun sits one out.
-            if last_answer is None or time.monotonic() - last_answer > _OUTAGE_PATIENCE:
+            # The runs survive an outage, so the wait goes on through one, provided that it has had an answer before.
+            if last_answer is None or wait.elapsed - last_answer > _LONGEST_OUTAGE:
                 raise
         on_progress(len(settled))
-        waited = time.monotonic() - began
-        if settled.keys() >= set(run_ids) or (timeout is not None and waited >= timeout):
-            return settled
-        time.sleep(min(0.25, 0.005 + waited / 20) + len(pending) / 5000)
+        return settled if settled.keys() >= set(run_ids) or wait.timed_out else None
+
+    def interval(waited: float) -> float:
+        return min(0.25, 0.005 + waited / 20) + (len(run_ids) - len(settled)) / 5000
+
+    return polling.until(look, timeout, interval)
 
 
 def described(failure: Failure, keyring: Keyring) -> str:

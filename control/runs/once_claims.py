@@ -1,6 +1,7 @@
-"""Which run of a family may call a `once` step. A family is a run, its forks and all their children.
+"""Decides which run of a family may call a `once` step. A family is a run, its forks and all their children.
 
-Before the nth call of a step's name, a run creates one object for that name and number. Only one run can.
+Before a run makes its nth call of a step with a given name, it creates an object for that name and number. The write is
+create-only, so only one run of the family succeeds.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ class Member(Model):
 
 
 def claim(deployment: Deployment, start: Start, name: str, number: int) -> bool:
-    """False if another run of the family has claimed this call."""
+    """Claim a call for this run. Returns False if another run of the family has claimed it."""
     lineage = _lineage(start, deployment.keyring)
     key = f"{_FOLDER}{lineage.family}/{_digest(lineage.place, name)}-{number}.json"
     return envelope.create(deployment.store, key, Member(run=lineage.branch or start.run))
@@ -39,7 +40,7 @@ def of_child(parent: Start, position: str, keyring: Keyring) -> Lineage:
 
 
 def add_fork(deployment: Deployment, original: Start, fork_id: str) -> Lineage:
-    """Record both runs as members, so that the claims of one outlive it while the other exists."""
+    """Record both runs as members of the family, so that `gc` keeps the family's objects while either exists."""
     lineage = _lineage(original, deployment.keyring)
     for run_id in (original.run.id, fork_id):
         key = f"{_FOLDER}{lineage.family}/member-{secrets.token_hex(8)}.json"
@@ -48,7 +49,7 @@ def add_fork(deployment: Deployment, original: Start, fork_id: str) -> Lineage:
 
 
 def remove_unused(deployment: Deployment) -> None:
-    """Delete the claims of the families that have no run left."""
+    """Delete the objects of the families that have no run left."""
     store = deployment.store
 
     def names_a_run(key: str) -> bool:
@@ -66,7 +67,7 @@ def remove_unused(deployment: Deployment) -> None:
 
 
 def _lineage(start: Start, keyring: Keyring) -> Lineage:
-    # A fork has the salt of its original, also if an older release made it.
+    # The family is derived from the salt, which a fork shares with its original even if an older release made it.
     return start.lineage or Lineage(family=_digest("family", keyring.unpack(start.salt).decode()))
 
 

@@ -1,8 +1,10 @@
-"""`layby gc`: removing finished runs, safely beside live workers and zombies.
+"""`layby gc`: removing finished runs while workers are running.
 
-A failed run is first sent a cancel, which a retry collides with. Each run is then marked in the coordinator.
-Deleting its first object is what removes it.
-What a zombie writes afterwards lies under an incarnation that nobody reads, and the next sweep takes it away.
+A failed run is first sent a cancel, so that a retry at the same moment is refused. Each run is then marked in the
+coordinator. The run ceases to exist when its start object is deleted, and its other objects follow.
+
+A worker that was declared lost may still write to a removed run. Nobody reads those objects, because they are stored
+under the run's old incarnation, and the next `gc` deletes them.
 """
 
 from __future__ import annotations
@@ -53,7 +55,7 @@ def remove_finished(
     candidates = [row for row in lookup.matching(deployment, states=ENDED) if row.created <= before]
     verdicts = in_parallel(lambda row: _examine(deployment, row, before), candidates)
     removal.damaged = [row.id for row, verdict in zip(candidates, verdicts, strict=True) if verdict is None]
-    # Oldest first, so that a failed parent, which a retry could revive, is gone before its children are judged.
+    # These are removed oldest first. A failed parent needs its children in case it is retried, so it must go first.
     old = [(row, verdict[1]) for row, verdict in zip(candidates, verdicts, strict=True) if verdict and verdict[0]]
     if not dry_run:
         which = f"{len(old)} runs that ended before {rfc3339(as_time(before))}"
@@ -68,8 +70,8 @@ def remove_finished(
             lambda pair: pair[0].id in borrowed or (pair[1] not in gone and _needs_children(deployment, pair[1])), batch
         )
         removal.kept_for_parents += (row.id for (row, _), keep in zip(batch, needed, strict=True) if keep)
-        doomed = [row for (row, _), keep in zip(batch, needed, strict=True) if not keep]
-        for row in doomed if dry_run else _remove(deployment, snapshot.generation, doomed):
+        removable = [row for (row, _), keep in zip(batch, needed, strict=True) if not keep]
+        for row in removable if dry_run else _remove(deployment, snapshot.generation, removable):
             gone.add(row.run)
             removal.runs.append(row.id)
         on_progress(len(removal.runs))
@@ -93,7 +95,7 @@ def _examine(deployment: Deployment, row: RunRow, before: float) -> tuple[bool, 
 
 
 def _parents_first(old: Sequence[tuple[RunRow, RunRef | None]]) -> Iterator[list[tuple[RunRow, RunRef | None]]]:
-    """Batches in which no run meets its parent."""
+    """Split the runs into batches, so that each run is in a later batch than its parent."""
     batch: dict[RunRef | None, tuple[RunRow, RunRef | None]] = {}
     for row, parent in old:
         if len(batch) == _BATCH or parent in batch:
@@ -110,10 +112,10 @@ def _needs_children(deployment: Deployment, parent: RunRef | None) -> bool:
     return row.run == parent and row.state not in FINAL
 
 
-def _remove(deployment: Deployment, generation: str, doomed: Sequence[RunRow]) -> list[RunRow]:
+def _remove(deployment: Deployment, generation: str, removable: Sequence[RunRow]) -> list[RunRow]:
     coordinator, store = deployment.coordinator, deployment.store
-    doomed = list(itertools.compress(doomed, in_parallel(lambda row: _forbid_retry(deployment, row), doomed)))
-    marks = [Change(row.id, row.revision, transitions.marked_for_removal(row)) for row in doomed]
+    removable = list(itertools.compress(removable, in_parallel(lambda row: _forbid_retry(deployment, row), removable)))
+    marks = [Change(row.id, row.revision, transitions.marked_for_removal(row)) for row in removable]
     marked = [mark.row for mark in itertools.compress(marks, coordinator.swap(marks, generation)) if mark.row]
 
     def delete(row: RunRow) -> None:
@@ -129,7 +131,7 @@ def _remove(deployment: Deployment, generation: str, doomed: Sequence[RunRow]) -
 
 
 def _forbid_retry(deployment: Deployment, row: RunRow) -> bool:
-    """False if a decision has reached the run since its entry was read."""
+    """Send a failed run a cancel, so that no retry can follow. False if a decision reached its inbox first."""
     if row.state != "failed" or row.being_removed:
         return True
     inbox = inbox_of(deployment.store, row.run)
@@ -141,23 +143,23 @@ def _forbid_retry(deployment: Deployment, row: RunRow) -> bool:
 
 
 def _drop_from_finished_lists(deployment: Deployment, run_ids: set[str]) -> None:
-    """A hint must not call a later run with the same id finished. This also gathers the hints into one object."""
+    """Remove these ids from the finished lists, since new runs may reuse them. This also merges the lists."""
     store = deployment.store
     keys = list(store.keys(rebuild.FINISHED))
-    hinted = {run_id for hint in in_parallel(lambda key: rebuild.finished_in(store, key), keys) for run_id in hint}
-    if kept := sorted(hinted - run_ids):
+    listed = {run_id for ids in in_parallel(lambda key: rebuild.finished_in(store, key), keys) for run_id in ids}
+    if kept := sorted(listed - run_ids):
         rebuild.note_finished(deployment, kept)
     store.delete(keys)
 
 
 def _strays(deployment: Deployment) -> list[str]:
-    """What zombies and interrupted removals have left of runs that are gone."""
+    """The keys of objects whose run is gone. Lost workers and interrupted removals leave them behind."""
     store = deployment.store
     folders: dict[tuple[str, str], list[str]] = defaultdict(list)
     for key in itertools.chain(store.keys("journals/"), store.keys("inboxes/")):
         if len(parts := key.split("/")) == 4:
             folders[parts[1], parts[2]].append(key)
-    # Listed second: a run's first object is written before any other, so a new run cannot look like a stray.
+    # List the runs after their objects. A start object is written first, so a new run's objects never seem stray.
     alive = set(stored_run_ids(store))
     ids = sorted({run_id for run_id, _ in folders})
     known = dict(zip(ids, deployment.coordinator.get(ids), strict=True))

@@ -1,4 +1,4 @@
-"""One run in full, as `layby show` has it."""
+"""The full report on one run, which `layby show` prints."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class SignalReport(Model):
     by: str
     sent_at: datetime
     passed_over: str | None = None
-    """The cause, if a wait has refused it."""
+    """Why a wait refused the signal, if one did."""
 
 
 class LeaseReport(Model):

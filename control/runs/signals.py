@@ -1,7 +1,8 @@
-"""Signals: which may be sent, and what became of those that were.
+"""Sending signals, and finding out what became of them.
 
-A signal sent to a wait's id answers that wait or is refused. One sent by name queues, unless the run has opened a
-wait of that name with `early=False`. It is then stored under the id of the wait that it answers.
+A signal sent to a wait's id answers that wait or is refused. A signal sent by name stays in the inbox until a wait
+takes it. The exception is a name that the run has waited for with `early=False`: such a signal needs an open wait, and
+is stored under that wait's id.
 """
 
 from __future__ import annotations
@@ -33,10 +34,10 @@ _LONGEST_KEY = 1000
 def send(
     deployment: Deployment, row: RunRow, name: str, value: bytes, actor: Actor, idempotency_key: str | None = None
 ) -> str:
-    """`name` is that of a `wait_for`, or the id of one. Returns a note if the signal repeats an earlier one."""
+    """Send a signal to a `wait_for`, given by name or id. Returns a note if the signal repeats an earlier one."""
     check_label("signal name", name)
     key, keyring = "" if idempotency_key is None else _digest(row, idempotency_key), deployment.keyring
-    # The journal is read before the inbox, so every message that it has not consumed counts as pending.
+    # Read the journal before the inbox. A message that the run consumes in between then still counts as pending.
     history = History.of(lookup.pages_of(deployment, row), read_start(deployment.store, row.id).origin)
 
     def check(inbox: Inbox) -> Send | NoChange:
@@ -70,7 +71,7 @@ def can_answer(history: History, wait: WaitOpened, number: int, message: InboxMe
 def untaken(
     history: History, inbox: Mapping[int, InboxMessage], keyring: Keyring
 ) -> Iterator[tuple[InboxMessage, str | None]]:
-    """The signals that no wait has taken. Each comes with the cause if it was passed over."""
+    """The signals that no wait has taken. Each comes with the reason why it was refused, or None if it is pending."""
     taken = {checkpoint.mail for checkpoint in history.checkpoints.values()}
     for number, message in inbox.items():
         if message.type != "signal" or number in taken:
@@ -105,11 +106,13 @@ def _first_unanswered(
 
 
 def _settles(history: History, wait: WaitOpened, number: int, message: InboxMessage) -> bool:
+    """Whether this pending message will end the wait, by answering it or by closing it after its timeout."""
     if message.type == "closed":
         return message.name == wait.step
-    # A worker of format 1 does not record what it passes over. It shows by parking with the message read.
-    rest = history.parked_or_ended
-    seen = rest is not None and number <= rest.mail and transitions.awaited("signal", wait.step) in rest.awaits
+    # In format 1, a worker does not record that it refused a signal. But if the run has read the signal and parked to
+    # wait again, it must have refused it.
+    parked = history.parked_or_ended
+    seen = parked is not None and number <= parked.mail and transitions.waits_for(parked, "signal", wait.step)
     return can_answer(history, wait, number, message) and not seen
 
 

@@ -1,14 +1,14 @@
-"""`layby step`: the one exception to a pause. It lets a single step of one run through, and follows it."""
+"""`layby step`: the one exception to a pause. It lets one step of one run through, and waits for the result."""
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 
 from layby.broker_config.coordinator.data import RunRow
 from layby.checkpoints.format.records import ENDED, Attempt, Checkpoint, Claimed, Lost, Model, ParkedOrEnded, Record
 from layby.checkpoints.format.run_objects import inbox_of, journal_of
 from layby.checkpoints.names import quoted
+from layby.control import polling
 from layby.control.deployment import Deployment
 from layby.control.log import audit
 from layby.control.log.actors import Actor
@@ -19,7 +19,7 @@ from layby.control.runs.report import StepReport, step_report
 from layby.control.state import inbox, rebuild, transitions
 from layby.errors import BadInput, LaybyError
 
-_WORKER_PATIENCE = 30.0
+_LONGEST_WAIT_FOR_A_WORKER = 30.0
 
 
 class Stepped(Model):
@@ -35,41 +35,53 @@ def step(
     timeout: float | None = None,
     on_progress: Callable[[str], None] = lambda text: None,
 ) -> Stepped:
-    """Raises TimeoutError if the step has not ended in time. It is then still let through."""
+    """Post a permit for one step, and wait for that step. After a `TimeoutError`, the permit is still valid."""
     _require_paused(deployment, row)
     journal = journal_of(deployment.store, row.run)
     pages = max(row.pages, journal.last_number())
     audit.record(deployment, actor, "step", row)
     permit = inbox.post(deployment, row, type="step", by=actor.by, reason=actor.reason)
     records: list[Record] = []
-    began = time.monotonic()
-    while True:
+
+    def look(wait: polling.Wait) -> Stepped | None:
+        nonlocal pages
         while page := journal.find(pages + 1):
             pages += 1
             for record in page.records:
+                # Keep the records from the claim that used this permit onwards.
                 if records or (isinstance(record, Claimed) and record.permit == permit):
                     records.append(record)
-        ran = [each for each in records if isinstance(each, Checkpoint | Attempt) and _is_step(each)]
-        row = lookup.require(deployment, row.id)
-        parked = any(isinstance(each, ParkedOrEnded) for each in records)
-        # A second step means that someone has resumed the run meanwhile.
-        if (parked and not row.owner) or len(ran) > 1 or (row.state in (*ENDED, "blocked") and row.pages <= pages):
-            if not ran and (lost := next((each for each in records if isinstance(each, Lost)), None)):
-                raise LaybyError(
-                    f"The worker {lost.worker} was lost before the step had a checkpoint. The step may have taken "
-                    f"effect. `layby show {row.id}` says how the run stands."
-                )
-            report = step_report(ran[0].step, ran[0], deployment.keyring) if ran else None
-            return Stepped(run=lookup.status_of(deployment, row), step=report)
-        waited, taken = time.monotonic() - began, bool(records or row.owner)
-        if waited > (timeout if timeout is not None else float("inf") if taken else _WORKER_PATIENCE):
+        current = lookup.require(deployment, row.id)
+        if stepped := _outcome(deployment, current, records, pages):
+            return stepped
+        taken = bool(records or current.owner)
+        if wait.timed_out or (timeout is None and not taken and wait.elapsed > _LONGEST_WAIT_FOR_A_WORKER):
             raise TimeoutError(
                 f"The step of run {quoted(row.id)} has not ended yet. `layby show {row.id}` will have its result."
                 if taken
                 else f"No worker has taken run {quoted(row.id)} yet. The first that does will run one step of it."
             )
         on_progress("The step is running." if taken else "Waiting for a worker to take the run.")
-        time.sleep(min(0.5, 0.02 + waited / 10))
+        return None
+
+    return polling.until(look, timeout, lambda waited: min(0.5, 0.02 + waited / 10))
+
+
+def _outcome(deployment: Deployment, row: RunRow, records: list[Record], pages_read: int) -> Stepped | None:
+    """What came of the step, judged by the records written since its claim. None if it is not over yet."""
+    ran = [each for each in records if isinstance(each, Checkpoint | Attempt) and _is_step(each)]
+    parked = any(isinstance(each, ParkedOrEnded) for each in records) and not row.owner
+    ended = row.state in (*ENDED, "blocked") and row.pages <= pages_read
+    # A second step means that someone has resumed the run meanwhile.
+    if not (parked or ended or len(ran) > 1):
+        return None
+    if not ran and (lost := next((each for each in records if isinstance(each, Lost)), None)):
+        raise LaybyError(
+            f"The worker {lost.worker} was lost before the step had a checkpoint. The step may have taken "
+            f"effect. `layby show {row.id}` says how the run stands."
+        )
+    report = step_report(ran[0].step, ran[0], deployment.keyring) if ran else None
+    return Stepped(run=lookup.status_of(deployment, row), step=report)
 
 
 def _is_step(record: Checkpoint | Attempt) -> bool:

@@ -35,7 +35,7 @@ class NewRun:
     origin: Origin | None = None
     salt: bytes = b""
     format: int = 0
-    """That of the run which this one is a fork of. Other runs get the deployment's."""
+    """For a fork, the storage format of its original. 0 means the deployment's format."""
     lineage: Lineage | None = None
 
 
@@ -69,7 +69,7 @@ def start_runs(
         return True
 
     if len(runs) > 1:
-        # One bad id must start nothing.
+        # Check every id first, so that one bad id starts no run at all.
         _refuse_clashes(named, same_input)
         in_parallel(lambda pair: check_earlier(*pair), named)
 
@@ -77,6 +77,7 @@ def start_runs(
     at = 0.0
     for first in range(0, len(runs), _BATCH):
         batch = runs[first : first + _BATCH]
+        # Runs are claimed in order of creation, so each gets a slightly later time than the one before.
         at = max(at + _BATCH * 1e-5, deployment.now())
         starts = [_start(deployment, agent, run, at + place * 1e-5, parent) for place, run in enumerate(batch)]
         created: list[bool] = []
@@ -85,9 +86,9 @@ def start_runs(
                 created = in_parallel(write, list(zip(starts, batch, strict=True)))
                 if not held:
                     copies.keep_starts(deployment, itertools.compress(starts, created))
-                _enter(deployment, snapshot.generation, starts, created)
+                _add_rows(deployment, snapshot.generation, starts, created)
         except Unavailable as outage:
-            # Once stored, the runs are accepted: the reminder or a rebuild finds them.
+            # If the runs were stored, they are accepted: the reminder or a rebuild will give them their rows.
             if not created and len(runs) > 1:
                 raise Unavailable(
                     f"{outage} The first {len(ids)} of {len(runs)} runs were started, and perhaps some more. "
@@ -122,12 +123,12 @@ def _start(deployment: Deployment, agent: AgentInfo, run: NewRun, at: float, par
     )
 
 
-def _enter(deployment: Deployment, generation: str, starts: list[Start], created: list[bool]) -> None:
+def _add_rows(deployment: Deployment, generation: str, starts: list[Start], created: list[bool]) -> None:
     fresh = [transitions.new_row(start) for start, is_new in zip(starts, created, strict=True) if is_new]
-    # In this generation only: after a wipe, "absent" no longer means that the run has not begun.
-    entered = deployment.coordinator.swap([Change(row.id, "", row) for row in fresh], generation)
-    for row in (row for row, done in zip(fresh, entered, strict=True) if not done):
-        # What is there is either this run, found by upkeep, or a finished one that gc has removed.
+    # Only in this generation. If the coordinator was emptied, a run may have no row although it has already begun.
+    added = deployment.coordinator.swap([Change(row.id, "", row) for row in fresh], generation)
+    for row in (row for row, done in zip(fresh, added, strict=True) if not done):
+        # The id already has a row. It is this run's, added by a worker, or that of an old run that `gc` has removed.
         stale = row_of(deployment, row.id)
         if stale and stale.incarnation != row.incarnation and stale.state in ENDED:
             deployment.coordinator.swap([Change(row.id, stale.revision, row)], generation)

@@ -1,4 +1,4 @@
-"""What happened to a run and when: its journal and its inbox, merged. Pure, apart from `of`."""
+"""What happened to a run and when: its journal and its inbox, merged. Only `of` does I/O."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _ACTIONS = {
     "resume": "Resumed",
     "step": "One step let through",
 }
-_RESTS: dict[str, tuple[Kind, str]] = {
+_PARKS_AND_ENDINGS: dict[str, tuple[Kind, str]] = {
     "queued": ("worker", "Handed back to the queue"),
     "paused": ("pause", "Parked by a pause"),
     "waiting": ("wait", "Parked while it waits"),
@@ -64,7 +64,7 @@ class Moment(Model):
 
 
 def of(deployment: Deployment, row: RunRow) -> list[Moment]:
-    """Oldest first."""
+    """The run's timeline, oldest first."""
     records = [record for page in lookup.pages_of(deployment, row) for record in page.records]
     inbox = inbox_of(deployment.store, row.run).read_range(1, row.mail)
     return merged(read_start(deployment.store, row.id), records, inbox, deployment.keyring)
@@ -72,9 +72,9 @@ def of(deployment: Deployment, row: RunRow) -> list[Moment]:
 
 def merged(start: Start, records: Sequence[Record], inbox: Sequence[InboxMessage], keyring: Keyring) -> list[Moment]:
     names = {record.step: record.name for record in records if isinstance(record, WaitOpened | Intent)}
-    posted = [_posted(mail, names, keyring) for mail in inbox if mail.type not in ("child", "closed")]
+    posted = [_posted(message, names, keyring) for message in inbox if message.type not in ("child", "closed")]
     moments = list(_beginning(start, keyring))
-    # Not sorted: the journal's order is certain, and its writers' clocks agree only roughly.
+    # The journal is not sorted by time, because its order is certain and its writers' clocks agree only roughly.
     for moment in _recorded(records, keyring):
         while posted and posted[0].at <= moment.at:
             moments.append(posted.pop(0))
@@ -83,7 +83,7 @@ def merged(start: Start, records: Sequence[Record], inbox: Sequence[InboxMessage
 
 
 def shown(value: Payload | None, keyring: Keyring, longest: int = _LONGEST_VALUE) -> str | None:
-    """As text, since a browser would round a long number."""
+    """A stored value as JSON text, shortened if it is long. A browser that parsed it would round long numbers."""
     text = None if value is None else keyring.unpack(value).decode(errors="replace")
     return f"{text[:longest]}… ({len(text) - longest:,} more characters)" if text and len(text) > longest else text
 
@@ -101,7 +101,7 @@ def _beginning(start: Start, keyring: Keyring) -> Iterator[Moment]:
 def _recorded(records: Sequence[Record], keyring: Keyring) -> Iterator[Moment]:
     worker, paused_at, latest = "", None, 0.0
     for record in records:
-        # A wait that is written again keeps the time at which it opened, so it is shown at the latest time seen.
+        # A wait's record is written again when it refuses a signal, but keeps its first time. `latest` stands in.
         at, latest = as_time(record.at), max(latest, record.at)
         last = as_time(latest)
         match record:
@@ -136,7 +136,7 @@ def _recorded(records: Sequence[Record], keyring: Keyring) -> Iterator[Moment]:
                 detail = f"In flight: {', '.join(record.steps)}." if record.steps else "No step was in flight."
                 yield Moment(at=at, kind="lost", title=f"Lost {record.worker}", detail=detail)
             case ParkedOrEnded():
-                kind, title = _RESTS[record.state]
+                kind, title = _PARKS_AND_ENDINGS[record.state]
                 detail = _error(record.failure, keyring) if record.failure else record.reason
                 yield Moment(at=at, kind=kind, title=title, detail=detail, value=shown(record.value, keyring))
                 paused_at = record.at if record.state == "paused" else None
@@ -159,15 +159,17 @@ def _checkpoint(step: Checkpoint, keyring: Keyring) -> Moment:
     )
 
 
-def _posted(mail: InboxMessage, names: dict[str, str], keyring: Keyring) -> Moment:
-    about = quoted(names.get(mail.name, mail.name))
-    title = _ACTIONS.get(mail.type) or (f"Signal {about} sent" if mail.type == "signal" else f"Step {about} resolved")
+def _posted(message: InboxMessage, names: dict[str, str], keyring: Keyring) -> Moment:
+    about = quoted(names.get(message.name, message.name))
+    title = _ACTIONS.get(message.type) or (
+        f"Signal {about} sent" if message.type == "signal" else f"Step {about} resolved"
+    )
     return Moment(
-        at=as_time(mail.at),
+        at=as_time(message.at),
         kind="action",
-        title=f"{title} by {mail.by}" if mail.by else title,
-        detail=mail.reason,
-        value=shown(mail.value, keyring),
+        title=f"{title} by {message.by}" if message.by else title,
+        detail=message.reason,
+        value=shown(message.value, keyring),
     )
 
 

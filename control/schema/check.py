@@ -38,7 +38,7 @@ _FORMATS = {
 
 
 class SchemaCheck:
-    """It refuses what is sure to be wrong. A type's own validators run only in the worker."""
+    """Refuses input that is certainly wrong. A type's own validators run later, in the worker."""
 
     def __init__(self, schema: dict[str, Any]) -> None:
         import jsonschema
@@ -55,7 +55,7 @@ class SchemaCheck:
         self._validator = kind(schema, format_checker=formats, registry=Registry())
 
     def encode(self, value: Any, what: str) -> bytes:
-        """The value as JSON, or BadInput that starts with `what`."""
+        """Check the value and return it as JSON. Raises `BadInput` with a message that starts with `what`."""
         from jsonschema.exceptions import best_match
 
         try:
@@ -78,7 +78,7 @@ class SchemaCheck:
 
 
 def usual_spelling(format_name: str | None, value: object) -> bytes:
-    """A time, a UUID or the like as Python would have stored it. Raises Unstorable if it is none."""
+    """The JSON that Python would store for this time, UUID or the like. Raises `Unstorable` if it is invalid."""
     text = json.dumps(value).encode()
     if format_name not in _FORMATS or not isinstance(value, str):
         return text
@@ -91,7 +91,7 @@ def _reader(format_name: str) -> Callable[[object], bool]:
 
 
 def _explained(misfit: Misfit) -> str:
-    """In JSON's words, where jsonschema would speak Python."""
+    """Describe the error with values written as JSON. The messages of jsonschema write them as Python."""
     value: Any = misfit.instance
     rule: Any = misfit.validator_value
     shown = json.dumps(value, ensure_ascii=False)
@@ -101,8 +101,8 @@ def _explained(misfit: Misfit) -> str:
         case "required":
             missing = next(name for name in rule if name not in value)
             return f"{quoted(missing)} is missing. The fields are: {', '.join(fields)}."
-        case "additionalProperties" if strangers := [name for name in value if name not in fields]:
-            return "n" + str(unknown("field", strangers[0], fields))[1:]
+        case "additionalProperties" if extra := [name for name in value if name not in fields]:
+            return "n" + str(unknown("field", extra[0], fields))[1:]
         case "format":
             return f"{shown} is not {_FORMATS[rule][1]}."
         case "enum":
@@ -116,7 +116,7 @@ def _explained(misfit: Misfit) -> str:
 
 def _lenient(rule: Callable[..., Any]) -> Callable[..., Iterator[Misfit]]:
     def check(*arguments: Any) -> Iterator[Misfit]:
-        # pydantic knows patterns that Python does not, such as \p{L}. The worker judges those.
+        # pydantic accepts patterns that `re` does not, such as \p{L}. Those are left for the worker to check.
         with suppress(re.error):
             yield from rule(*arguments) or ()
 
@@ -124,7 +124,7 @@ def _lenient(rule: Callable[..., Any]) -> Callable[..., Iterator[Misfit]]:
 
 
 def _multiple_of(validator: Any, factor: float, value: object, schema: object) -> Iterator[Misfit]:
-    """pydantic's rule, by which 0.3 is a multiple of 0.1."""
+    """Use pydantic's rule, under which 0.3 is a multiple of 0.1. The rule of jsonschema refuses that."""
     from jsonschema.exceptions import ValidationError as Misfit
 
     if validator.is_type(value, "number"):

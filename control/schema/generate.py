@@ -20,7 +20,7 @@ class _Generator(GenerateJsonSchema):
         return factory() if factory in (list, dict, set, tuple) else super().get_default_value(schema)
 
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
-        """One type without a schema leaves the others checked."""
+        """Accept anything for a type that has no schema, so that the other arguments are still checked."""
         return {}
 
 
@@ -37,5 +37,5 @@ def input_schema(annotation: Any) -> dict[str, Any]:
         # A default of NaN or infinity would not come back from the store as it went in.
         return dict(json.loads(json.dumps(schema), parse_constant=str))
     except Exception:
-        # Only a courtesy to the command line: the worker validates again.
+        # The schema only lets the command line refuse bad input early. The worker validates the input anyway.
         return {}

@@ -1,6 +1,7 @@
-"""Whether an operator's input is that of an earlier run, judged by the published schema alone.
+"""Whether an operator's input equals that of an earlier run, judged by the published schema alone.
 
-Python stores 3 as 3.0 for a float, fills a model's defaults in, and writes its fields by name, not by alias.
+The two can differ as text. A run started from Python stores 3 as 3.0 for a float, includes a model's defaults, and
+names fields by their names and not their aliases.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from layby.control.schema.check import SchemaCheck, usual_spelling
 from layby.errors import Unstorable
 
 FIELD_NAME = "x-field"
-"""In the schema of a property that goes by an alias: the field's own name."""
+"""The key under which the schema of a field with an alias gives the field's real name."""
 
 
 def same_by_schema(check: SchemaCheck, earlier: bytes, given: bytes) -> bool:
@@ -56,6 +57,7 @@ def _narrowed(check: SchemaCheck, schema: Any, value: Any) -> dict[str, Any]:
 
 
 def _in_full(value: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+    """The object with its defaults filled in, and with each field under its alias."""
     full = dict(value)
     for name, field in fields.items():
         if name not in full and isinstance(field, dict):

@@ -1,6 +1,7 @@
-"""Short-lived copies, in the coordinator, of small objects that another process is about to read.
+"""Short-lived copies, in the coordinator, of a run's start object and of its result.
 
-They save a request to the store at each end of a run. Whoever finds no copy reads the store.
+The first saves the worker a request to the store, and the second saves the waiting client one. A process that finds no
+copy reads the store.
 """
 
 from __future__ import annotations
@@ -43,22 +44,22 @@ def result_of(deployment: Deployment, row: RunRow) -> Payload | None:
 
 
 def _start_key(incarnation: str, version: int) -> str:
-    """A copy has no envelope. The format is in its key, so that an older worker finds none and reads the store."""
+    """A copy does not state its format, so the key does. An older worker then finds no copy and reads the store."""
     return f"start:{incarnation}" if version == 1 else f"start{version}:{incarnation}"
 
 
 def _keep(deployment: Deployment, texts: dict[str, str]) -> None:
     with suppress(Unavailable):
-        if texts and _pays(deployment):
+        if texts and _copies_help(deployment):
             deployment.coordinator.keep(texts, _KEPT_FOR)
 
 
 def _recall(deployment: Deployment, key: str) -> str | None:
     with suppress(Unavailable):
-        return deployment.coordinator.recall([key])[0] if _pays(deployment) else None
+        return deployment.coordinator.recall([key])[0] if _copies_help(deployment) else None
     return None
 
 
-def _pays(deployment: Deployment) -> bool:
-    """A folder is read as quickly as the coordinator."""
+def _copies_help(deployment: Deployment) -> bool:
+    """Copies help only with S3. A local folder is read as quickly as the coordinator."""
     return deployment.settings.store_url.startswith("s3://")

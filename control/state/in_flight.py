@@ -1,4 +1,7 @@
-"""A joined app's plain Celery tasks, as operators see them. They have no checkpoints, and the store knows of none."""
+"""What is running on a lane: the steps of its runs, and a joined app's plain Celery tasks.
+
+Both are known only to the coordinator. Steps are in each run's row, and workers report their plain tasks.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +14,11 @@ from layby.checkpoints.format.records import Model
 from layby.control.deployment import Deployment
 
 _UNHEARD = "unheard"
-_NAME_LOST_FOR = 3600.0
+_LOST_TASKS_LISTED_FOR = 3600.0
 
 
 class TaskInFlight(Model):
-    """A plain task that a worker was admitted to."""
+    """A plain Celery task that a worker has been allowed to start."""
 
     id: str
     name: str
@@ -29,7 +32,7 @@ class PlainTasks:
     running: list[TaskInFlight] = field(default_factory=list)
     lost: list[TaskInFlight] = field(default_factory=list)
     unheard: bool = False
-    """More may be running, on workers that have not reported since the coordinator lost its state."""
+    """More tasks may be running on workers that have not reported since the coordinator lost its state."""
 
 
 def report_text(worker: str, tasks: Sequence[tuple[str, str, float]]) -> str:
@@ -38,7 +41,7 @@ def report_text(worker: str, tasks: Sequence[tuple[str, str, float]]) -> str:
 
 
 def on_lane(deployment: Deployment, lane: str, now: float) -> PlainTasks:
-    reports = deployment.coordinator.task_reports(lane, _NAME_LOST_FOR)
+    reports = deployment.coordinator.task_reports(lane, _LOST_TASKS_LISTED_FOR)
     found = PlainTasks(unheard=reports is None)
     for report in reports or ():
         if report.member == _UNHEARD:
@@ -59,7 +62,10 @@ def is_drained(lane: str, run_counts: RunCounts, tasks: PlainTasks) -> bool:
 
 
 def await_reports(deployment: Deployment, lanes: Sequence[str]) -> None:
-    """Stand in for the workers from before a rebuild, as one that is silent and so is lost after the usual timeout."""
+    """After a rebuild, keep these lanes from counting as drained until workers have had time to report their tasks.
+
+    This files a report under a dummy member. That member sends no heartbeat, so it is lost after one worker timeout.
+    """
     if lanes:
         deployment.coordinator.report_tasks(_UNHEARD, 1, dict.fromkeys(lanes, _UNHEARD), {})
 
@@ -71,20 +77,20 @@ class StepInFlight(Model):
     age: float
     overdue: bool = False
     once: bool = False
-    """Were its worker killed now, a person would have to settle its outcome."""
+    """A `once` step. If its worker were killed now, a person would have to resolve it."""
     likely_seconds_left: float | None = None
-    """None if no recent step of that name took as long."""
+    """None if no recent step of this name took as long as this one has already taken."""
 
 
 def steps_in_flight(row: RunRow, now: float) -> list[StepInFlight]:
     return [
         StepInFlight(
             run=row.id,
-            step=flight["name"],
+            step=step["name"],
             worker=row.worker,
-            age=round(max(0, now - flight["since"]), 3),
-            overdue=now > flight.get("deadline", now),
-            once=flight.get("once", False),
+            age=round(max(0, now - step["since"]), 3),
+            overdue=now > step.get("deadline", now),
+            once=step.get("once", False),
         )
-        for flight in json.loads(row.flights or "[]")
+        for step in json.loads(row.flights or "[]")
     ]

@@ -1,4 +1,4 @@
-"""What workers say of themselves with each heartbeat."""
+"""The coordinator's members: workers, and anything else that owns runs. Workers send `WorkerInfo` with heartbeats."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class WorkerInfo(BaseModel, frozen=True):
     key_ids: list[str] = []
     stopping: bool = False
     trouble: str = ""
-    """Why it takes no runs, where a person must step in."""
+    """Why the worker takes no runs, if that is a problem that a person must fix."""
     format: int = 1
     """The newest storage format that the worker reads."""
 
@@ -40,13 +40,17 @@ def member_statuses(deployment: Deployment) -> list[MemberStatus]:
     return _silent_for(deployment, -math.inf)
 
 
+def live_workers(deployment: Deployment) -> list[WorkerInfo]:
+    return [each.info for each in member_statuses(deployment) if each.info and not each.overdue]
+
+
 def overdue_members(deployment: Deployment) -> list[str]:
-    """Every worker asks this all the time, so it must not read the whole fleet."""
+    """The members whose heartbeat is overdue. Every worker calls this often, so it fetches only silent members."""
     return [each.id for each in _silent_for(deployment, SHORTEST_WORKER_TIMEOUT) if each.overdue]
 
 
 def _silent_for(deployment: Deployment, seconds: float) -> list[MemberStatus]:
-    # The time first: if we stall between the two, workers look more alive than they are, never less.
+    # Read the time first. If this process stalls between the two calls, workers seem less silent, never more.
     now = deployment.snapshot().now
     found = []
     for member in deployment.coordinator.members(seen_by=now - seconds):

@@ -1,4 +1,7 @@
-"""Fills an empty coordinator from the store: the holds first, then unfinished runs, then the rest."""
+"""Fills an empty coordinator from the store: first the holds, then unfinished runs, then finished ones.
+
+The coordinator is "ready", and the gate opens, once it has the unfinished runs. It is "complete" once it has all.
+"""
 
 from __future__ import annotations
 
@@ -26,24 +29,24 @@ _FEW_FINISHED = 500
 
 
 class Finished(Model):
-    """Runs that are over. Only a hint, which lets a rebuild open the gates before it has read them."""
+    """A list of finished runs. It lets a rebuild open the gate before reading them, and is safe to lose."""
 
     ids: list[str]
 
 
 def ready(deployment: Deployment, *, with_finished: bool = False) -> Snapshot:
-    """Return once the coordinator can be trusted, rebuilding it here unless another process is at it."""
-    me = secrets.token_hex(8)
+    """Return once the coordinator is ready. If it is not, rebuild it, or wait while another process does."""
+    holder = secrets.token_hex(8)
     while True:
         snapshot = deployment.snapshot()
         deployment.check_store(snapshot)
         if ("complete" if with_finished else "ready") in snapshot.published:
             return snapshot
-        if deployment.coordinator.lock("rebuild", me, _LOCK_SECONDS):
+        if deployment.coordinator.lock("rebuild", holder, _LOCK_SECONDS):
             try:
-                _rebuild(deployment, snapshot, me)
+                _rebuild(deployment, snapshot, holder)
             finally:
-                deployment.coordinator.lock("rebuild", me, 0)
+                deployment.coordinator.lock("rebuild", holder, 0)
         else:
             time.sleep(0.05)
 
@@ -59,7 +62,7 @@ def finished_in(store: Store, key: str) -> list[str]:
     return []
 
 
-def _rebuild(deployment: Deployment, snapshot: Snapshot, me: str) -> None:
+def _rebuild(deployment: Deployment, snapshot: Snapshot, holder: str) -> None:
     store, coordinator = deployment.store, deployment.coordinator
     identity = identify(store)
     coordinator.publish(snapshot.generation, "store", 0, f"{identity.id} {store.location}")
@@ -69,30 +72,30 @@ def _rebuild(deployment: Deployment, snapshot: Snapshot, me: str) -> None:
     if not snapshot.ready:
         in_flight.await_reports(deployment, list(catalog.plain_lanes))
 
-    run_ids = set(_keeping_lock(deployment, me, stored_run_ids(store)))
-    hints = in_parallel(lambda key: finished_in(store, key), list(store.keys(FINISHED)))
-    finished = run_ids & {run_id for hint in hints for run_id in hint}
+    run_ids = set(_keeping_lock(deployment, holder, stored_run_ids(store)))
+    finished_lists = in_parallel(lambda key: finished_in(store, key), list(store.keys(FINISHED)))
+    finished = run_ids & {run_id for listed in finished_lists for run_id in listed}
     later = finished if not snapshot.ready and len(finished) > _FEW_FINISHED else set()
-    # One listing of all journals costs far less than one for each, unless most of them can wait.
+    # Listing all journals at once is far cheaper than a listing for each run, unless most runs are left for later.
     at_once = not snapshot.ready and len(run_ids - later) > max(_BATCH, len(later))
-    lengths = journal_lengths(_keeping_lock(deployment, me, store.keys(JOURNALS))) if at_once else None
-    if _enter(deployment, snapshot.generation, sorted(run_ids - later), me, lengths):
+    lengths = journal_lengths(_keeping_lock(deployment, holder, store.keys(JOURNALS))) if at_once else None
+    if _add_rows(deployment, snapshot.generation, sorted(run_ids - later), holder, lengths):
         # A pause may have been stored, unconfirmed, while the runs were being read.
         CONTROL_LOG.sync(deployment, snapshot)
-        for fact in ("ready",) if later else ("complete", "ready"):
-            coordinator.publish(snapshot.generation, fact, 0, "")
+        for name in ("ready",) if later else ("complete", "ready"):
+            coordinator.publish(snapshot.generation, name, 0, "")
         if run_ids:
             deployment.wakeups.wake_all()
 
 
-def _enter(
+def _add_rows(
     deployment: Deployment,
     generation: str,
     run_ids: Sequence[str],
-    me: str,
+    holder: str,
     lengths: Mapping[tuple[str, str], int] | None,
 ) -> bool:
-    """False if the generation ended meanwhile."""
+    """Give the coordinator a row for each run that lacks one. Returns False if it lost its state meanwhile."""
     store, coordinator = deployment.store, deployment.coordinator
     with_messages = run_ids_with_messages(store)
     for first in range(0, len(run_ids), _BATCH):
@@ -103,14 +106,15 @@ def _enter(
             absent,
         )
         coordinator.swap([Change(row.id, "", row) for row in found if row], generation)
-        coordinator.lock("rebuild", me, _LOCK_SECONDS)
+        coordinator.lock("rebuild", holder, _LOCK_SECONDS)
         if deployment.snapshot().generation != generation:
             return False
     return True
 
 
-def _keeping_lock(deployment: Deployment, me: str, listing: Iterable[str]) -> Iterator[str]:
+def _keeping_lock(deployment: Deployment, holder: str, listing: Iterable[str]) -> Iterator[str]:
+    """Yield the listing's items, and renew the rebuild's lock now and then, as a long listing would outlast it."""
     for count, item in enumerate(listing, 1):
         if count % 500 == 0:
-            deployment.coordinator.lock("rebuild", me, _LOCK_SECONDS)
+            deployment.coordinator.lock("rebuild", holder, _LOCK_SECONDS)
         yield item

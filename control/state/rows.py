@@ -1,4 +1,4 @@
-"""Works a run's entry out from the store alone."""
+"""Changing a run's row in the coordinator, and working a missing row out from the store."""
 
 from __future__ import annotations
 
@@ -10,16 +10,20 @@ from layby.checkpoints.format.run_objects import find_start, inbox_of, journal_o
 from layby.checkpoints.stores.protocol import Store
 from layby.control.deployment import Deployment
 from layby.control.state import transitions
-from layby.control.state.transitions import runnable
 from layby.errors import Damaged
 
+UNKNOWN = "_unknown"
+"""The incarnation, lane and agent of a run whose first object cannot be read."""
 _TIMERS_AT_ONCE = 1000
 
 
 def update(
     deployment: Deployment, run_id: str, decide: Callable[[RunRow], RunRow | None], known: RunRow | None = None
 ) -> RunRow | None:
-    """Replace an entry with what `decide` makes of it. None if the run is absent or `decide` declines."""
+    """Replace a row with what `decide` returns, and try again if someone else changed it first.
+
+    Returns the new row, or None if the run has no row or `decide` returned None. `known` saves the first read.
+    """
     while row := known or deployment.coordinator.get([run_id])[0]:
         new = decide(row)
         if new is None or deployment.coordinator.swap([Change(run_id, row.revision, new)])[0]:
@@ -29,24 +33,20 @@ def update(
 
 
 def fire_timers(deployment: Deployment) -> bool:
-    """Make a batch of the runs whose timers are due runnable. False if there was none left for us."""
+    """Queue one batch of the runs whose timers are due. Returns False if this call queued none."""
     due = deployment.coordinator.find("timer", limit=_TIMERS_AT_ONCE)
     return bool(due) and any(
-        deployment.coordinator.swap([Change(each.id, each.revision, runnable(each)) for each in due])
+        deployment.coordinator.swap([Change(each.id, each.revision, transitions.runnable(each)) for each in due])
     )
 
 
 def announce(deployment: Deployment, row: RunRow | None) -> None:
-    """Tell the workers if the run can be claimed."""
+    """Wake a worker if the run can be claimed."""
     if row and row.is_urgent:
-        # A paused lane's queue is not consumed, so only a broadcast gets through.
+        # The lane may be paused. Workers then do not consume its queue, so only a broadcast reaches them.
         deployment.wakeups.wake_all()
-    elif row and row.rank and row.state != "paused":
+    elif row and transitions.is_runnable(row) and row.state != "paused":
         deployment.wakeups.wake_one(row.lane)
-
-
-UNKNOWN = "_unknown"
-"""The incarnation, lane and agent of a run whose first object cannot be read."""
 
 
 def owner_of(token: str) -> str:
@@ -56,7 +56,11 @@ def owner_of(token: str) -> str:
 def row_from_store(
     store: Store, run_id: str, *, may_have_messages: bool = True, lengths: Mapping[tuple[str, str], int] | None = None
 ) -> RunRow | None:
-    """`lengths` saves a listing. One that is out of date is safe: a claim that trusts it collides and reads on."""
+    """Work a run's row out from the store alone. None if there is no such run.
+
+    `lengths` gives the number of pages in each journal, which saves a listing. It may be out of date: a worker that
+    trusts too low a number fails at its first write, and then reads the remaining pages.
+    """
     row = RunRow(id=run_id, incarnation=UNKNOWN, lane=UNKNOWN, agent=UNKNOWN, created=0)
     try:
         start = find_start(store, run_id)
@@ -72,7 +76,7 @@ def row_from_store(
 
 
 def row_of(deployment: Deployment, run_id: str) -> RunRow | None:
-    """The coordinator's entry. A run that only the store knows is entered first."""
+    """The run's row. If only the store knows the run, the row is first added to the coordinator."""
     while (row := deployment.coordinator.get([run_id])[0]) is None:
         generation = deployment.snapshot().generation
         restored = row_from_store(deployment.store, run_id)
@@ -90,12 +94,15 @@ def _with_progress(store: Store, start: Start, row: RunRow, pages: int, may_have
         return transitions.with_messages(row, 0, inbox.read_range(1, posted))
     last = journal.read(pages)
     if last.parked_or_ended is None:
-        # Whoever wrote this page still owns the run. If that worker is dead, its silence will show.
+        # The run has not parked, so the page's writer still owns it. If that worker is dead, a takeover follows.
         owner = owner_of(last.writer)
         return transitions.changed(transitions.owned(row, owner, last.writer, owner), pages=pages, mail=posted)
     row = transitions.after_release(
         row, last.parked_or_ended, pages, inbox.read_range(last.parked_or_ended.mail + 1, posted)
     )
-    # A child may have ended without living to say so. The parent looks for itself.
-    joins = any(name.startswith(transitions.awaited("child", "")) for name in last.parked_or_ended.awaits)
-    return transitions.runnable(row) if joins and row.state == "waiting" else row
+    # A child's worker may have died after ending the child and before waking this run. So the run is queued to check.
+    return (
+        transitions.runnable(row)
+        if transitions.waits_for_a_child(last.parked_or_ended) and row.state == "waiting"
+        else row
+    )

@@ -1,4 +1,4 @@
-"""How a run's entry in the coordinator moves from state to state. Pure, apart from `update`."""
+"""How a run's row moves from state to state, and what its inbox says about pauses and single steps. No I/O."""
 
 from __future__ import annotations
 
@@ -22,11 +22,13 @@ PAUSABLE = ("queued", "paused", "waiting")
 CRASHES_TO_SUSPECT = 2
 CRASHES_TO_BLOCK = 3
 
-# Added to the time of creation, these put cancels and single steps first, then runs that have started, then new ones.
+# A run's rank is its time of creation plus one of these, and the lowest rank is claimed first. So cancels and single
+# steps come first, then runs that have started, then new ones.
 _URGENT, _STARTED, _NEW = -1e10, 0, 1e10
 
 
 def changed(row: RunRow, **fields: Any) -> RunRow:
+    """A copy of the row with these fields and a new revision."""
     return row.model_copy(update={**fields, "revision": secrets.token_hex(8)})
 
 
@@ -40,6 +42,10 @@ def runnable(row: RunRow, *, urgent: bool = False) -> RunRow:
     state = "paused" if row.state == "paused" else "queued"
     rank = row.created + (_URGENT if urgent else _STARTED)
     return changed(row, state=state, rank=rank, wake_at=0, awaits="", reason=row.reason if state == "paused" else "")
+
+
+def is_runnable(row: RunRow) -> bool:
+    return bool(row.rank)
 
 
 def owned(row: RunRow, owner: str, token: str, worker: str) -> RunRow:
@@ -59,55 +65,67 @@ def damaged(row: RunRow, problem: Exception) -> RunRow:
     return changed(row, state="blocked", reason=reason, awaits=REPAIR, owner="", token="", rank=0, wake_at=0)
 
 
-def after_release(row: RunRow, rest: ParkedOrEnded, pages: int, unread: Sequence[InboxMessage]) -> RunRow:
-    """The entry of a run whose journal ends with `rest`. `unread` is the inbox after `rest.mail`."""
-    resting = changed(
+def after_release(row: RunRow, record: ParkedOrEnded, pages: int, unread: Sequence[InboxMessage]) -> RunRow:
+    """The row of a run whose journal ends with `record`. `unread` has the inbox messages after `record.mail`."""
+    released = changed(
         row,
-        state=rest.state,
-        reason=rest.reason,
-        queue=row.agent + (SUSPECT if rest.crashes >= CRASHES_TO_SUSPECT else ""),
+        state=record.state,
+        reason=record.reason,
+        queue=row.agent + (SUSPECT if record.crashes >= CRASHES_TO_SUSPECT else ""),
         rank=0,
         owner="",
         token="",
-        wake_at=rest.wake_at,
-        awaits=json.dumps(rest.awaits) if rest.awaits else "",
+        wake_at=record.wake_at,
+        awaits=json.dumps(record.awaits) if record.awaits else "",
         pages=pages,
-        lease_name=rest.lease_name,
-        lease_at=rest.lease_at,
+        lease_name=record.lease_name,
+        lease_at=record.lease_at,
     )
-    return with_messages(runnable(resting) if rest.runnable else resting, rest.mail, unread)
+    return with_messages(runnable(released) if record.runnable else released, record.mail, unread)
 
 
 def with_messages(row: RunRow, read: int, unread: Sequence[InboxMessage]) -> RunRow:
-    """Note the inbox entries after number `read`, and wake the run if one of them is what it needs."""
-    for mail in unread:
+    """Apply the inbox messages that follow number `read`. They may pause, resume or wake a run that has no owner."""
+    for message in unread:
         if row.owner or row.needs_repair or row.being_removed:
             break
-        if mail.type == "pause" and row.state in PAUSABLE and not row.is_urgent:
-            row = changed(row, state="paused", reason=pause_reason(row.id, mail), awaits=RESUME, rank=0, wake_at=0)
-        elif mail.type == "resume" and row.paused_alone:
+        if message.type == "pause" and row.state in PAUSABLE and not row.is_urgent:
+            row = changed(row, state="paused", reason=pause_reason(row.id, message), awaits=RESUME, rank=0, wake_at=0)
+        elif message.type == "resume" and row.paused_alone:
             row = runnable(changed(row, state="queued"))
-        elif _wakes(row, mail):
-            row = runnable(row, urgent=mail.type in ("cancel", "step") or row.is_urgent)
+        elif _wakes(row, message):
+            row = runnable(row, urgent=message.type in ("cancel", "step") or row.is_urgent)
     return changed(row, mail=max(row.mail, read + len(unread)))
 
 
 def awaited(message_type: str, name: str) -> str:
+    """How `awaits` names an inbox message that is to wake the run."""
     return f"{message_type}:{name}"
 
 
-def _wakes(row: RunRow, mail: InboxMessage) -> bool:
-    if mail.type == "cancel":
+def waits_for(parked: RunRow | ParkedOrEnded, message_type: str, name: str) -> bool:
+    """Whether the run parked to wait for an inbox message of this type and name."""
+    awaits = json.loads(parked.awaits or "[]") if isinstance(parked, RunRow) else parked.awaits
+    return awaited(message_type, name) in awaits
+
+
+def waits_for_a_child(parked: ParkedOrEnded) -> bool:
+    return any(name.startswith(awaited("child", "")) for name in parked.awaits)
+
+
+def _wakes(row: RunRow, message: InboxMessage) -> bool:
+    if message.type == "cancel":
         return row.state not in ENDED
-    if mail.type == "step":
+    if message.type == "step":
         return row.state in PAUSABLE
-    if mail.type in ("retry", "resolve"):
+    if message.type in ("retry", "resolve"):
         return row.state in ("blocked", "failed")
-    return row.state == "waiting" and awaited(mail.type, mail.name) in json.loads(row.awaits or "[]")
+    return row.state == "waiting" and waits_for(row, message.type, message.name)
 
 
 def standing_pause(inbox: Sequence[InboxMessage]) -> InboxMessage | None:
-    last = next((mail for mail in reversed(inbox) if mail.type in ("pause", "resume")), None)
+    """The run's latest pause message, unless a resume has followed it."""
+    last = next((message for message in reversed(inbox) if message.type in ("pause", "resume")), None)
     return last if last and last.type == "pause" else None
 
 
@@ -117,17 +135,19 @@ def pause_reason(run_id: str, pause: InboxMessage) -> str:
 
 
 def paused_seconds(inbox: Sequence[InboxMessage], now: float, lane_paused: float) -> float:
-    """How long the run or its lane has been paused, given how long the lane has."""
+    """The total time for which the run or its lane has been paused. `lane_paused` is the lane's own total."""
     total, since = lane_paused, None
-    for mail in inbox:
-        # On a clock that stands still while the lane is paused, so that no time counts twice.
-        if mail.type == "pause" and since is None:
-            since = mail.at - mail.lane_paused
-        elif mail.type == "resume" and since is not None:
-            total, since = total + max(0, mail.at - mail.lane_paused - since), None
+    for message in inbox:
+        # Subtract the lane's paused time from each message's time, so that overlapping pauses count only once.
+        if message.type == "pause" and since is None:
+            since = message.at - message.lane_paused
+        elif message.type == "resume" and since is not None:
+            total, since = total + max(0, message.at - message.lane_paused - since), None
     return total + (0 if since is None else max(0, now - lane_paused - since))
 
 
 def unused_permit(inbox: Sequence[InboxMessage], consumed: Collection[int]) -> int:
-    """The number of the first `layby step` that no claim has used up, or 0."""
-    return next((number for number, mail in enumerate(inbox, 1) if mail.type == "step" and number not in consumed), 0)
+    """The inbox number of the first `layby step` message that no worker has acted on, or 0."""
+    return next(
+        (number for number, message in enumerate(inbox, 1) if message.type == "step" and number not in consumed), 0
+    )

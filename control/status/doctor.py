@@ -13,7 +13,7 @@ from layby.checkpoints.stores.create_only import require_create_only
 from layby.checkpoints.stores.protocol import create_once
 from layby.control.deployment import Deployment
 from layby.control.state import rebuild
-from layby.control.state.members import member_statuses
+from layby.control.state.members import live_workers
 from layby.control.status import fleet, unserved
 from layby.control.status.lane import LaneStatus
 from layby.errors import LaybyError
@@ -27,7 +27,7 @@ class Finding(Model):
 
 
 def examine(deployment: Deployment) -> list[Finding]:
-    # Side by side, so that three servers that do not answer cost one wait.
+    # Check the three servers in parallel, so that their timeouts do not add up.
     with ThreadPoolExecutor() as pool:
         parts = list(pool.map(lambda part: list(part(deployment)), (_store, _coordinator, _broker)))
     findings = [finding for part in parts for finding in part]
@@ -54,7 +54,7 @@ def _store(deployment: Deployment) -> Iterator[Finding]:
         create_once(store, key, b"null")
         store.read(key)
         next(store.keys("probes/"), None)
-        # S3 answers "denied" in place of "missing" to those who may not list.
+        # Without permission to list, S3 answers "denied" for a missing object in place of "not found".
         store.read(f"{key}.absent")
 
     yield (
@@ -120,7 +120,7 @@ def _fleet(deployment: Deployment) -> Iterator[Finding]:
     yield same
     if same.level != "ok":
         return
-    workers = [each.info for each in member_statuses(deployment) if each.info and not each.overdue]
+    workers = live_workers(deployment)
     for worker in workers:
         if worker.trouble:
             yield Finding(
@@ -147,9 +147,9 @@ def _fleet(deployment: Deployment) -> Iterator[Finding]:
 
 
 def _keys(ours: list[str], theirs: dict[str, list[str]]) -> Finding:
-    rings = {"this client": ours, **theirs}
-    for writer, written in rings.items():
-        for reader, readable in rings.items():
+    key_ids = {"this client": ours, **theirs}
+    for writer, written in key_ids.items():
+        for reader, readable in key_ids.items():
             if written and written[0] not in readable:
                 detail = f"{reader} lacks the key {written[0]}, with which {writer} encrypts."
                 fix = "Add the key to LAYBY_ENCRYPTION_KEYS everywhere, before it goes first anywhere."

@@ -1,4 +1,4 @@
-"""One lane at one moment, and what stopping it now would cost."""
+"""The status of one lane, including what stopping it now would cost."""
 
 from __future__ import annotations
 
@@ -56,10 +56,10 @@ class LaneStatus(Model):
     earliest_lease_expiry: datetime | None
     earliest_lease: LeaseStatus | None
     leases: list[LeaseStatus]
-    """The few that expire first, one for each run."""
+    """The leases that expire first, at most one for each run."""
     steps: list[StepInFlight]
     between_steps: list[str]
-    """Runs that a worker holds with no step in flight. A drain waits for them to park."""
+    """Runs that a worker owns but that have no step in flight. A drain waits for them to park."""
     lost: list[LostStep]
     tasks: list[TaskInFlight] = []
     """The plain Celery tasks in flight, oldest first."""
@@ -90,7 +90,7 @@ class LaneStatus(Model):
 
 
 def lane_status(
-    deployment: Deployment, lane: str, control: Control, run_counts: RunCounts, present: list[MemberStatus], now: float
+    deployment: Deployment, lane: str, control: Control, run_counts: RunCounts, members: list[MemberStatus], now: float
 ) -> LaneStatus:
     coordinator = deployment.coordinator
     counts = {state: run_counts.counts.get(lane, {}).get(state, 0) for state in get_args(RunState)}
@@ -123,7 +123,7 @@ def lane_status(
         tasks=plain.running,
         lost_tasks=plain.lost,
         tasks_unheard=plain.unheard,
-        notes=[*_delays(running), *_unserved(lane, run_counts, present)],
+        notes=[*_delays(running), *_unserved(lane, run_counts, members)],
     )
 
 
@@ -134,7 +134,7 @@ def hold_status(hold: Hold) -> HoldStatus:
 
 
 def _with_forecast(deployment: Deployment, lane: str, steps: list[StepInFlight]) -> list[StepInFlight]:
-    """A step is likely to last as long as the median of the recent ones of its name that got as far."""
+    """Estimate each step's remaining time from the median of the recent steps of its name that ran at least as long."""
     recent = meters.recent_durations(deployment.coordinator, lane, {step.step for step in steps})
 
     def left(step: StepInFlight) -> float | None:
@@ -162,8 +162,8 @@ def _delays(running: list[RunRow]) -> list[str]:
     return [f"{_runs(reasons.count(reason))} held up. {reason}" for reason in sorted(set(reasons))]
 
 
-def _unserved(lane: str, run_counts: RunCounts, present: list[MemberStatus]) -> list[str]:
-    serving = [each.info for each in present if each.info and not each.overdue and lane in each.info.lanes]
+def _unserved(lane: str, run_counts: RunCounts, members: list[MemberStatus]) -> list[str]:
+    serving = [each.info for each in members if each.info and not each.overdue and lane in each.info.lanes]
     return [
         f'{_runs(count)} waiting for a worker on this lane that knows the agent "{agent}".'
         for queue, count in sorted(run_counts.runnable.get(lane, {}).items())

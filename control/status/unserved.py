@@ -20,7 +20,7 @@ _NOTED_FOR = 30 * 86400
 def unserved_queues(
     deployment: Deployment, catalog: Catalog, served: Collection[str], lanes: Collection[str], *, thorough: bool
 ) -> dict[str, int]:
-    """The number of messages in each. Without `lanes`, this includes queues that no worker has ever served."""
+    """Count the messages in each unserved queue. Without `lanes`, queues that are not lanes are included."""
     queues = {lane: queue for lane, queue in catalog.plain_lanes.items() if not lanes or lane in lanes}
     if queues and not lanes:
         # The workers of one app all name their queues in the same way.
@@ -36,7 +36,7 @@ def unserved_queues(
 
 
 def note_queue(deployment: Deployment, name: str) -> None:
-    """AMQP cannot list its queues, so senders name those that they use. They repeat it, in case a note is lost."""
+    """Record that a sender uses this queue, since AMQP cannot list queues. Senders repeat it in case it is lost."""
     others = [each for each in _noted(deployment) if each != name]
     deployment.coordinator.keep({_NOTED: json.dumps([*others, name][-_MOST_NOTED:])}, _NOTED_FOR)
 
@@ -51,7 +51,7 @@ def _noted(deployment: Deployment) -> list[str]:
 
 
 def _could_be_a_lane(name: str) -> bool:
-    """Workers report only their lanes, so nobody knows whether any other queue is served."""
+    """Workers report only their lanes, so for a queue with any other kind of name we cannot tell if it is served."""
     try:
         return bool(check_name("lane name", name))
     except BadInput:

@@ -1,4 +1,4 @@
-"""What workers count and time. It is added up in the coordinator, so one scrape covers the whole fleet."""
+"""Workers' counts and timings. They are added up in the coordinator, so one scrape covers all workers."""
 
 from __future__ import annotations
 
@@ -23,14 +23,14 @@ SAMPLE_EVERY = 5.0
 _SAMPLES_KEPT = 180
 _DURATIONS_KEPT = 20
 _KEPT_FOR = 7 * 86400
-# Step names can be made up at run time, so they share a bounded number of places.
-_PLACES = 4096
+# Agents can make up step names at run time, so the names are hashed onto a fixed number of cache keys.
+_DURATION_KEYS = 4096
 
 
 @dataclass
 class Histogram:
     buckets: list[int] = field(default_factory=lambda: [0] * (len(BOUNDS) + 1))
-    """Each by itself, not cumulative."""
+    """The count in each bucket. The counts are not cumulative."""
     seconds: float = 0
 
     @property
@@ -39,17 +39,13 @@ class Histogram:
 
 
 class Meter:
-    """One process's figures since it last flushed. They are lost with it, or with the coordinator."""
+    """Collects one process's figures until `flush`. Figures are lost if the process or the coordinator is."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._amounts: dict[str, float] = {}
         self._durations: dict[str, tuple[str, deque[float]]] = {}
         self._changed: set[str] = set()
-
-    @property
-    def pending(self) -> bool:
-        return bool(self._amounts)
 
     def observe(self, measure: Measure, lane: str, seconds: float = 0) -> None:
         with self._lock:
@@ -59,17 +55,17 @@ class Meter:
 
     def step_took(self, lane: str, name: str, seconds: float) -> None:
         self.observe("step", lane, seconds)
-        place = _place(lane, name)
+        key = _duration_key(lane, name)
         with self._lock:
-            if place not in self._durations or self._durations[place][0] != name:
-                self._durations[place] = (name, deque(maxlen=_DURATIONS_KEPT))
-            self._durations[place][1].append(round(seconds, 3))
-            self._changed.add(place)
+            if key not in self._durations or self._durations[key][0] != name:
+                self._durations[key] = (name, deque(maxlen=_DURATIONS_KEPT))
+            self._durations[key][1].append(round(seconds, 3))
+            self._changed.add(key)
 
     def flush(self, coordinator: Coordinator) -> None:
         with self._lock:
             amounts, self._amounts = self._amounts, {}
-            texts = {place: json.dumps(self._durations[place], default=list) for place in self._changed}
+            texts = {key: json.dumps(self._durations[key], default=list) for key in self._changed}
             self._changed = set()
         if amounts:
             coordinator.count(amounts)
@@ -78,7 +74,7 @@ class Meter:
 
 
 def histograms(coordinator: Coordinator) -> dict[str, dict[str, Histogram]]:
-    """By measure and lane."""
+    """The totals of all workers, by measure and then by lane."""
     found: dict[str, dict[str, Histogram]] = {}
     for name, amount in coordinator.counters().items():
         measure, lane, part = name.split(" ")
@@ -91,7 +87,7 @@ def histograms(coordinator: Coordinator) -> dict[str, dict[str, Histogram]]:
 
 
 def recent_durations(coordinator: Coordinator, lane: str, names: Collection[str]) -> dict[str, list[float]]:
-    texts = coordinator.recall([_place(lane, name) for name in names]) if names else []
+    texts = coordinator.recall([_duration_key(lane, name) for name in names]) if names else []
     return dict(json.loads(text) for text in texts if text)
 
 
@@ -102,7 +98,7 @@ def sample_throughput(coordinator: Coordinator, now: float) -> None:
 
 
 def throughput(coordinator: Coordinator) -> list[tuple[float, dict[str, float]]]:
-    """Over the last quarter of an hour: a time, and each lane's steps a second since the time before."""
+    """The last 15 minutes, as pairs of a time and each lane's steps a second since the previous time."""
     samples = _samples(coordinator)
     return [
         (end, {lane: (count - before.get(lane, 0)) / (end - start) for lane, count in after.items()})
@@ -115,5 +111,5 @@ def _samples(coordinator: Coordinator) -> list[tuple[float, Mapping[str, int]]]:
     return list(json.loads(coordinator.recall(["throughput"])[0] or "[]"))
 
 
-def _place(lane: str, name: str) -> str:
-    return f"took:{lane}:{zlib.crc32(name.encode()) % _PLACES}"
+def _duration_key(lane: str, name: str) -> str:
+    return f"took:{lane}:{zlib.crc32(name.encode()) % _DURATION_KEYS}"

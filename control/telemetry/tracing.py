@@ -9,7 +9,7 @@ from typing import Any
 
 
 def traceparent() -> str:
-    """The current span, in the W3C's notation."""
+    """The current span as a W3C `traceparent` header, or ""."""
     carrier: dict[str, str] = {}
     if _in_use():
         _propagator().inject(carrier)
@@ -25,7 +25,7 @@ class Span:
             self._span.set_attributes({f"layby.{name}": value for name, value in attributes.items()})
 
     def fail(self, type_name: str) -> None:
-        """The type only: a message is users' data, which may be meant for the encrypted store alone."""
+        """Mark the span as failed. The error's message is left out, since it may hold data that must stay encrypted."""
         if self._span:
             from opentelemetry.trace import StatusCode
 
@@ -35,7 +35,7 @@ class Span:
 
 @contextmanager
 def span(name: str, parent: str = "", **attributes: str | int) -> Iterator[Span]:
-    """A span that is current within the block, under `parent` or else under the one that is current now."""
+    """Open a span for the block. Its parent is the traceparent `parent`, or else the current span."""
     if not _in_use():
         yield Span()
         return
@@ -51,7 +51,7 @@ def span(name: str, parent: str = "", **attributes: str | int) -> Iterator[Span]
 
 
 def _in_use() -> bool:
-    # Other libraries import it too, so what counts is whether a provider has been set.
+    # Other libraries import OpenTelemetry too, so check whether the program has set a provider.
     provider = getattr(sys.modules.get("opentelemetry.trace"), "get_tracer_provider", None)
     return provider is not None and type(provider()).__name__ not in ("ProxyTracerProvider", "NoOpTracerProvider")
 

@@ -65,9 +65,9 @@ def json_value(text: str, what: str, example: str = '{"name": "value"}') -> Any:
     except BadInput:
         raise
     except json.JSONDecodeError as error:
-        hint = "" if text.lstrip()[:1] in ("{", "[", '"') else f" Write it like {example}."
+        advice = "" if text.lstrip()[:1] in ("{", "[", '"') else f" Write it like {example}."
         place = f"line {error.lineno}, column {error.colno}" if error.lineno > 1 else f"column {error.colno}"
-        raise BadInput(f"{what} is not valid JSON: {error.msg.removesuffix(' at')} at {place}.{hint}") from None
+        raise BadInput(f"{what} is not valid JSON: {error.msg.removesuffix(' at')} at {place}.{advice}") from None
     except RecursionError:
         raise BadInput(f"{what} cannot be read: {NESTED_TOO_DEEPLY}.") from None
     except ValueError:

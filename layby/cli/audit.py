@@ -8,8 +8,9 @@ from typing import Annotated
 import typer
 
 from layby.cli.arguments import AsJson, OneLane, connect
-from layby.cli.output import FAILED, complain, emit, safe, say, table, when
+from layby.cli.output import FAILED, complain, emit, safe, say, table
 from layby.control.log import audit as trail
+from layby.control.times import rfc3339
 
 
 def audit(
@@ -33,7 +34,7 @@ def audit(
         table(
             ["at", "by", "action", "lane", "run", "hold", "detail", "reason"],
             [
-                (when(each.at), each.by, each.action, each.lane, each.run, each.hold, each.detail, each.reason)
+                (rfc3339(each.at), each.by, each.action, each.lane, each.run, each.hold, each.detail, each.reason)
                 for each in events
             ],
         )

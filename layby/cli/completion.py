@@ -1,4 +1,4 @@
-"""What the shell offers on Tab. It only reads the store, and offers nothing where that fails."""
+"""Shell completion. It only reads the store, and offers nothing if that fails."""
 
 from __future__ import annotations
 

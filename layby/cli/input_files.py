@@ -16,21 +16,21 @@ from layby.checkpoints.values.codec import MAX_VALUE_BYTES
 from layby.cli.arguments import json_value
 from layby.errors import BadInput
 
-# UTF-32 first: its mark starts with that of UTF-16.
+# UTF-32 comes first, because its byte order mark begins with that of UTF-16.
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-# Zip, which .xlsx and .ods are too, then gzip and .xls.
+# The first bytes of zip (which includes .xlsx and .ods), gzip and .xls files.
 _ARCHIVES = (b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")
 _CSV_ROW = re.compile(r"(?!#|//)[^{,;|\t]*[,;|\t]")
 _WAY_OUT = 'Write one JSON object on each line, like {"name": "value"}.'
 
 
 def read_inputs(name: str) -> list[tuple[str, Any]]:
-    """Each input, with the words that name its place in the file."""
+    """Each input, with a label such as "Line 3" for error messages."""
     file = "The standard input" if name == "-" else quoted(name)
     try:
         with nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as stream:

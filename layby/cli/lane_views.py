@@ -1,16 +1,16 @@
-"""Lanes and workers, for people."""
+"""Prints the status of lanes and workers as text and tables."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from layby.checkpoints.names import quoted
-from layby.cli.output import safe, say, table, when
+from layby.cli.output import safe, say, table
 from layby.control.rules.limits import described
 from layby.control.status import unserved
 from layby.control.status.fleet import Status
 from layby.control.status.lane import HoldStatus, LaneStatus
-from layby.control.times import spoken
+from layby.control.times import rfc3339, spoken
 
 _STEPS_SHOWN = 20
 
@@ -78,42 +78,40 @@ def _show_lanes(lanes: list[LaneStatus]) -> None:
     )
     if remarks := [f"{lane.name}: {safe(remark)}" for lane in lanes for remark in _remarks(lane)]:
         say("\n" + "\n".join(remarks))
-    if steps := sorted(((lane, step) for lane in lanes for step in lane.steps), key=lambda pair: -pair[1].age):
-        say()
-        table(
-            ["run", "step in flight", "age", "likely left", "lane", "worker"],
-            [
-                (
-                    step.run,
-                    step.step + " (once)" * step.once,
-                    spoken(step.age) + " (overdue)" * step.overdue,
-                    "unknown" if step.likely_seconds_left is None else spoken(step.likely_seconds_left),
-                    lane.name,
-                    step.worker,
-                )
-                for lane, step in steps[:_STEPS_SHOWN]
-            ],
-        )
-        if len(steps) > _STEPS_SHOWN:
-            say(f"And {len(steps) - _STEPS_SHOWN} younger ones. --json lists them all.")
-    _show_tasks(lanes)
+    steps = sorted(((lane, step) for lane in lanes for step in lane.steps), key=lambda pair: -pair[1].age)
+    _show_oldest(
+        ["run", "step in flight", "age", "likely left", "lane", "worker"],
+        [
+            (
+                step.run,
+                step.step + " (once)" * step.once,
+                spoken(step.age) + " (overdue)" * step.overdue,
+                "unknown" if step.likely_seconds_left is None else spoken(step.likely_seconds_left),
+                lane.name,
+                step.worker,
+            )
+            for lane, step in steps
+        ],
+    )
+    tasks = sorted(((lane, task) for lane in lanes for task in lane.tasks), key=lambda pair: -pair[1].age)
+    _show_oldest(
+        ["task in flight", "id", "age", "lane", "worker"],
+        [(task.name, task.id, spoken(task.age), lane.name, task.worker) for lane, task in tasks],
+    )
 
 
-def _show_tasks(lanes: list[LaneStatus]) -> None:
-    if tasks := sorted(((lane, task) for lane in lanes for task in lane.tasks), key=lambda pair: -pair[1].age):
+def _show_oldest(headers: list[str], rows: list[tuple[str, ...]]) -> None:
+    if rows:
         say()
-        table(
-            ["task in flight", "id", "age", "lane", "worker"],
-            [(task.name, task.id, spoken(task.age), lane.name, task.worker) for lane, task in tasks[:_STEPS_SHOWN]],
-        )
-        if len(tasks) > _STEPS_SHOWN:
-            say(f"And {len(tasks) - _STEPS_SHOWN} younger ones. --json lists them all.")
+        table(headers, rows[:_STEPS_SHOWN])
+    if len(rows) > _STEPS_SHOWN:
+        say(f"And {len(rows) - _STEPS_SHOWN} younger ones. --json lists them all.")
 
 
 def _hold_remark(hold: HoldStatus) -> str:
-    until = f" until {when(hold.until)}" if hold.until else ""
+    until = f" until {rfc3339(hold.until)}" if hold.until else ""
     reason = f": {hold.reason}" if hold.reason else "."
-    return f'Hold "{hold.name}"{" on all lanes" * hold.all_lanes} by {hold.by} since {when(hold.at)}{until}{reason}'
+    return f'Hold "{hold.name}"{" on all lanes" * hold.all_lanes} by {hold.by} since {rfc3339(hold.at)}{until}{reason}'
 
 
 def _cost_of_stopping(lane: LaneStatus) -> str:
@@ -132,7 +130,7 @@ def _remarks(lane: LaneStatus) -> Iterator[str]:
     if lane.steps:
         yield _cost_of_stopping(lane)
     if (lease := lane.earliest_lease) and lane.earliest_lease_expiry:
-        whose, expiry = f"the lease {quoted(lease.name)} of run {lease.run}", when(lane.earliest_lease_expiry)
+        whose, expiry = f"the lease {quoted(lease.name)} of run {lease.run}", rfc3339(lane.earliest_lease_expiry)
         if lease.seconds_left > 0:
             yield f"It can stay paused for {spoken(lease.seconds_left)}, until {whose} expires at {expiry}."
         else:

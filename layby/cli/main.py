@@ -61,7 +61,7 @@ def main() -> None:
     for command in (group, *group.commands.values()):
         for parameter in command.get_params(typer.Context(command, help_option_names=_HELP)):
             if getattr(parameter, "is_flag", False):
-                # Or the help shows "--wait <bool>", as if it took a value.
+                # Otherwise the help shows "--wait <bool>", as if the flag took a value.
                 parameter.metavar = ""
     try:
         group(prog_name="layby")

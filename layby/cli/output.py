@@ -8,7 +8,6 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +25,7 @@ _COLOURS = {
     **dict.fromkeys(("blocked", "failed", "silent"), "red"),
 }
 _GAP = "  "
-_WORTH_SHOWING = 24
+_NARROWEST_COLUMN = 24
 _LOG_PROGRESS_EVERY = 5.0
 
 
@@ -48,15 +47,11 @@ def complain(text: str) -> None:
 
 
 def flush() -> None:
-    """A reader that has left, such as `head`, is no error."""
+    """Flush stdout. It is no error if the reader, such as `head`, has closed the pipe."""
     try:
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def when(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%dT%H:%M:%SZ}"
 
 
 def preview(value: object, width: int = 60) -> str:
@@ -74,7 +69,11 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, shorten_last: bool = False) -> None:
-    """Values are never folded, so that an id can be copied. Columns too wide for a terminal go below their row."""
+    """Print a table.
+
+    Values are never wrapped, so that ids can be copied. Columns that do not fit the terminal are printed below their
+    row.
+    """
     from rich.cells import cell_len
 
     cells = [[_encodable(safe("" if value is None else value)) for value in row] for row in rows]
@@ -82,9 +81,9 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, shorten_l
     fitting, coloured = len(headers), False
     if sys.stdout.isatty():
         screen = console()
-        room = screen.width - sum(width + len(_GAP) for width in widths[:-1])
-        if shorten_last and _WORTH_SHOWING <= room < widths[-1]:
-            cells, widths[-1] = [[*row[:-1], shortened(row[-1], room)] for row in cells], room
+        space_left = screen.width - sum(width + len(_GAP) for width in widths[:-1])
+        if shorten_last and _NARROWEST_COLUMN <= space_left < widths[-1]:
+            cells, widths[-1] = [[*row[:-1], shortened(row[-1], space_left)] for row in cells], space_left
         ends = accumulate(width + len(_GAP) for width in widths)
         fitting = max(1, sum(end - len(_GAP) <= screen.width for end in ends))
         coloured = bool(screen.color_system) and not screen.no_color
@@ -131,5 +130,5 @@ def _encodable(text: str) -> str:
 
 
 def _strict(value: Any) -> Any:
-    """JSON has no NaN or Infinity, and strict readers refuse them. They become text."""
+    """Turn NaN and Infinity into strings, because strict JSON parsers refuse them."""
     return json.loads(json.dumps(value), parse_constant=str)

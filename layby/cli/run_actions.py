@@ -15,7 +15,7 @@ from layby.control.log.actors import Actor
 from layby.control.runs import actions, lookup, signals
 from layby.errors import BadInput
 
-_CANCEL_PATIENCE = 1.0
+_WAIT_FOR_CANCEL = 1.0
 
 
 def signal(
@@ -43,7 +43,7 @@ def cancel(run: RunId, reason: Reason = "", as_json: AsJson = False) -> None:
     note = actions.cancel(deployment, before, Actor(reason=reason))
     if not before.owner:
         # A worker may have picked the run up only to end it, which takes a moment.
-        lookup.wait_for_runs(deployment, [run], _CANCEL_PATIENCE)
+        lookup.wait_for_runs(deployment, [run], _WAIT_FOR_CANCEL)
     if lookup.require(deployment, run).state == "cancelled":
         message = f"Run {run} is cancelled."
     else:
@@ -115,7 +115,7 @@ def resolve(
 
 
 def _report(deployment: Deployment, run_ids: list[str], as_json: bool, message: str, note: str = "") -> None:
-    """A note says that nothing was changed, and so replaces the message."""
+    """Print the outcome. A note means that nothing was changed, so it replaces the message."""
     if as_json:
         listed = [lookup.brief(lookup.require(deployment, run_id)) for run_id in run_ids]
         emit({"runs": listed, "notes": [note] if note else []})

@@ -11,11 +11,10 @@ import typer
 
 from layby.cli import completion
 from layby.cli.arguments import AsJson, RunId, connect
-from layby.cli.output import complain, emit, preview, safe, say, shortened, table, when
+from layby.cli.output import complain, emit, preview, safe, say, shortened, table
 from layby.control.runs import lookup
-from layby.control.runs import report as run_reports
-from layby.control.runs.report import RunReport
-from layby.control.times import spoken
+from layby.control.runs.report import RunReport, report
+from layby.control.times import rfc3339, spoken
 
 _DEFAULT_LIMIT = 50
 
@@ -45,7 +44,7 @@ def runs(
         table(
             ["run", "state", "agent", "lane", "created", "reason"],
             [
-                (run.id, run.state, run.agent, run.lane, when(run.created_at), shortened(run.reason or "", 300))
+                (run.id, run.state, run.agent, run.lane, rfc3339(run.created_at), shortened(run.reason or "", 300))
                 for run in listed
             ],
         )
@@ -58,15 +57,15 @@ def runs(
 def show(run: RunId, as_json: AsJson = False) -> None:
     """Show one run: its state and why, each step's result, what it waits for, and its leases."""
     deployment = connect()
-    report = run_reports.report(deployment, lookup.by_prefix(deployment, run))
+    found = report(deployment, lookup.by_prefix(deployment, run))
     if as_json:
-        emit(report)
+        emit(found)
     else:
-        _show(report)
+        _show(found)
 
 
 def _show(run: RunReport) -> None:
-    facts = {
+    fields = {
         "run": run.id,
         "agent": f"{run.agent}, version {run.version}" if run.version else run.agent,
         "lane": run.lane,
@@ -75,13 +74,13 @@ def _show(run: RunReport) -> None:
         "worker": run.worker,
         "parent": run.parent,
         "fork of": run.forked_from,
-        "created": when(run.created_at),
+        "created": rfc3339(run.created_at),
         "input": preview(run.input, 500),
         "result": preview(run.result, 500) if run.state == "completed" else None,
     }
-    for name, fact in facts.items():
-        if fact:
-            say(f"{name:<8} {safe(fact)}")
+    for name, value in fields.items():
+        if value:
+            say(f"{name:<8} {safe(value)}")
     steps: list[tuple[object, ...]] = [
         (step.id, step.name, step.attempts, spoken(step.seconds), _outcome(step.error, step.result, step.by))
         for step in run.steps
@@ -97,7 +96,7 @@ def _show(run: RunReport) -> None:
         table(
             ["open step", "name", "kind", "until", "detail"],
             [
-                (step.id, step.name, step.kind, step.until and when(step.until), step.error or _shown(step.show))
+                (step.id, step.name, step.kind, step.until and rfc3339(step.until), step.error or _shown(step.show))
                 for step in run.open_steps
             ],
         )
@@ -106,7 +105,7 @@ def _show(run: RunReport) -> None:
         table(
             ["signal", "sent", "by", "value", "state"],
             [
-                (each.name, when(each.sent_at), each.by, preview(each.value), _signal_state(each.passed_over))
+                (each.name, rfc3339(each.sent_at), each.by, preview(each.value), _signal_state(each.passed_over))
                 for each in run.signals
             ],
         )
@@ -114,10 +113,10 @@ def _show(run: RunReport) -> None:
         say()
         table(
             ["lease", "expires"],
-            [(lease.name, "released" if lease.released else when(lease.expires_at)) for lease in run.leases],
+            [(lease.name, "released" if lease.released else rfc3339(lease.expires_at)) for lease in run.leases],
         )
     if run.traceback:
-        # Indented, so that a line of an error's message cannot pass for one of ours.
+        # Indent it, so that a line of the user's error message cannot be mistaken for Layby's own output.
         say("\n" + textwrap.indent(safe(run.traceback.rstrip(), lines=True), "  "))
 
 

@@ -13,7 +13,7 @@ from layby.cli.output import FAILED, NOT_YET, complain, emit, preview, progress,
 from layby.control.deployment import Deployment
 from layby.control.log.actors import Actor
 from layby.control.runs import actions, lookup, single_step
-from layby.control.runs import fork as forking
+from layby.control.runs.fork import fork as fork_run
 from layby.control.runs.lookup import RunStatus
 from layby.control.status import fleet
 from layby.control.status.lane import LaneStatus
@@ -59,7 +59,7 @@ def step(run: RunId, reason: Reason = "", timeout: Timeout = None, as_json: AsJs
         else:
             outcome = f"failed: {done.error}" if done.error else f"returned: {preview(done.result, 2000)}"
             say(safe(f"Step {quoted(done.name)} ({done.id}) took {spoken(done.seconds)} and {outcome}"))
-        say(_standing(stepped.run))
+        say(_state_line(stepped.run))
     if (done and done.error) or stepped.run.state in ("failed", "blocked"):
         raise typer.Exit(FAILED)
 
@@ -76,14 +76,14 @@ def fork(
 ) -> None:
     """Start a new run from another's checkpoints before a step, and print its id. The original stays as it is."""
     deployment, given = connect(), None if result is None else stored_json(result, "The result")
-    forked = forking.fork(deployment, run_to_change(deployment, run), from_step, given, Actor(reason=reason), run_id)
+    forked = fork_run(deployment, run_to_change(deployment, run), from_step, given, Actor(reason=reason), run_id)
     if as_json:
         emit({"id": forked, "runs": [lookup.brief(lookup.require(deployment, forked))]})
     else:
         say(forked)
 
 
-def _standing(run: RunStatus) -> str:
+def _state_line(run: RunStatus) -> str:
     return safe(f"Run {run.id} is {run.state}. {run.reason or ''}".rstrip())
 
 

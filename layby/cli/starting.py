@@ -22,7 +22,7 @@ from layby.control.runs.start import NewRun, start_runs
 from layby.control.schema.check import SchemaCheck
 from layby.control.schema.same_input import same_by_schema
 from layby.control.state import rebuild
-from layby.control.state.members import member_statuses
+from layby.control.state.members import live_workers
 from layby.errors import BadInput, Unavailable
 
 
@@ -94,9 +94,9 @@ def _find_agent(deployment: Deployment, name: str) -> AgentInfo:
 
 
 def _warn_of_delay(deployment: Deployment, agent: AgentInfo) -> None:
-    # The runs are stored, so an outage now must not keep their ids from the caller.
+    # The runs are already stored, so an outage here must not stop their ids from being printed.
     with suppress(Unavailable):
-        workers = [each.info for each in member_statuses(deployment) if each.info and not each.overdue]
+        workers = live_workers(deployment)
         if CONTROL_LOG.cached(deployment.snapshot()).state.holds_on(agent.lane):
             complain(f'Lane "{agent.lane}" is paused. It keeps its runs until: layby resume {agent.lane}')
         elif not any(agent.lane in worker.lanes and agent.key in worker.agents for worker in workers):

@@ -48,7 +48,7 @@ def worker(
     if log_format:
         os.environ["LAYBY_LOG_FORMAT"] = log_format.value
     celery = load_app(module).celery
-    # Celery's heartbeats and gossip slow the boot, and only a joined app has a use for them.
+    # Celery's own heartbeats and gossip slow the boot, and only a joined app needs them.
     alone = celery.conf.get("layby_made", False)
     running = celery.Worker(
         hostname=name if name and "@" in name else f"{name or f'layby-{os.getpid()}'}@{socket.gethostname()}",

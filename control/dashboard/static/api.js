@@ -1,4 +1,4 @@
-// Talking to the dashboard's server.
+// Requests to the dashboard's server.
 
 const READ_PATIENCE = 10_000;
 const ACTION_PATIENCE = 45_000;
@@ -10,7 +10,7 @@ export class Refused extends Error {
   }
 }
 
-/** JSON as a person typed it. It is sent as it stands, since parsing would round long numbers. */
+/** JSON that a person typed. It is sent unparsed, because parsing would round long numbers. */
 export class Typed {
   constructor(text, what) {
     try {
@@ -27,12 +27,12 @@ export function query(values) {
   return text && `?${text}`;
 }
 
-/** Null if the server says that nothing has changed. */
+/** Returns null if the server says that nothing has changed. */
 export async function get(path, values = {}, patience = READ_PATIENCE) {
   return (await send(path + query(values), {}, patience, "The dashboard does not answer.")).body;
 }
 
-/** Gives {body, unconfirmed}. */
+/** Returns {body, unconfirmed}. */
 export function post(path, values) {
   const fields = Object.entries(values)
     .filter(([, value]) => value !== undefined)
@@ -59,7 +59,7 @@ async function send(path, request, patience, silence) {
   } catch {
     throw new Refused(silence);
   }
-  // The same address then shows the form for signing in.
+  // Without a session, the server answers the same address with the sign-in form.
   if (answer.status === 401) location.reload();
   if (answer.status === 304) return { body: null };
   if (!answer.headers.get("content-type")?.includes("json")) {

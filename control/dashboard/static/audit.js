@@ -1,4 +1,4 @@
-// Who did what, and why.
+// The audit page: who did what, and why.
 
 import { get } from "./api.js";
 import { toast } from "./dialog.js";

@@ -1,4 +1,4 @@
-// A lane's steps a second. Where no worker took samples, the line has a gap.
+// The chart of a lane's steps a second. The line has a gap wherever no worker took samples.
 
 import { h } from "./dom.js";
 import { clock, local, number, seconds } from "./format.js";

@@ -6,11 +6,11 @@ const TOAST_SECONDS = 8;
 const dialog = document.querySelector("dialog");
 let toastTimer;
 
-export function field(label, name, { hint, lines, ...attributes } = {}) {
+export function field(label, name, { help, lines, ...attributes } = {}) {
   const input = lines
     ? h("textarea", { name, rows: lines, spellcheck: "false", ...attributes })
     : h("input", { name, autocomplete: "off", ...attributes });
-  return h("label", label, input, hint && h("small", hint));
+  return h("label", label, input, help && h("small", help));
 }
 
 export const choice = (label, name, attributes) =>
@@ -18,7 +18,7 @@ export const choice = (label, name, attributes) =>
 export const reason = (required = false) =>
   field(required ? "Reason" : "Reason (optional)", "reason", { required, maxlength: 2000 });
 
-/** `act` gets the form's values, and gives what to tell the person: a text, or {text, tone}. */
+/** `act` is called with the form's values, and returns the message to show: a string, or {text, tone}. */
 export function ask({ title, text, fields = [reason()], verb, style = "primary", act }) {
   const problem = h("p.note.bad", { role: "alert", hidden: true });
   const submit = h(`button.${style}`, verb);
@@ -50,12 +50,12 @@ export function ask({ title, text, fields = [reason()], verb, style = "primary",
   dialog.showModal();
 }
 
-// The button that opened it may be gone, and focus must not fall back to the top of the page.
+// The button that opened the dialog may be gone. Keep the focus from jumping to the top of the page.
 dialog.addEventListener("close", () => {
   if (!document.activeElement.closest("main")) document.querySelector("main").focus({ preventScroll: true });
 });
 
-/** Good news goes away by itself. Anything else stays until it is dismissed. */
+/** A message of success disappears by itself. Any other stays until it is dismissed. */
 export function toast(message) {
   const { text, tone } = typeof message === "string" ? { text: message, tone: "good" } : message;
   const place = document.querySelector("#toast");

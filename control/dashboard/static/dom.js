@@ -18,7 +18,7 @@ export function h(selector, ...children) {
   return element;
 }
 
-/** Make `parent` show `children`, keeping the nodes that it can: a refresh must not take focus, a selection or a click. */
+/** Make `parent` show `children`. Nodes are reused, so that a refresh loses no focus, selection or click. */
 export function show(parent, ...children) {
   patchChildren(parent, h("div", children));
 }
@@ -57,7 +57,7 @@ function patch(old, fresh) {
     if (old.data !== fresh.data) old.data = fresh.data;
     return;
   }
-  // What the reader has unfolded stays so.
+  // A <details> element that the user has opened stays open.
   for (const name of old.getAttributeNames())
     if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);

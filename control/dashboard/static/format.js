@@ -1,4 +1,4 @@
-// Numbers and times in words. "Now" is the coordinator's time of the data on show, never this browser's.
+// Formats numbers and times. "Now" is the coordinator's time when the data was read, never the browser's.
 
 export const clock = { now: 0 };
 
@@ -31,7 +31,7 @@ export function relative(time) {
   return Math.abs(ahead) < 1 ? "just now" : ahead > 0 ? `in ${length}` : `${length} ago`;
 }
 
-/** In the reader's zone, with the day unless it is today. */
+/** A time in the browser's time zone, with the date unless it is today. */
 export function local(time) {
   const moment = new Date(time);
   const today = moment.toDateString() === new Date(clock.now * 1000).toDateString();
@@ -54,7 +54,7 @@ export function rate(perSecond) {
   return `${Number((perSecond * length).toPrecision(6))}/${unit}`;
 }
 
-/** Lays JSON out on lines without parsing it, so that numbers keep their digits and cut text still works. */
+/** Indents JSON without parsing it, so that long numbers keep their digits and truncated text still works. */
 export function indented(json) {
   let depth = 0;
   const line = () => "\n" + "  ".repeat(Math.min(Math.max(depth, 0), 20));

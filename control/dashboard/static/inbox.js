@@ -1,4 +1,4 @@
-// The runs that need a person, each with what frees it.
+// The inbox page: the runs that need a person, each with the actions that let it carry on.
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
@@ -80,7 +80,7 @@ export function question(run, asked) {
   );
 }
 
-/** A draft is read more easily without its quotes and escapes. */
+/** A string is shown as plain text, which is easier to read than JSON with its quotes and escapes. */
 function readable(json) {
   return json.startsWith('"') && json.endsWith('"') ? JSON.parse(json) : indented(json);
 }

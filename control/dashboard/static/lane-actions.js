@@ -23,7 +23,7 @@ function cost(lane) {
 }
 
 export function pause(lane) {
-  // A second hold under a name that is taken would be the same hold.
+  // Suggest an unused name, because pausing under an existing name would only extend that hold.
   const taken = new Set(lane.holds?.map((hold) => hold.name));
   let name = "default";
   for (let number = 2; taken.has(name); number++) name = `hold-${number}`;
@@ -39,8 +39,8 @@ export function pause(lane) {
       reason(true),
       h(
         "div.pair",
-        field("End after (optional)", "duration", { placeholder: "30m", hint: "Empty: until it is resumed." }),
-        field("Hold name", "hold", { value: name, required: true, hint: "A lane runs once it has no hold." }),
+        field("End after (optional)", "duration", { placeholder: "30m", help: "Empty: until it is resumed." }),
+        field("Hold name", "hold", { value: name, required: true, help: "A lane runs once it has no hold." }),
       ),
     ],
     verb: "Pause",
@@ -53,7 +53,7 @@ export function pause(lane) {
   });
 }
 
-/** Only a hold that the person has seen is released, never one that was placed meanwhile under another name. */
+/** Releases a hold by name, so that a hold which someone placed after the page was drawn stays in place. */
 export function resume(lane, holds) {
   const described = (hold) => [h("strong", hold.name), ` by ${hold.by}`, hold.reason && `: ${hold.reason}`];
   const options = holds.map((hold) =>

@@ -8,7 +8,7 @@ import { address, ago, button, empty, heading, note, pill, runLink, toneOf } fro
 
 const STEPS_LISTED = 8;
 const LEASE_SOON = 300;
-// The most runs that each drain was seen to wait for, which its bar starts from.
+// For each draining lane, the most runs seen running. Its progress bar counts down from that number.
 const drains = new Map();
 
 const tasksOf = (lane) => lane.tasks ?? [];
@@ -39,7 +39,7 @@ export function render({ status, throughput }) {
   ];
 }
 
-/** A pause needs only the store, so it is on offer even when nothing can be read. */
+/** A pause needs only the store, so the button is shown even when the status cannot be read. */
 export const pauseAll = () => button("Pause all", () => actions.pause(actions.ALL));
 
 function card(lane, throughput) {
@@ -73,7 +73,7 @@ function card(lane, throughput) {
   );
 }
 
-/** One element for both, so that the keyboard's focus stays on it. */
+/** Pause and Resume are the same element, so that it keeps the keyboard's focus when it changes. */
 function toggle(lane) {
   const element = lane.holds.length
     ? button("Resume", () => actions.resume(lane, lane.holds), { style: "primary", about: lane.name })

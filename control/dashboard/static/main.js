@@ -1,4 +1,4 @@
-// Picks the page that the address names, and keeps it fresh.
+// Shows the page that the URL names, and refreshes it.
 
 import { get } from "./api.js";
 import * as audit from "./audit.js";
@@ -47,7 +47,7 @@ async function load(current, force) {
   try {
     return { data: await page.load(current, data), loadedAt: Date.now(), refusal: "" };
   } catch (error) {
-    // A wrong address is no outage.
+    // A URL that names nothing is the user's mistake, so it is not reported as an outage.
     if (error.status !== 400 && error.status !== 404) throw error;
     return { data: null, refusal: error.message };
   }
@@ -62,7 +62,7 @@ async function refresh(force = false) {
       get("page/overview", { chart: view.page.wantsChart }),
       load(view, force),
     ]);
-    // An answer that was overtaken could show the time before an action.
+    // Ignore a response if a newer request has been made, since it could show the state before an action.
     if (mine !== round) return;
     [overview, clock.now] = [fresh, fresh.now];
     Object.assign(view, loaded, { freshAt: Date.now(), failure: "" });
@@ -74,7 +74,7 @@ async function refresh(force = false) {
   }
   frame();
   const draining = view.page === lanes && overview?.status.lanes.some((lane) => lane.state === "draining");
-  // A slow deployment is asked less often, and a hidden tab asks nothing.
+  // Poll less often when responses are slow, and not at all while the tab is hidden.
   const pause = Math.max(draining ? EVERY_WHILE_DRAINING : EVERY, Math.min(Date.now() - began, 3 * EVERY));
   if (!document.hidden) timer = setTimeout(refresh, pause);
 }

@@ -16,11 +16,11 @@ export const pill = (state) => h(`span.pill.${toneOf(state)}.${state}`, state);
 export const address = (page, values = {}) => `#/${page}${query(values)}`;
 export const runLink = (id) => h("a.id", { href: `#/runs/${encodeURIComponent(id)}` }, id);
 export const note = (tone, ...text) => h(`p.note.${tone}`, text);
-export const empty = (title, ...hint) => h("div.empty.card", h("strong", title), h("p", hint));
+export const empty = (title, ...advice) => h("div.empty.card", h("strong", title), h("p", advice));
 export const ago = (time) => h("time", { datetime: time, title: time }, relative(time));
 export const at = (time) => h("time", { datetime: time, title: time }, local(time));
 
-/** `about` tells it from its namesakes, for a screen reader. */
+/** `about` lets a screen reader tell this button from others with the same label. */
 export function button(label, onclick, { style = "", about } = {}) {
   return h(
     `button.${style}`,
@@ -56,7 +56,7 @@ export function table(columns, rows) {
   );
 }
 
-/** A choice that is kept in the address, so that it can be shared. */
+/** A filter whose value is kept in the URL, so that a link to the page includes it. */
 export function filter(label, name, choices, page, values) {
   const onchange = (event) => (location.hash = address(page, { ...values, before: "", [name]: event.target.value }));
   const all = [...new Set(["", ...choices, values[name] ?? ""])];

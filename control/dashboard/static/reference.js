@@ -1,4 +1,4 @@
-// The API, drawn from its OpenAPI document.
+// The API page, generated from the OpenAPI document.
 
 import { get } from "./api.js";
 import { h } from "./dom.js";

@@ -71,12 +71,12 @@ export function retry(run) {
 /** The answer goes to the wait's id, so that a second click can never answer a later wait of the same name. */
 export function answer(run, question, given) {
   const isText = question.answer_schema.type === "string";
-  const hint = isText ? "Plain text." : `JSON that fits: ${JSON.stringify(question.answer_schema).slice(0, 600)}`;
+  const help = isText ? "Plain text." : `JSON that fits: ${JSON.stringify(question.answer_schema).slice(0, 600)}`;
   const verb = given === undefined ? "Send answer" : given ? "Approve" : "Reject";
   ask({
     title: `${given === undefined ? "Answer" : verb} "${question.name}"`,
     text: given === undefined ? `For run ${run.id}.` : `Run ${run.id} gets the answer ${given}.`,
-    fields: [given === undefined && field("Answer", "value", { lines: 4, required: !isText, hint }), reason()],
+    fields: [given === undefined && field("Answer", "value", { lines: 4, required: !isText, help }), reason()],
     verb,
     style: given === false ? "danger" : "primary",
     act: ({ value, reason }) =>
@@ -104,7 +104,7 @@ export function resolve(run, question) {
         }),
         choice("Run it again", "how", { type: "radio", value: "rerun" }),
       ),
-      field("Result", "result", { lines: 2, hint: "JSON, if it took effect." }),
+      field("Result", "result", { lines: 2, help: "JSON, if it took effect." }),
       reason(),
     ],
     verb: "Resolve",
@@ -120,7 +120,7 @@ export function fork(run, moment) {
     title: `Fork from "${moment.title}"`,
     text: `A new run begins with the checkpoints before this step. Run ${run.id} stays as it is.`,
     fields: [
-      field("Result (optional)", "result", { lines: 3, hint: "JSON to take for this step. Empty: run it again." }),
+      field("Result (optional)", "result", { lines: 3, help: "JSON to take for this step. Empty: run it again." }),
       reason(),
     ],
     verb: "Fork",

@@ -33,7 +33,7 @@ export function render({ status }, { run, own_pause: ownPause, questions, timeli
     problem && note("bad", problem),
     run.reason && note(toneOf(run.state), run.reason),
     held && !ended && (ownPause || run.state !== "paused") && note("warn", "Its lane is paused."),
-    facts(run),
+    properties(run),
     questions.length > 0 &&
       h(
         "div.questions.card",
@@ -47,7 +47,7 @@ export function render({ status }, { run, own_pause: ownPause, questions, timeli
       timeline.map((each, place) => moment(run, each, earlier + place, longest)),
       run.in_flight.map((step) =>
         h(
-          "li.moment.flying",
+          "li.moment.in-flight",
           h("span.now.muted", "now"),
           h("div.told", h("strong", step.step), h("p.muted", `In flight on ${step.worker}`)),
           h("div.took", spoken(step.age)),
@@ -70,7 +70,7 @@ function buttons(run, ownPause, laneHeld) {
   ];
 }
 
-function facts(run) {
+function properties(run) {
   const leases = run.leases.filter((lease) => !lease.released);
   const all = [
     ["Agent", run.version ? `${run.agent}@${run.version}` : run.agent],
@@ -82,8 +82,8 @@ function facts(run) {
     ...leases.map((lease) => [`Expiry of lease "${lease.name}"`, ago(lease.expires_at)]),
   ];
   return h(
-    "dl.facts.card",
-    all.filter(([, fact]) => fact).map(([name, fact]) => h("div", h("dt", name), h("dd", fact))),
+    "dl.properties.card",
+    all.filter(([, value]) => value).map(([name, value]) => h("div", h("dt", name), h("dd", value))),
   );
 }
 

@@ -120,7 +120,7 @@ def test_one_run_is_stepped_forked_resumed_and_cancelled_from_its_page(page, vis
     page.get_by_role("link", name=run.id).click()
     press(page, "Resume run")
     confirm(page, "Resume run")
-    expect(page.locator(".flying")).to_contain_text("review1")
+    expect(page.locator(".in-flight")).to_contain_text("review1")
     press(page, "Cancel run")
     confirm(page, "Cancel run")
     embedded.ledger.release("review1")

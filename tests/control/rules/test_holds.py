@@ -2,8 +2,10 @@ import pytest
 
 from layby import BadInput
 from layby.checkpoints.stores.protocol import in_parallel
+from layby.control.log.actors import Actor
 from layby.control.log.control_log import CONTROL_LOG, Control, Hold
-from layby.control.rules import holds
+from layby.control.rules import holds, limits
+from layby.control.runs import lookup
 from layby.control.status import fleet
 
 
@@ -42,3 +44,23 @@ def test_paused_time_adds_up_and_overlapping_holds_count_once():
         control = control.with_holds(standing, now)
     assert control.paused_seconds("review", 34) == 14
     assert control.paused_seconds("ingest", 34) == 0
+
+
+def test_runs_can_be_listed_for_every_lane_that_status_accepts(embedded):
+    deployment = embedded.deployment()
+    limits.set_limit(deployment, "limited", Actor(), concurrency=1, create=True)
+    holds.pause(deployment, ["resumed"], create=True)
+    holds.resume(deployment, ["resumed"])
+    for lane in ("limited", "resumed"):
+        assert fleet.status(deployment, [lane]).lanes[0].name == lane
+        assert list(lookup.matching(deployment, lane)) == []
+
+
+def test_listing_runs_neither_offers_nor_accepts_the_wildcard_as_a_lane(embedded):
+    deployment = embedded.deployment()
+    holds.pause(deployment, ["review", "*"], create=True)
+    with pytest.raises(BadInput, match="review") as refusal:
+        list(lookup.matching(deployment, "other"))
+    assert "*" not in str(refusal.value)
+    with pytest.raises(BadInput, match="No lane"):
+        list(lookup.matching(deployment, "*"))

@@ -83,14 +83,14 @@ def test_of_a_result_and_a_rerun_at_once_only_one_is_confirmed_and_that_one_happ
 def test_a_resolution_that_comes_while_a_worker_applies_another_is_not_lost(app, in_doubt, monkeypatch):
     (run, (first, second)), rest, pending = in_doubt, WorkerRun.park_or_end, [{"number": "R2"}]
 
-    def resolve_then_rest(owned, *arguments, **fields):
+    def resolve_then_park(owned, *arguments, **fields):
         while pending:
             run.resolve(second, result=pending.pop())
             owned.read_inbox_to_end()
         rest(owned, *arguments, **fields)
 
     run.resolve(first, result={"number": "R1"})
-    monkeypatch.setattr(WorkerRun, "park_or_end", resolve_then_rest)
+    monkeypatch.setattr(WorkerRun, "park_or_end", resolve_then_park)
     inline.work(app)
     assert run.result(timeout=0) == ["R1", "R2"]
 
