@@ -185,7 +185,7 @@ def test_a_replay_that_stands_still_does_not_hold_up_a_drain():
     new, _ = deploy(reader, step="moved", asked=(asked := threading.Event()))
     env = Environment(new._deployment(), new._agents)
     runner = Runner(env, claim(new))
-    with RunMonitor(env).over(runner):
+    with RunMonitor(env).monitoring(runner):
         threading.Thread(target=runner.run, daemon=True).start()
         assert asked.wait(30)
         pause(new)

@@ -75,7 +75,7 @@ def lanes(state: Any, **_: Any) -> Reply:
 def look(state: Any, number: int = 0, held: list[str] | None = None, namespace: str = "", **_: Any) -> None:
     if (service := _service(state)) and namespace == service.deployment.settings.namespace:
         if number:
-            service.note_holds(number, held or [])
+            service.rules.update_holds(number, held or [])
         service.dispatcher.wake()
         if reconcile := getattr(state.consumer, "layby_reconcile", None):
             reconcile()

@@ -1,4 +1,4 @@
-"""Shares a worker's slots between runs and plain tasks. One thread gives them all out, so none is given twice."""
+"""Shares a worker's slots between runs and plain tasks. One thread assigns all slots, so none is assigned twice."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from layby.control.state.members import WorkerInfo
 from layby.workers.plain_tasks.gate import PlainGate
 from layby.workers.plain_tasks.in_flight import TasksInFlight
 from layby.workers.process.dispatcher import Dispatcher
+from layby.workers.process.known_rules import KnownRules
 from layby.workers.process.pools import PoolAdapter
 
-_LOOK_FOR_RUNS_EVERY = 0.4
+_POLL_FOR_RUNS_EVERY = 0.4
 
 
 class PlainDispatcher(Dispatcher):
@@ -21,38 +22,40 @@ class PlainDispatcher(Dispatcher):
         self,
         deployment: Deployment,
         info: WorkerInfo,
+        rules: KnownRules,
         adapter: PoolAdapter,
         stopping: Callable[[], bool],
         worker: Any,
         agent_lanes: Collection[str],
     ) -> None:
-        super().__init__(deployment, info, adapter, stopping)
-        flights = TasksInFlight(deployment, self.id, info.name)
-        self.gate = PlainGate(deployment, flights, worker.pool, worker.hub, super().wake)
+        super().__init__(deployment, info, rules, adapter, stopping)
+        in_flight = TasksInFlight(deployment, self.id, info.name)
+        self.gate = PlainGate(deployment, rules, in_flight, worker.pool, worker.hub, self.thread.wake)
         self._lanes = [lane for lane in self._lanes if lane in agent_lanes]
         self._runs_due_at = 0.0
-        """A task that comes or goes is no reason to look for runs, which would cost a call for each lane."""
-        self._hinted = False
+        """Each task that arrives or ends wakes the thread. Looking for runs each time would cost a call per lane."""
+        self._woken_for_runs = False
         self._tasks_went_last = False
 
     def start(self) -> None:
-        self.gate.flights.start()
+        self.gate.in_flight.start()
         self.gate.revocations.start()
         super().start()
 
     def wake(self, *, only_us: bool = False) -> None:
-        self._hinted = True
+        self._woken_for_runs = True
         super().wake(only_us=only_us)
 
-    def retire(self) -> None:
-        self.gate.flights.stop()
+    def stop(self) -> None:
+        self.gate.in_flight.stop()
         self.gate.revocations.stop()
-        super().retire()
+        super().stop()
 
     def _fill_slots(self) -> None:
-        # The kind that has fewer slots chooses first, so that neither's backlog starves the other.
+        # Whichever of runs and tasks occupies fewer slots goes first, and on a tie they take turns. So a backlog of
+        # one does not starve the other.
         first, second = self._start_tasks, self._claim_runs
-        if self.busy < len(self.gate.flights) + self._tasks_went_last:
+        if self.busy < len(self.gate.in_flight) + self._tasks_went_last:
             first, second = second, first
         try:
             first()
@@ -62,22 +65,23 @@ class PlainDispatcher(Dispatcher):
     def _start_tasks(self) -> None:
         if self._stopping() or self.trouble or not self.gate.revocations.loaded:
             return
-        if self.gate.admit(self._room()):
+        if self.gate.admit(self._unused_pool_slots()):
             self._tasks_went_last = True
 
     def _claim_runs(self) -> None:
-        if not self._hinted and time.monotonic() < self._runs_due_at:
+        if not self._woken_for_runs and time.monotonic() < self._runs_due_at:
             return
-        self._hinted, self._runs_due_at = False, time.monotonic() + self.pacing.park_or_end(_LOOK_FOR_RUNS_EVERY)
-        room = self._free_slots()
+        self._woken_for_runs = False
+        self._runs_due_at = time.monotonic() + self._pacing.seconds_to_wait(_POLL_FOR_RUNS_EVERY)
+        free_slots = self._free_slots()
         super()._fill_slots()
         if not self._free_slots():
-            # More runs may be waiting.
+            # More runs may be waiting, so look again as soon as a slot is free.
             self._runs_due_at = 0
-            self._tasks_went_last &= not room
+            self._tasks_went_last &= not free_slots
 
     def _free_slots(self) -> int:
-        return min(super()._free_slots(), self._room())
+        return min(super()._free_slots(), self._unused_pool_slots())
 
-    def _room(self) -> int:
-        return max(0, self.gate.pool.size - self.busy - len(self.gate.flights))
+    def _unused_pool_slots(self) -> int:
+        return max(0, self.gate.pool.size - self.busy - len(self.gate.in_flight))

@@ -14,7 +14,6 @@ from typing import Any
 
 from celery.worker import state
 
-from layby.broker_config.coordinator.data import is_held
 from layby.control.deployment import Deployment
 from layby.control.log.control_log import CONTROL_LOG
 from layby.control.rules.holds import ask_gate
@@ -23,23 +22,29 @@ from layby.workers.plain_tasks import messages
 from layby.workers.plain_tasks.in_flight import PlainTask, TasksInFlight
 from layby.workers.plain_tasks.pool import PlainPool
 from layby.workers.plain_tasks.revocations import PlainRevocations
+from layby.workers.process.known_rules import KnownRules
 
 log = logging.getLogger("layby")
 
 
 class PlainGate:
     def __init__(
-        self, deployment: Deployment, flights: TasksInFlight, pool: Any, hub: Any, wake: Callable[[], None]
+        self,
+        deployment: Deployment,
+        rules: KnownRules,
+        in_flight: TasksInFlight,
+        pool: Any,
+        hub: Any,
+        wake: Callable[[], None],
     ) -> None:
-        self.flights = flights
+        self.in_flight = in_flight
         self.revocations = PlainRevocations(deployment)
         self.pool = PlainPool(pool, hub, self.revocations, self._ended)
-        self.held: Sequence[str] = []
-        """As last heard. It only saves asking for tasks that would be refused."""
-        self.shut = False
-        """The gate cannot be asked, so nothing may start on any lane."""
-        self.on_holds: Callable[[int, Sequence[str]], None] = lambda number, held: None
+        self.unreachable = False
+        """The last call to the coordinator failed, so no task may start on any lane."""
         self.on_refusal: Callable[[], object] = lambda: None
+        """Makes the consumer leave the queues of held lanes now, without waiting for its timer."""
+        self._rules = rules
         self._deployment = deployment
         self._wake = wake
         self._waiting: dict[PlainTask, None] = {}
@@ -50,36 +55,35 @@ class PlainGate:
         task = PlainTask(request, *messages.origin(request.message))
         with self._lock:
             self._waiting[task] = None
-        if is_held(self.held, task.lane):
+        if self._rules.is_held(task.lane):
             self.on_refusal()
         self._wake()
 
-    def admit(self, room: int) -> int:
-        """Start up to so many tasks, oldest first. Returns how many."""
+    def admit(self, free_slots: int) -> int:
+        """Start the waiting tasks that the gate admits, oldest first, in the free slots. Returns how many started."""
         started, refused = 0, set[str]()
-        while (tasks := self._next(room - started, refused)) or self.shut:
+        while (tasks := self._next(free_slots - started, refused)) or self.unreachable:
             for task in (task for task in tasks if not task.lane):
-                self.flights.enter_ungated(task)
+                self.in_flight.enter_ungated(task)
                 started += self._start(task)
             asking = [task for task in tasks if task.lane]
-            admitted = self._ask(asking) if asking or self.shut else []
+            admitted = self._ask(asking) if asking or self.unreachable else []
             started += sum(map(self._start, admitted))
             refused |= {task.lane for task in asking if task not in admitted}
-            if self.shut:
+            if self.unreachable:
                 break
-        if refused and not self.shut:
-            head = CONTROL_LOG.cached(self._deployment.snapshot())
-            self.on_holds(head.number, head.state.rules().held)
+        if refused and not self.unreachable:
+            self._rules.update(CONTROL_LOG.cached(self._deployment.snapshot()))
             self.on_refusal()
         return started
 
-    def hand_back(self, closed: Callable[[str], bool]) -> None:
-        """Return the waiting tasks of these lanes to their queues, which we must have left."""
+    def hand_back(self, is_closed: Callable[[str], bool]) -> None:
+        """Return the waiting tasks of closed lanes to the broker. The consumer must already have left their queues."""
         with self._lock:
-            tasks = [task for task in self._waiting if task.lane and closed(task.lane)]
+            tasks = [task for task in self._waiting if task.lane and is_closed(task.lane)]
             for task in tasks:
                 del self._waiting[task]
-        # Newest first, since each goes to the front.
+        # Each message goes to the front of its queue, so putting back the newest first keeps their order.
         for task in reversed(tasks):
             state.task_ready(task.request)
             messages.put_back(task.request.message, task.queue)
@@ -89,40 +93,42 @@ class PlainGate:
             self._waiting.clear()
             self.pool.disconnected()
 
-    def _next(self, room: int, refused: Collection[str]) -> list[PlainTask]:
+    def _next(self, free_slots: int, refused: Collection[str]) -> list[PlainTask]:
         def is_worth_asking(lane: str) -> bool:
-            return not lane or not (self.shut or lane in refused or is_held(self.held, lane))
+            return not lane or not (self.unreachable or lane in refused or self._rules.is_held(lane))
 
         with self._lock:
-            return list(itertools.islice((task for task in self._waiting if is_worth_asking(task.lane)), max(0, room)))
+            return list(
+                itertools.islice((task for task in self._waiting if is_worth_asking(task.lane)), max(0, free_slots))
+            )
 
     def _ask(self, tasks: Sequence[PlainTask]) -> list[PlainTask]:
         def withdraw(admitted: list[PlainTask]) -> None:
             for task in admitted:
-                self.flights.finished(task)
+                self.in_flight.finished(task)
 
         try:
-            admitted = ask_gate(self._deployment, lambda: self.flights.enter(tasks), bool, withdraw)
+            admitted = ask_gate(self._deployment, lambda: self.in_flight.enter(tasks), bool, withdraw)
         except LaybyError as problem:
-            if not self.shut:
+            if not self.unreachable:
                 log.warning("This worker starts no tasks for now. %s", problem)
-            self.shut = True
+            self.unreachable = True
             return []
-        if self.shut:
+        if self.unreachable:
             log.info("This worker starts tasks again.")
-        self.shut = False
+        self.unreachable = False
         return admitted
 
     def _start(self, task: PlainTask) -> bool:
         with self._lock:
-            # While we were asking, it may have been handed back, or gone with the connection.
+            # While the gate was being asked, the task may have been handed back, or dropped with the broker connection.
             if task not in self._waiting:
-                self.flights.finished(task)
+                self.in_flight.finished(task)
                 return False
             del self._waiting[task]
             self.pool.submit(task)
             return True
 
     def _ended(self, task: PlainTask) -> None:
-        self.flights.finished(task)
+        self.in_flight.finished(task)
         self._wake()

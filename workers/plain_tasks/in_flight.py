@@ -1,6 +1,6 @@
-"""The plain tasks that a worker is running, and keeping the coordinator told of them.
+"""Tracks the plain tasks that a worker is running, and reports them to the coordinator.
 
-Each report replaces the one before, so the next one mends a reply that was lost or a coordinator that was emptied.
+Each report replaces the one before. So if a reply is lost or the coordinator is emptied, the next report corrects it.
 """
 
 from __future__ import annotations
@@ -17,9 +17,10 @@ from typing import Any
 from layby.control.deployment import Deployment
 from layby.control.state.in_flight import report_text
 from layby.errors import LaybyError, Unavailable
+from layby.workers.process.periodic import Periodic
 
-# Under load the next admission comes sooner than this, and reports the end with it.
-_GATHER_FOR = 0.02
+# The end of a task is reported after this delay. Under load the next admission reports it first, which saves a call.
+_REPORT_DELAY = 0.02
 
 log = logging.getLogger("layby")
 
@@ -29,7 +30,7 @@ class PlainTask:
     request: Any
     queue: str
     lane: str
-    """Empty if its queue is not a lane. It then takes a slot, but passes no gate."""
+    """Empty if the task's queue is not a lane. The task then takes a slot, but the gate is not asked."""
     since: float = 0
 
 
@@ -40,12 +41,18 @@ class TasksInFlight:
         self._worker = worker
         self._tasks: dict[PlainTask, None] = {}
         self._reported_lanes: set[str] = set()
-        """Those on which the coordinator may believe that we run something."""
+        """The lanes on which the coordinator may still list a task of ours."""
         self._numbers = itertools.count(1)
         self._reporting = threading.Lock()
-        self._changed = threading.Event()
-        self._over = threading.Event()
-        self._thread = threading.Thread(target=self._keep_reporting, name="layby-task-reports", daemon=True)
+        self._unreported = False
+        self._due_at = 0.0
+        self._thread = Periodic(
+            "task-reports",
+            "The report of plain tasks",
+            self._report_if_due,
+            self._wait,
+            on_problem=lambda problem: log.debug("A report of plain tasks was not heard. %s", problem),
+        )
 
     def __len__(self) -> int:
         return len(self._tasks)
@@ -54,16 +61,14 @@ class TasksInFlight:
         self._thread.start()
 
     def stop(self) -> None:
-        self._over.set()
-        self._changed.set()
-        self._thread.join(5)
+        self._thread.stop(5)
         with suppress(LaybyError):
             self.enter([])
 
     def enter(self, tasks: Sequence[PlainTask]) -> list[PlainTask]:
-        """Ask the gate. The tasks that it admits are in flight until they have `landed`."""
+        """Report the running tasks and ask the gate for these. Those that it admits are in flight until `finished`."""
         with self._reporting:
-            self._changed.clear()
+            self._unreported = False
             running, now = list(self._tasks), self._deployment.now()
             for task in tasks:
                 task.since = now
@@ -87,7 +92,8 @@ class TasksInFlight:
 
     def finished(self, task: PlainTask) -> None:
         self._tasks.pop(task, None)
-        self._changed.set()
+        self._unreported = True
+        self._thread.wake()
 
     def _texts(self, lanes: Iterable[str], tasks: Sequence[PlainTask]) -> dict[str, str]:
         def on(lane: str) -> list[tuple[str, str, float]]:
@@ -95,20 +101,13 @@ class TasksInFlight:
 
         return {lane: report_text(self._worker, on(lane)) for lane in lanes}
 
-    def _keep_reporting(self) -> None:
-        every, due = min(1.0, self._deployment.settings.worker_timeout / 5), 0.0
-        while not self._over.wait(_GATHER_FOR):
-            if self._changed.is_set() or time.monotonic() >= due:
-                due = time.monotonic() + every
-                self._report()
-            self._changed.wait(max(0, due - time.monotonic()))
+    def _wait(self) -> None:
+        self._thread.sleep(self._due_at - time.monotonic())
+        time.sleep(_REPORT_DELAY)
 
-    def _report(self) -> None:
-        self._changed.clear()
-        try:
+    def _report_if_due(self) -> None:
+        if self._unreported or time.monotonic() >= self._due_at:
+            self._unreported = False
+            self._due_at = time.monotonic() + min(1.0, self._deployment.settings.worker_timeout / 5)
             if self._reported_lanes:
                 self.enter([])
-        except LaybyError as problem:
-            log.debug("A report of plain tasks was not heard. %s", problem)
-        except Exception:
-            log.exception("The report of plain tasks failed, and goes on.")

@@ -34,7 +34,7 @@ log = logging.getLogger("layby")
 
 
 @dataclass
-class Duty:
+class FallbackJob:
     """What a thread of the worker does at an interval, and the companion does while that thread is late."""
 
     every: float
@@ -54,10 +54,10 @@ class Duty:
 
 
 class Companion:
-    def __init__(self, deployment: Callable[[], Deployment], member: str, duties: Sequence[Duty]) -> None:
+    def __init__(self, deployment: Callable[[], Deployment], member: str, fallback_jobs: Sequence[FallbackJob]) -> None:
         self._deployment = deployment
         self._member = member
-        self._duties = duties
+        self._duties = fallback_jobs
         self._busy_timeout = deployment().settings.busy_timeout
         self._warn_after = min(deployment().settings.worker_timeout, self._busy_timeout / 2)
         self._next_warning = 0.0
@@ -103,19 +103,19 @@ class Companion:
         gc.freeze()
         _drop_sockets()
         while os.getppid() == self._worker:
-            for duty in self._duties:
-                self._cover(duty)
+            for job in self._duties:
+                self._cover(job)
             time.sleep(_LOOK_EVERY)
         self._hand_over()
 
-    def _cover(self, duty: Duty) -> None:
-        late = 2 * duty.every < duty.idle < self._busy_timeout
-        if late and time.monotonic() - duty.covered_at >= duty.every:
-            duty.covered_at = time.monotonic()
+    def _cover(self, job: FallbackJob) -> None:
+        late = 2 * job.every < job.idle < self._busy_timeout
+        if late and time.monotonic() - job.covered_at >= job.every:
+            job.covered_at = time.monotonic()
             with suppress(LaybyError, OSError, psutil.Error):
                 if psutil.Process(self._worker).status() not in _FROZEN:
-                    duty.perform(self._deployment())
-                    self._warn(duty.idle)
+                    job.perform(self._deployment())
+                    self._warn(job.idle)
 
     def _warn(self, busy_for: float) -> None:
         if busy_for > self._warn_after and time.monotonic() >= self._next_warning:

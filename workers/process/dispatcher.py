@@ -1,4 +1,7 @@
-"""A worker's claims. It has a thread of its own, so it goes on whatever Celery is doing."""
+"""Claims runs for a worker's free slots and submits them to the pool.
+
+The dispatcher has its own thread, so it keeps working whatever Celery's main thread is doing.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ import math
 import secrets
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -19,11 +22,16 @@ from layby.control.rules.holds import catch_up_after_outage
 from layby.control.state.members import WorkerInfo
 from layby.errors import LaybyError
 from layby.workers.process.heartbeat import Heartbeat
+from layby.workers.process.known_rules import KnownRules
+from layby.workers.process.periodic import Periodic
 from layby.workers.process.pools import PoolAdapter
 
 _CLAIMS_AT_ONCE = 4
-_LOOK_EVERY = 0.5
+_POLL_EVERY = 0.5
 _CHECK_PROCESSES_EVERY = 0.1
+# On a lane with a rate limit, a run is claimed only if the gate can admit its step within this many seconds.
+_CLAIM_AHEAD = 1.0
+_TIME_TO_REACH_THE_GATE = 0.25
 
 log = logging.getLogger("layby")
 
@@ -36,89 +44,84 @@ class _Job:
 
 class Dispatcher:
     def __init__(
-        self, deployment: Deployment, info: WorkerInfo, adapter: PoolAdapter, stopping: Callable[[], bool]
+        self,
+        deployment: Deployment,
+        info: WorkerInfo,
+        rules: KnownRules,
+        adapter: PoolAdapter,
+        stopping: Callable[[], bool],
     ) -> None:
         self.id = secrets.token_hex(8)
-        """A worker's identity is its process, not its name."""
+        """Identifies the worker to the coordinator. Its name cannot, because a restarted worker has the same one."""
         self.info = info
         self.finished: list[str] = []
+        """The ids of runs that finished here and that upkeep has not yet written to a finished list."""
         self.lanes_with_suspects: set[str] = set()
         self.trouble = ""
-        self.pacing = Pacing()
-        self.rounds = 0
-        self.failing = False
-        """Its last search for work ended in an error that no outage explains."""
+        """Why this worker must take no work, or "" if it may. `status` shows it."""
+        self._pacing = Pacing(rules)
         self._deployment = deployment
         self._adapter = adapter
         self._stopping = stopping
         self._jobs: dict[str, _Job] = {}
-        self._settled = 0
+        self._claims_made = 0
+        """Counts the calls to claim that have ended. It also numbers the token of the next one."""
         self.heartbeat = Heartbeat(deployment, self.id, self._current_info, self._is_dropped)
         self._lanes = list(info.lanes)
-        self._woken = threading.Event()
-        self._pass_on = False
-        self._over = False
-        self._thread = threading.Thread(target=self._keep_going, name="layby-dispatcher", daemon=True)
+        self._forward_wakeup = False
+        self.thread = Periodic(
+            "dispatcher",
+            "The dispatcher",
+            self._dispatch,
+            self._wait,
+            on_problem=lambda problem: log.warning("This worker takes no runs for now. %s", problem),
+        )
 
     @property
     def busy(self) -> int:
         return len(self._jobs)
 
     def start(self) -> None:
-        self.heartbeat.start()
-        self._thread.start()
+        self.heartbeat.thread.start()
+        self.thread.start()
 
     def wake(self, *, only_us: bool = False) -> None:
-        """`only_us`: no other worker got this hint, so we pass it on if we cannot use it."""
-        self._pass_on |= only_us
-        self._woken.set()
+        """Look for runs now. With `only_us`, no other worker was woken, so we wake them if we have no free slot."""
+        self._forward_wakeup |= only_us
+        self.thread.wake()
 
     def progressed(self, run_id: str) -> None:
+        """A run that has made progress is no longer suspect, so this process may take another suspect run."""
         for job in list(self._jobs.values()):
             if job.suspect and job.row.id == run_id:
                 job.suspect = False
                 self.wake()
 
-    def retire(self) -> None:
-        """After the pool has stopped: give back whatever is still ours, and leave the list of workers."""
-        self._over = True
-        self.wake()
-        self._thread.join(10)
-        self.heartbeat.stop()
+    def stop(self) -> None:
+        """Give up the runs that this worker still owns, and leave the list of workers. The pool must have stopped."""
+        self.thread.stop(10)
+        self.heartbeat.thread.stop(10)
         try:
             takeover.sign_off(self._deployment, self.id)
             self._deployment.meter.flush(self._deployment.coordinator)
         except LaybyError as problem:
             log.warning("This worker could not sign off, so it will be declared lost. %s", problem)
 
-    def _keep_going(self) -> None:
-        said = ""
-        while not self._over:
-            self._woken.clear()
-            try:
-                self._recover_dead_jobs()
-                self._fill_slots()
-                said, self.failing = "", False
-            except LaybyError as problem:
-                self.failing = False
-                if str(problem) != said:
-                    log.warning("This worker takes no runs for now. %s", said := str(problem))
-            except Exception:
-                self.failing = True
-                log.exception("The dispatcher failed, and goes on.")
-            self.rounds += 1
-            self._rest(self.pacing.park_or_end(_LOOK_EVERY))
+    def _dispatch(self) -> None:
+        self._recover_dead_jobs()
+        self._fill_slots()
 
-    def _rest(self, seconds: float) -> None:
-        until = time.monotonic() + seconds
+    def _wait(self) -> None:
+        """Sleep until the next round. Meanwhile, check often whether a process of the pool has died."""
+        until = time.monotonic() + self._pacing.seconds_to_wait(_POLL_EVERY)
         while self._adapter.isolated and self._jobs and until - time.monotonic() > _CHECK_PROCESSES_EVERY:
-            if self._woken.wait(_CHECK_PROCESSES_EVERY):
+            if self.thread.sleep(_CHECK_PROCESSES_EVERY):
                 return
             self._recover_dead_jobs()
-        self._woken.wait(until - time.monotonic())
+        self.thread.sleep(until - time.monotonic())
 
     def _recover_dead_jobs(self) -> None:
-        """On another thread, because the store may hang. If it fails, the heartbeat and upkeep find the runs."""
+        """Queue the runs of dead pool processes again. If that fails, the heartbeat and upkeep do it later."""
 
         def recover(tokens: dict[str, str]) -> None:
             with suppress(LaybyError):
@@ -128,52 +131,56 @@ class Dispatcher:
 
         if dead := self._adapter.drop_dead_jobs():
             tokens = {row.id: row.token for row in dead}
+            # Another thread does it, because the store may hang.
             threading.Thread(target=recover, args=(tokens,), name="layby-recovery", daemon=True).start()
 
     def _current_info(self) -> WorkerInfo:
         return self.info.model_copy(update={"stopping": self._stopping(), "trouble": self.trouble})
 
     def _is_dropped(self, token: str) -> bool:
-        # In this order: a claim is settled only once its runs are among the jobs.
-        return int(token.split(".")[1]) < self._settled and token not in self._jobs
+        """Whether this worker claimed a run with this token, and no slot is running it."""
+        # The count is read first, because it goes up only after the claimed runs have been added to the jobs.
+        return int(token.split(".")[1]) < self._claims_made and token not in self._jobs
 
     def _fill_slots(self) -> None:
-        pass_on, self._pass_on = self._pass_on, False
-        dry: set[str] = set()
-        while self._free_slots() and len(dry) < len(self._lanes):
-            self.rounds += 1
+        forward_wakeup, self._forward_wakeup = self._forward_wakeup, False
+        exhausted: set[str] = set()
+        while self._free_slots() and len(exhausted) < len(self._lanes):
+            # Under load this loop can last long, and the liveness check must not take it to be stuck.
+            self.thread.rounds += 1
             # The lanes take turns, so that one's backlog does not starve another.
             self._lanes.append(lane := self._lanes.pop(0))
-            if lane not in dry and not self._claim_from(lane):
-                dry.add(lane)
-        if pass_on and not self._free_slots():
+            if lane not in exhausted and not self._claim_from(lane):
+                exhausted.add(lane)
+        if forward_wakeup and not self._free_slots():
             self._deployment.wakeups.wake_all()
 
     def _claim_from(self, lane: str) -> bool:
         catch_up_after_outage(self._deployment)
         queues = list(self.info.agents)
-        room = self.pacing.room(self._deployment.coordinator, lane, min(_CLAIMS_AT_ONCE, self._free_slots()))
+        allowed = self._pacing.allowed(self._deployment.coordinator, lane, min(_CLAIMS_AT_ONCE, self._free_slots()))
         claimed = 0
-        # Runs that may be what kills their process never share one, so that the innocent get through.
-        alone = self._adapter.isolated or not any(job.suspect for job in list(self._jobs.values()))
-        if alone and lane in self.lanes_with_suspects:
-            claimed = self._claim(lane, [suspect_queue(queue) for queue in queues], min(1, room))
-        claimed = claimed or self._claim(lane, queues, room)
-        self.pacing.claimed(lane, claimed)
+        # A suspect run may be crashing its worker. A process takes one at a time, so that a harmless suspect is not
+        # blocked with it.
+        may_take_suspect = self._adapter.isolated or not any(job.suspect for job in list(self._jobs.values()))
+        if may_take_suspect and lane in self.lanes_with_suspects:
+            claimed = self._claim(lane, [suspect_queue(queue) for queue in queues], min(1, allowed))
+        claimed = claimed or self._claim(lane, queues, allowed)
+        self._pacing.claimed(lane, claimed)
         return bool(claimed)
 
-    def _claim(self, lane: str, queues: list[str], room: int) -> int:
-        """Without room, it still takes a run that is to be cancelled or to take a single step."""
-        token, pairs = f"{self.id}.{self._settled}", [(lane, queue) for queue in queues]
-        # Any later generation may have been rebuilt from another store. Upkeep checks that first.
+    def _claim(self, lane: str, queues: list[str], count: int) -> int:
+        """Claim up to `count` runs. With a count of 0, still claim one that is to be cancelled or to take one step."""
+        token, pairs = f"{self.id}.{self._claims_made}", [(lane, queue) for queue in queues]
+        # The claim names the generation whose store we have checked, since a later one may come from another store.
         coordinator, checked = self._deployment.coordinator, self._deployment.store_checked_in
         try:
-            claimed = coordinator.claim(self.id, self.info.name, token, pairs, room or 1, not room, checked)
+            claimed = coordinator.claim(self.id, self.info.name, token, pairs, count or 1, not count, checked)
             for row in claimed:
                 self._jobs[row.token] = _Job(row, row.is_suspect)
                 self._adapter.submit(row, self._ended)
         finally:
-            self._settled += 1
+            self._claims_made += 1
         return len(claimed)
 
     def _free_slots(self) -> int:
@@ -186,28 +193,28 @@ class Dispatcher:
         self.wake()
 
 
-_LOOK_AHEAD = 1.0
-_TIME_TO_REACH_THE_GATE = 0.25
-
-
 class Pacing:
-    def __init__(self) -> None:
-        self.intervals: Mapping[str, float] = {}
+    """Slows down claims on a lane that has a rate limit, so that its runs do not occupy slots only to wait."""
+
+    def __init__(self, rules: KnownRules) -> None:
+        self._rules = rules
         self._next_claim: dict[str, float] = {}
 
-    def room(self, coordinator: Coordinator, lane: str, wanted: int) -> int:
-        if not (interval := self.intervals.get(lane)):
+    def allowed(self, coordinator: Coordinator, lane: str, wanted: int) -> int:
+        """How many of the wanted runs may be claimed now."""
+        if not (interval := self._rules.intervals.get(lane)):
             return wanted
         if time.monotonic() < self._next_claim.get(lane, 0):
             return 0
-        # A longest wait below 0 only looks.
-        return max(0, min(wanted, math.ceil((_LOOK_AHEAD - coordinator.take_turn(lane, -1)) / interval)))
+        # With a negative limit, `take_turn` returns the wait for the next turn and does not reserve it.
+        return max(0, min(wanted, math.ceil((_CLAIM_AHEAD - coordinator.take_turn(lane, -1)) / interval)))
 
     def claimed(self, lane: str, count: int) -> None:
-        if count and (interval := self.intervals.get(lane)):
+        """Delay the next claim until these runs have reserved their turns, which `allowed` cannot see before."""
+        if count and (interval := self._rules.intervals.get(lane)):
             self._next_claim[lane] = time.monotonic() + min(_TIME_TO_REACH_THE_GATE, count * interval)
 
-    def park_or_end(self, longest: float) -> float:
-        """Seconds until some lane is worth asking again."""
+    def seconds_to_wait(self, longest: float) -> float:
+        """The time until the first delayed claim is due, or `longest` if that is shorter."""
         now = time.monotonic()
         return min([longest, *(due - now for due in self._next_claim.values() if due > now)])

@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import logging
 import os
-import threading
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from layby.broker_config.coordinator.protocol import Coordinator
 from layby.errors import BadInput
-from layby.workers.process.companion import Duty
+from layby.workers.process.companion import FallbackJob
+from layby.workers.process.periodic import Periodic
 
 _EVERY = 0.5
 
 log = logging.getLogger("layby")
 
 Rounds = Callable[[], int | None]
-"""How often one of the worker's loops has gone round, or None while it has a reason to stand still."""
+"""Returns how many rounds one of the worker's loops has made, or None while that loop is not expected to make any."""
 
 
 def prepare(file: Path) -> None:
-    """The file starts out old, so that one left by an earlier worker does not vouch for this one's boot."""
+    """Create the file with an old date, so that a file left by an earlier worker does not make this one look alive."""
     try:
         file.open("ab").close()
         os.utime(file, (0, 0))
@@ -30,27 +29,25 @@ def prepare(file: Path) -> None:
         raise BadInput(f"LAYBY_LIVENESS_FILE names {file}, which cannot be written: {error.strerror}.") from None
 
 
-def start(file: Path, coordinator: Coordinator, loops: Sequence[Rounds]) -> Duty:
-    duty = Duty(_EVERY, lambda _: file.touch())
-    arguments = file, coordinator, loops, duty
-    threading.Thread(target=_keep_touching, args=arguments, name="layby-liveness", daemon=True).start()
-    return duty
+def start(file: Path, coordinator: Coordinator, loops: Sequence[Rounds]) -> FallbackJob:
+    """Start the thread that touches the file each time that every loop has made another round."""
+    fallback = FallbackJob(_EVERY, lambda _: file.touch())
+    last_rounds: list[int | None] = [0] * len(loops)
+    last_failures, last_error = coordinator.failures, ""
 
-
-def _keep_touching(file: Path, coordinator: Coordinator, loops: Sequence[Rounds], duty: Duty) -> None:
-    last: list[int | None] = [0] * len(loops)
-    failures, said = coordinator.failures, ""
-    while True:
+    def touch_unless_stuck() -> None:
+        nonlocal last_rounds, last_failures, last_error
         rounds = [loop() for loop in loops]
+        advanced = all(now is None or now != before for now, before in zip(rounds, last_rounds, strict=True))
         # In an outage any loop may be waiting for a server, and a restart would only lose the steps in flight.
-        if failures != coordinator.failures or all(
-            now is None or now != then for now, then in zip(rounds, last, strict=True)
-        ):
-            last, failures = rounds, coordinator.failures
+        if advanced or coordinator.failures != last_failures:
+            last_rounds, last_failures = rounds, coordinator.failures
             try:
                 file.touch()
             except OSError as error:
-                if str(error) != said:
-                    log.error("The liveness file cannot be touched. %s", said := str(error))
-        duty.done()
-        time.sleep(_EVERY)
+                if str(error) != last_error:
+                    log.error("The liveness file cannot be touched. %s", last_error := str(error))
+        fallback.done()
+
+    Periodic("liveness", "The liveness check", touch_unless_stuck, _EVERY).start()
+    return fallback

@@ -1,10 +1,13 @@
-"""Looks after a process's live runs between their boundaries, with a few coordinator calls for all of them."""
+"""Does for a process's running runs what cannot wait until their next step.
+
+It renews leases, stores buffered checkpoints, and notices pauses, cancels and inbox messages. One thread serves all the
+runs of the process, so that they share a few calls to the coordinator.
+"""
 
 from __future__ import annotations
 
 import functools
 import logging
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,12 +20,14 @@ from layby.workers import halts
 from layby.workers.concurrency.event_loop import threads
 from layby.workers.concurrency.running_time import running_time
 from layby.workers.engine.environment import Environment
+from layby.workers.process.periodic import Periodic
 from layby.workers.runner import Runner
 
 _EVERY = 0.2
 _FLUSH_COMMITS_AFTER = 0.5
 _FLUSH_METER_EVERY = 1.0
-_UNWIND_PATIENCE = 10.0
+_LONGEST_UNWIND = 10.0
+_SUBJECT = "The watch over live runs"
 
 log = logging.getLogger("layby")
 
@@ -32,65 +37,65 @@ class RunMonitor:
         self._env = env
         self._runners: set[Runner] = set()
         self._jobs: set[object] = set()
-        self._occupied = threading.Event()
         self._generation = ""
-        threading.Thread(target=self._keep_watching, name="layby-watch", daemon=True).start()
+        self._meter_due_at = 0.0
+        self._thread = Periodic("monitor", _SUBJECT, self._check, self._wait)
+        self._thread.start()
 
     @contextmanager
-    def over(self, runner: Runner) -> Iterator[None]:
+    def monitoring(self, runner: Runner) -> Iterator[None]:
         self._runners.add(runner)
-        self._occupied.set()
+        self._thread.wake()
         try:
             yield
         finally:
             self._runners.discard(runner)
 
-    def _keep_watching(self) -> None:
-        next_flush = 0.0
-        while self._occupied.wait():
-            time.sleep(_EVERY)
-            # The clock advances only while it is read.
-            running_time()
-            self._occupied.clear()
-            if self._runners:
-                self._occupied.set()
-            runners = [runner for runner in list(self._runners) if runner.started]
-            try:
-                self._tend(runners)
-                # Not on this thread: a coordinator that hangs must not delay what needs none.
-                if runners:
-                    self._send("listen", functools.partial(self._listen, runners))
-                if not self._runners or time.monotonic() >= next_flush:
-                    next_flush = time.monotonic() + _FLUSH_METER_EVERY
-                    self._send("meter", lambda: self._env.deployment.meter.flush(self._env.deployment.coordinator))
-            except Exception:
-                log.exception("The watch over live runs failed, and goes on.")
+    def _wait(self) -> None:
+        """The thread sleeps for as long as the process has no run."""
+        self._thread.sleep(None)
+        time.sleep(_EVERY)
 
-    def _tend(self, runners: list[Runner]) -> None:
-        """What needs no coordinator, and so goes on through an outage."""
+    def _check(self) -> None:
+        # This clock advances only if it is read several times a second.
+        running_time()
+        if self._runners:
+            self._thread.wake()
+        runners = [runner for runner in list(self._runners) if runner.started]
+        self._check_locally(runners)
+        if runners:
+            self._submit("poll", functools.partial(self._poll_coordinator, runners))
+        if not self._runners or time.monotonic() >= self._meter_due_at:
+            self._meter_due_at = time.monotonic() + _FLUSH_METER_EVERY
+            self._submit("meter", lambda: self._env.deployment.meter.flush(self._env.deployment.coordinator))
+
+    def _check_locally(self, runners: list[Runner]) -> None:
+        """These checks need no answer from the coordinator, so they continue during an outage."""
         for runner in runners:
             branches = runner.execution.branches
             for holder in runner.leases.renewals_due():
-                self._send(holder, holder.renew)
+                self._submit(holder, holder.renew)
             if runner.owned.overdue(_FLUSH_COMMITS_AFTER):
-                self._send(runner.owned, functools.partial(_flush, runner))
+                self._submit(runner.owned, functools.partial(_flush, runner))
             if len(runner.owned.unbundled) > 2 * bundles.MOST_PAGES:
-                self._send((runner, "bundle"), runner.owned.bundle)
+                self._submit((runner, "bundle"), runner.owned.bundle)
             if self._env.stopping() and branches.idle:
                 branches.close(halts.STOPPING)
-            if branches.halt and branches.quiet > _UNWIND_PATIENCE:
-                # The agent has swallowed the unwind and carries on. It can start nothing, so the drain need not wait.
-                self._send(runner, runner.conclude)
+            if branches.halt and branches.quiet > _LONGEST_UNWIND:
+                # The agent caught the exception that should have stopped it, and is still running. It cannot start a
+                # step, so the run is released without waiting for it.
+                self._submit(runner, runner.conclude)
 
-    def _listen(self, runners: list[Runner]) -> None:
+    def _poll_coordinator(self, runners: list[Runner]) -> None:
+        """Stop the runs that were taken over, cancelled or paused, and update the coordinator about the others."""
         deployment = self._env.deployment
         snapshot = deployment.snapshot()
         if not snapshot.ready:
             return
         control = CONTROL_LOG.cached(snapshot).state
         rebuilt, self._generation = snapshot.generation != self._generation, snapshot.generation
-        known = deployment.coordinator.get([runner.owned.row.id for runner in runners])
-        for runner, row in zip(runners, known, strict=True):
+        rows = deployment.coordinator.get([runner.owned.row.id for runner in runners])
+        for runner, row in zip(runners, rows, strict=True):
             execution, owned = runner.execution, runner.owned
             execution.gate.lane_held = bool(control.holds_on(owned.row.lane))
             if row is None or row.token != owned.row.token:
@@ -98,31 +103,31 @@ class RunMonitor:
                     execution.stop(halts.FENCED)
             elif rebuilt or execution.gate.unreported or row.mail > len(owned.messages):
                 execution.gate.unreported = True
-                self._send(execution, functools.partial(_report, runner))
+                self._submit(execution, functools.partial(_report, runner))
             elif execution.branches.idle and owned.cancelled:
                 execution.stop(halts.CANCELLED)
             elif execution.branches.idle and execution.gate.pause_awaited:
                 execution.stop(halts.HELD if execution.gate.lane_held else halts.YIELDING)
 
-    def _send(self, subject: object, job: Callable[[], None]) -> None:
-        """On another thread, and one at a time for each subject, since an errand may sit out an outage."""
+    def _submit(self, key: object, job: Callable[[], None]) -> None:
+        """Run the job on another thread, since it may wait out an outage. Skip it if one with this key is running."""
 
         def run() -> None:
             try:
                 with suppress(LaybyError, Fenced, halts.Unwind):
                     job()
             except Exception:
-                log.exception("The watch over live runs failed, and goes on.")
+                log.exception("%s failed, and goes on.", _SUBJECT)
             finally:
-                self._jobs.discard(subject)
+                self._jobs.discard(key)
 
-        if subject not in self._jobs:
-            self._jobs.add(subject)
+        if key not in self._jobs:
+            self._jobs.add(key)
             try:
                 threads().submit(run)
             except RuntimeError:
-                self._jobs.discard(subject)
-                # An interpreter that is exiting takes no more work, and by then no run is left.
+                self._jobs.discard(key)
+                # Python starts no thread while it is exiting. By then no run is left, so the job is not needed.
                 if not self._env.stopping():
                     raise
 
@@ -135,5 +140,6 @@ def _flush(runner: Runner) -> None:
 
 
 def _report(runner: Runner) -> None:
+    """Report the steps in flight and read the inbox. Waiting branches then check for their messages."""
     runner.execution.gate.look()
     runner.execution.branches.wake_all()

@@ -1,4 +1,4 @@
-"""What runs in a pool slot, be it a thread of the worker or a forked child."""
+"""Executes a claimed run in a slot of the pool, which is a thread of the worker or a forked child process."""
 
 from __future__ import annotations
 
@@ -25,15 +25,15 @@ _current: list[Slots] = []
 
 
 class Slots:
-    """Made before the pool forks, so that children inherit it."""
+    """The state that all slots share. It is created before the pool forks, so that the children inherit it."""
 
     def __init__(self, deployment: Callable[[], Deployment], agents: Mapping[str, Definition[..., Any]]) -> None:
-        # Shared memory, because Celery tells its children nothing of a shutdown.
+        # The flag is in shared memory, because Celery does not tell its children about a shutdown.
         self._stopping = multiprocessing.RawValue("b", 0)
         self._parent = os.getpid()
         self.on_progress: Callable[[str], None] = lambda run_id: None
         self._env = PerProcess(lambda: Environment(deployment(), agents, self.is_stopping, on_progress=self._progress))
-        self._watch = PerProcess(lambda: RunMonitor(self._env()))
+        self._monitor = PerProcess(lambda: RunMonitor(self._env()))
         _current[:] = [self]
 
     def stop(self) -> None:
@@ -45,29 +45,28 @@ class Slots:
         return bool(self._stopping.value)
 
     def run(self, row: RunRow) -> bool:
-        """True if the run is over for good."""
-        env = self._env()
-        runner = Runner(env, row)
+        """Execute the run until it parks or ends. Returns True if it is completed or cancelled."""
+        runner = Runner(self._env(), row)
         if os.getpid() == self._parent or threading.current_thread() is not threading.main_thread():
-            self._carry_on(runner)
+            self._execute(runner)
         else:
-            self._carry_on_in_child(runner)
+            self._execute_in_child(runner)
         return runner.state in FINAL
 
-    def _carry_on(self, runner: Runner) -> None:
+    def _execute(self, runner: Runner) -> None:
         if not runner.owned.deployment.knows_the_time:
             runner.owned.attempt(runner.owned.deployment.snapshot)
-        with self._watch().over(runner):
+        with self._monitor().monitoring(runner):
             runner.run()
 
-    def _carry_on_in_child(self, runner: Runner) -> None:
+    def _execute_in_child(self, runner: Runner) -> None:
         # An init system may signal the whole process group. By default that would kill the step in flight.
-        # Celery ignores SIGINT. A handler does the same, but the step's subprocesses do not inherit it.
-        usual = {number: signal.signal(number, lambda *_: None) for number in (signal.SIGTERM, signal.SIGINT)}
+        # An empty handler is used in place of SIG_IGN, which the step's subprocesses would inherit.
+        previous = {number: signal.signal(number, lambda *_: None) for number in (signal.SIGTERM, signal.SIGINT)}
         try:
-            self._carry_on(runner)
+            self._execute(runner)
         finally:
-            for number, handler in usual.items():
+            for number, handler in previous.items():
                 signal.signal(number, handler)
 
     def _progress(self, run_id: str) -> None:
@@ -75,7 +74,7 @@ class Slots:
 
 
 def run_in_slot(row: RunRow) -> bool:
-    """The pool's job. It raises nothing: a run that it leaves owned is recovered like any other."""
+    """The function that the pool calls. It raises nothing: if it leaves the run owned, the heartbeat gives it up."""
     try:
         return _current[0].run(row)
     except BaseException:

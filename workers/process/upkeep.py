@@ -1,12 +1,15 @@
-"""The deployment's housekeeping. Every worker does it, so there is no further daemon."""
+"""The deployment's periodic jobs, such as firing timers, ending timed holds and recovering lost workers' runs.
+
+Every worker does them, so Layby needs no separate daemon.
+"""
 
 from __future__ import annotations
 
+import functools
 import logging
 import secrets
-import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
 
 from layby.broker_config.coordinator.data import Snapshot, is_suspect_queue
@@ -22,6 +25,8 @@ from layby.workers.concurrency.event_loop import threads
 from layby.workers.process import local_workers
 from layby.workers.process.companion import Companion
 from layby.workers.process.dispatcher import Dispatcher
+from layby.workers.process.known_rules import KnownRules
+from layby.workers.process.periodic import Periodic
 
 _EVERY = 0.5
 _READ_CONTROL_EVERY = 2.0
@@ -31,57 +36,41 @@ log = logging.getLogger("layby")
 
 
 class Upkeep:
-    def __init__(
-        self,
-        deployment: Deployment,
-        dispatcher: Dispatcher,
-        companion: Companion,
-        on_holds: Callable[[int, Sequence[str]], None],
-    ) -> None:
+    def __init__(self, deployment: Deployment, dispatcher: Dispatcher, companion: Companion, rules: KnownRules) -> None:
         self._deployment = deployment
         self._dispatcher = dispatcher
         self._companion = companion
-        self._on_holds = on_holds
+        self._rules = rules
         self._detector = LostWorkerDetector(deployment)
         self._sampler = Sampler(deployment)
         self._control_read_at = 0.0
         self._finished_noted_at = time.monotonic()
         self._completing: Future[Snapshot] | None = None
-        """The finished runs come back last, and nothing else waits for them."""
+        """The last part of a rebuild, which restores finished runs. It is slow, so it has another thread."""
         self._problems: dict[str, tuple[str, str]] = {}
-        self._over = threading.Event()
-        self._thread = threading.Thread(target=self._keep_going, name="layby-upkeep", daemon=True)
+        """For each job that is failing, the subject and the message that were logged, so that they are logged once."""
+        self.thread = Periodic("upkeep", "Upkeep", self._run_jobs, _EVERY)
 
-    def start(self) -> None:
-        self._thread.start()
+    def _run_jobs(self) -> None:
+        self._try("companion", self._companion.restart_if_ended)
+        if snapshot := self._try("snapshot", self._snapshot):
+            self._detector.saw_coordinator()
+            for job in (
+                self._complete_rebuild,
+                self._fire_timers,
+                self._read_control,
+                self._expire_holds,
+                self._recover_runs,
+                self._follow_up,
+                self._note_finished,
+                self._sampler.sample,
+            ):
+                self._try(job.__name__, functools.partial(job, snapshot))
 
-    def stop(self) -> None:
-        self._over.set()
-        self._thread.join(5)
-
-    def _keep_going(self) -> None:
-        chores = [
-            self._complete_rebuild,
-            self._fire_timers,
-            self._read_control,
-            self._expire_holds,
-            self._sweep,
-            self._follow_up,
-            self._note_finished,
-            self._sampler.sample,
-        ]
-        while not self._over.is_set():
-            self._try("companion", self._companion.restart_if_ended)
-            if snapshot := self._try("snapshot", self._snapshot):
-                self._detector.saw_coordinator()
-                # Each by itself: one that keeps failing must not hold up the others.
-                for chore in chores:
-                    self._try(chore.__name__, lambda: chore(snapshot))  # noqa: B023
-            self._over.wait(_EVERY)
-
-    def _try(self, name: str, chore: Callable[[], Snapshot | None], subject: str = "Upkeep") -> Snapshot | None:
+    def _try(self, name: str, job: Callable[[], Snapshot | None], subject: str = "Upkeep") -> Snapshot | None:
+        """Run one job and log its error, so that a job that keeps failing does not prevent the others."""
         try:
-            result = chore()
+            result = job()
         except LaybyError as problem:
             if (subject, str(problem)) not in self._problems.values():
                 level = logging.WARNING if isinstance(problem, Unavailable) else logging.ERROR
@@ -98,7 +87,7 @@ class Upkeep:
         try:
             snapshot = rebuild.ready(self._deployment)
         except BadInput as wrong_store:
-            # The coordinator was rebuilt from another store, whose runs we could only find missing.
+            # The coordinator was rebuilt from another store. Its runs are not in our store, so we must claim none.
             self._dispatcher.trouble = str(wrong_store)
             raise
         self._dispatcher.trouble = ""
@@ -117,14 +106,13 @@ class Upkeep:
             # The writer of a pause or a resume may have died before it told the coordinator.
             self._control_read_at = time.monotonic()
             head = CONTROL_LOG.sync(self._deployment, snapshot)
-        rules = head.state.rules()
-        self._on_holds(head.number, rules.held)
-        self._dispatcher.pacing.intervals = rules.intervals
+        self._rules.update(head)
 
     def _expire_holds(self, snapshot: Snapshot) -> None:
         holds.expire(self._deployment, snapshot)
 
-    def _sweep(self, snapshot: Snapshot) -> None:
+    def _recover_runs(self, snapshot: Snapshot) -> None:
+        """Queue the runs of lost workers again, and tell the dispatcher on which lanes suspect runs are waiting."""
         self._detector.sweep()
         local_workers.recover_from_dead(self._deployment)
         runnable = self._deployment.coordinator.run_counts().runnable
@@ -151,26 +139,26 @@ class Upkeep:
 
 
 class Sampler:
-    """Every worker looks, and a lock lets one of them record."""
+    """Records throughput and drain times. Every worker measures them, and a lock picks the one that records each."""
 
     def __init__(self, deployment: Deployment) -> None:
         self._deployment = deployment
-        self._watching_since = deployment.now()
+        self._started_at = deployment.now()
         self._drained: set[tuple[str, float]] = set()
-        self._sampled_in = 0
+        self._sampled_period = 0
 
     def sample(self, snapshot: Snapshot) -> None:
         self._time_drains(snapshot)
         period = int(snapshot.now / meters.SAMPLE_EVERY)
-        if period != self._sampled_in:
-            self._sampled_in = period
+        if period != self._sampled_period:
+            self._sampled_period = period
             if self._is_first(f"throughput {period % 100}"):
                 meters.sample_throughput(self._deployment.coordinator, snapshot.now)
 
     def _time_drains(self, snapshot: Snapshot) -> None:
         deployment, control = self._deployment, CONTROL_LOG.cached(snapshot).state
         lanes = CATALOG.cached(snapshot).state.lanes if control.holds else []
-        pauses = {(lane, since) for lane in lanes if (since := control.paused_since(lane) or 0) > self._watching_since}
+        pauses = {(lane, since) for lane in lanes if (since := control.paused_since(lane) or 0) > self._started_at}
         self._drained &= pauses
         if pauses == self._drained:
             return

@@ -2,7 +2,7 @@
 
 from unittest import mock
 
-from layby.workers.celery_plugin.service import Service
+from layby.workers.process.known_rules import KnownRules
 from tests.support.agents.shop import celery  # noqa: F401
 
-mock.patch.object(Service, "note_holds", lambda self, number, held: None).start()
+mock.patch.object(KnownRules, "update_holds", lambda self, number, held: None).start()

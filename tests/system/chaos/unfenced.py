@@ -32,4 +32,4 @@ def ask_as_if_the_owner(self, *arguments):
 
 mock.patch.object(owned_run, "journal_of", journal_that_hides_collisions).start()
 mock.patch.object(Gate, "_ask", ask_as_if_the_owner).start()
-mock.patch.object(RunMonitor, "_listen", lambda *_: None).start()
+mock.patch.object(RunMonitor, "_poll_coordinator", lambda *_: None).start()
