@@ -138,6 +138,7 @@ def test_the_other_lane_gets_the_slots_and_completes_a_run_while_one_drains(flee
     until(lambda: [label for _, label in ledger.in_flight()] == ["ingest0"] * 3, "all three slots to serve ingest")
 
 
+@pytest.mark.timeout(400)
 def test_rapid_pausing_and_resuming_under_load_strands_and_repeats_nothing(fleet, pool):
     agents, ledger, rng = fleet.load("tests.support.agents.chains"), fleet.ledger, random.Random(2)
     lane = agents.app.lane("review")

@@ -77,7 +77,8 @@ def test_changed_code_blocks_the_run_as_the_check_foretold_and_the_old_code_free
     new = deploy(*steps, kind=kind)
     checked, [misfit] = check_replay(new._deployment(), new._agents, ["main"])
     assert (checked, misfit.run, run.status().state) == (1, run.id, "paused")
-    assert misfit.step == culprit
+    # In parallel, "one" and "two" both replay beside the new step, so the first step that is not reached is "pause".
+    assert misfit.step == ("pause" if (change, kind) == ("inserted", "parallel") else culprit)
 
     new.lane("main").resume()
     work(new)
