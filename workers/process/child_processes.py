@@ -13,11 +13,13 @@ import threading
 from pathlib import Path
 from typing import Any, TextIO
 
+import pydantic.main
 from celery import signals
 from celery.utils.log import LoggingProxy
 
 _WORKER_PACKAGES = ("billiard", "celery", "layby")
 _SIGNALS = signal.valid_signals()
+_BUILDING_MODELS = getattr(pydantic.main, "_rebuild_lock", threading.RLock())
 
 _forking = threading.local()
 
@@ -77,6 +79,8 @@ def _end_children(**_: Any) -> None:
 def _before_fork() -> None:
     # A signal that reached the child before its handlers were reset would be lost, or would stop the worker.
     _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+    # If another thread were building a pydantic model, the child could never build one.
+    _BUILDING_MODELS.acquire()
     # If another thread were writing a log line, the child's copy of the stream would stay locked for ever.
     _forking.handlers = [each for each in logging.getLogger().handlers if isinstance(each, logging.StreamHandler)]
     for handler in _forking.handlers:
@@ -86,11 +90,13 @@ def _before_fork() -> None:
 def _after_fork_in_parent() -> None:
     for handler in _forking.handlers:
         handler.release()
+    _BUILDING_MODELS.release()
     signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
 
 
 def _after_fork_in_child() -> None:
     """The `logging` module resets the locks of its handlers itself."""
+    _BUILDING_MODELS.release()
     for number in _SIGNALS:
         module = getattr(signal.getsignal(number), "__module__", None) or ""
         if module.partition(".")[0] in _WORKER_PACKAGES:
