@@ -1,4 +1,4 @@
-"""What a worker says at boot about Celery settings that break a guarantee. It changes none of them."""
+"""The warnings that a worker logs at boot about Celery settings that break a guarantee. No setting is changed."""
 
 from __future__ import annotations
 

@@ -36,9 +36,9 @@ def install(
             _apply_defaults(sender)
 
     def before_worker_init(instance: Any, options: Mapping[str, Any], **_: Any) -> None:
-        # Celery applies -X before the agents' lanes are among its queues, and then forgets it.
+        # Celery applies -X before the agents' lanes are among its queues, and does not keep the option.
         instance.layby_excluded = str_to_list(options.get("exclude_queues")) or ()
-        # A joined app keeps its own format unless it asks for ours.
+        # A joined app keeps its own log format unless LAYBY_LOG_FORMAT is set.
         if instance.app is celery and (kind := _log_format(deployment) or ("" if joined else "text")):
             logs.use_format(kind)
 
@@ -92,7 +92,7 @@ class WorkerStep(bootsteps.StartStopStep):  # type: ignore[misc]
         self._service.slots.stop()
 
     def stop(self, worker: Any) -> None:
-        """The heartbeat goes on until the pool has stopped too, which `worker_shutdown` tells."""
+        """Do nothing yet. The heartbeat must continue until the pool has stopped, which `worker_shutdown` signals."""
 
     def terminate(self, worker: Any) -> None:
         self._service.slots.stop()
@@ -112,14 +112,14 @@ def _log_format(deployment: Callable[[], Deployment]) -> str | None:
     try:
         return deployment().settings.log_format
     except BadInput:
-        # The worker's own step reports it in a moment, and exits.
+        # WorkerStep meets the same error a moment later, prints it and exits.
         return None
 
 
 def _apply_defaults(worker: Any) -> None:
-    # At Celery's debug level it would log every request, with users' data in it.
+    # At the debug level, botocore would log every request, with users' data in it.
     logging.getLogger("botocore").setLevel(logging.WARNING)
-    # Celery's command line cannot tell `--pool prefork` from its own default, and lets our setting win.
+    # Celery's command line cannot tell `--pool prefork` from its default, and would use threads instead.
     if re.search(r" (-P ?|--pool[ =])(prefork|processes)\b", " ".join(sys.argv)):
         worker.pool_cls = "prefork"
     if get_implementation(worker.pool_cls) is get_implementation("threads") and not worker.options.get("concurrency"):

@@ -1,4 +1,4 @@
-"""Keeps a worker's Celery consumer off the queues of paused lanes, and turns wake messages into claims."""
+"""Keeps a worker's Celery consumer off the queues of paused lanes, and wakes the dispatcher on a wake message."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _RECONCILE_EVERY = 1.0
 
 
 class LaneConsumer(bootsteps.StartStopStep):  # type: ignore[misc]
-    """It starts before the first fetch, and again after each reconnect."""
+    """Celery starts this step before it fetches the first message, and again after each reconnect."""
 
     requires = ("celery.worker.consumer.tasks:Tasks", "celery.worker.consumer.control:Control")
 
@@ -26,21 +26,21 @@ class LaneConsumer(bootsteps.StartStopStep):  # type: ignore[misc]
         super().__init__(consumer, **options)
         self._consumer = consumer
         self._left: dict[str, Any] = {}
-        """The queues that we took the consumer off. One that `cancel_consumer` took stays off."""
+        """By lane, the queues that were left for a pause. A resume does not undo an operator's `cancel_consumer`."""
         self._busy = False
         self._timer: Any = None
-        # Now, because Celery keeps a reference to it from before our start.
+        # This cannot wait for `start`, because Celery takes its reference to the handler earlier.
         self._ungated, consumer.on_task_request = consumer.on_task_request, self._on_task_due
 
     def start(self, consumer: Any) -> None:
         self._service: Service = consumer.controller.layby
         consumer.layby_reconcile = self._reconcile
-        control_commands.watch_commands(consumer)
+        control_commands.intercept_commands(consumer)
         if gate := self._service.plain_gate:
             messages.mark_origins(consumer.task_consumer)
             gate.revocations.read_again()
             gate.on_refusal = functools.partial(consumer.call_soon, self._reconcile)
-        # Not `add_task_queue`, which would fetch before Celery is ready to receive.
+        # `add_task_queue` is not used here, because it would fetch before Celery is ready to receive.
         while self._left:
             consumer.task_consumer.add_queue(consumer.app.amqp.queues.select_add(self._left.popitem()[1]))
         # Without an event loop the timer has a thread of its own, and only the main one may touch the consumer.
@@ -66,24 +66,25 @@ class LaneConsumer(bootsteps.StartStopStep):  # type: ignore[misc]
         (gate.arrive if (gate := self._service.plain_gate) else self._ungated)(request)
 
     def _reconcile(self) -> None:
-        # On AMQP, a broadcast can be handled while we wait for the broker's reply.
+        """Leave the queues of lanes that have closed, and consume again those of lanes that have opened."""
+        # On AMQP, a broadcast can call this again while an earlier call waits for the broker's reply.
         if self._busy or not self._timer or self._consumer.connection is None:
             return
         if self._service.consumer_rounds is not None:
             self._service.consumer_rounds += 1
         self._busy = True
         try:
-            self._follow(functools.cache(self._service.is_closed))
+            self._update_queues(functools.cache(self._service.is_closed))
         finally:
             self._busy = False
 
-    def _follow(self, is_closed: Callable[[str], bool]) -> None:
+    def _update_queues(self, is_closed: Callable[[str], bool]) -> None:
         consumer, gate = self._consumer, self._service.plain_gate
         for queue in list(consumer.task_consumer.queues):
             if (lane := lane_of(queue)) and is_closed(lane):
                 self._left[lane] = queue
                 consumer.cancel_task_queue(queue.name)
-                messages.put_back_latecomers(consumer.task_consumer.channel, queue.name)
+                messages.put_back_late_arrivals(consumer.task_consumer.channel, queue.name)
         if gate:
             gate.hand_back(is_closed)
         for lane in [lane for lane in self._left if not is_closed(lane)]:
@@ -93,12 +94,12 @@ class LaneConsumer(bootsteps.StartStopStep):  # type: ignore[misc]
 def register_wake_task(celery: Celery) -> None:
     @celery.task(name=WAKE_TASK, ignore_result=True, shared=False, Strategy=staticmethod(_wake_strategy))  # type: ignore[untyped-decorator]
     def wake() -> None:
-        """Never run: its strategy handles the message on arrival."""
+        """This body never runs, because the task's strategy handles the message when it arrives."""
 
 
 def _wake_strategy(task: Any, app: Celery, consumer: Any, **_: Any) -> Callable[..., None]:
     def on_message(message: Any, *_: Any) -> None:
-        # Acknowledged at once, so a worker never holds a message that it would have to hand back.
+        # The message is acknowledged at once, so that a pause never has to return it to the broker.
         message.ack()
         consumer.controller.layby.dispatcher.wake(only_us=True)
 

@@ -1,4 +1,4 @@
-"""Celery's remote control: `pause_lane`, `resume_lane`, `inspect lanes`, and Layby's own broadcast."""
+"""Layby's remote control commands for Celery: `pause_lane`, `resume_lane`, `inspect lanes` and its broadcast."""
 
 from __future__ import annotations
 
@@ -20,16 +20,16 @@ Reply = dict[str, Any]
 
 @functools.cache
 def register() -> None:
-    """Celery's command line knows only the commands that exist once the app's module is imported."""
+    """Call it while the app's module is imported, because Celery's command line lists the commands right after."""
     lane = [("lane", str)]
     control.control_command(args=[*lane, ("reason", str)], signature="<lane> [reason]")(pause_lane)
     control.control_command(args=lane, signature="<lane>")(resume_lane)
     control.inspect_command()(lanes)
-    control.control_command(name=LOOK_COMMAND, visible=False)(look)
+    control.control_command(name=LOOK_COMMAND, visible=False)(on_broadcast)
 
 
-def watch_commands(consumer: Any) -> None:
-    """Look at each remote control command before Celery handles it."""
+def intercept_commands(consumer: Any) -> None:
+    """Pass each remote control command through `_dispatch` before Celery handles it."""
     for step in consumer.steps:
         node = getattr(getattr(step, "box", None), "node", None)
         if node is not None and "dispatch" not in vars(node):
@@ -72,7 +72,8 @@ def lanes(state: Any, **_: Any) -> Reply:
     return _answer(state, report)
 
 
-def look(state: Any, number: int = 0, held: list[str] | None = None, namespace: str = "", **_: Any) -> None:
+def on_broadcast(state: Any, number: int = 0, held: list[str] | None = None, namespace: str = "", **_: Any) -> None:
+    """Look for work now. With the `number` of a control log record, `held` lists the lanes that it holds."""
     if (service := _service(state)) and namespace == service.deployment.settings.namespace:
         if number:
             service.rules.update_holds(number, held or [])
@@ -82,11 +83,11 @@ def look(state: Any, number: int = 0, held: list[str] | None = None, namespace: 
 
 
 def _dispatch(node: Any, dispatch: Callable[..., Any], *args: Any, **message: Any) -> Any:
-    # Handlers are not told a broadcast's ticket, which is how many workers make one record of it.
+    # Every worker receives a command, and its ticket lets them record it only once. Celery does not pass it on.
     node.state.ticket = str(message.get("ticket") or "")
     targets = revocations.targets_of_command(message.get("method", ""), message.get("arguments"))
     if targets and (service := _service(node.state)) and service.plain_gate:
-        # A reply confirms the revocation, so the store comes first.
+        # A reply confirms the revocation, so it must be stored before the reply is sent.
         service.plain_gate.revocations.save(targets, wait=bool(message.get("reply_to")))
     return dispatch(*args, **message)
 

@@ -26,10 +26,10 @@ log = logging.getLogger("layby")
 
 def install(celery: Celery, deployment: Callable[[], Deployment]) -> None:
     celery.layby_deployment = deployment
-    # By name, because creating `celery.control` now would read settings that the app may not have made yet.
+    # The class is given by name. Creating `celery.control` now would read settings that the app may not have made yet.
     if celery.control_cls == Celery.control_cls:
         celery.control_cls = f"{__name__}:Control"
-    # The signal holds its receivers weakly.
+    # The app keeps this object alive, because the signal has only a weak reference to it.
     celery.layby_queue_notes = QueueNotes(celery, deployment)
     signals.before_task_publish.connect(celery.layby_queue_notes.on_publish)
 
@@ -57,7 +57,7 @@ class QueueNotes:
 
 
 class Control(control.Control):  # type: ignore[misc]
-    """During a pause the sender stores a revocation itself, because there may be no worker to hear it."""
+    """During a pause the sender stores a revocation itself, because no worker may be running to receive it."""
 
     def broadcast(self, command: str, arguments: Mapping[str, Any] | None = None, *args: Any, **options: Any) -> Any:
         if targets := revocations.targets_of_command(command, arguments):

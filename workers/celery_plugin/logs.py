@@ -1,4 +1,4 @@
-"""A worker's log lines. Each says which lane, run and step it came from, whichever logger wrote it."""
+"""Formats a worker's log lines. Each names the lane, run and step that it came from, whichever logger wrote it."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def use_format(kind: str) -> None:
             handler.setFormatter(formatter)
 
     def write(message: object, *_: object, level: int = logging.INFO, **__: object) -> None:
-        # Past the handlers and their locks, since this runs in signal handlers.
+        # This runs in signal handlers, so it must not take the locks of the log handlers.
         record = logging.LogRecord("celery", level, "", 0, str(message), None, None)
         os.write(2, formatter.format(record).encode(errors="replace") + b"\n")
 
@@ -51,7 +51,7 @@ def _time(record: logging.LogRecord) -> str:
 class _TextLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         origin = " ".join(f"{name}={quoted(text) if name == 'step' else text}" for name, text in _origin().items())
-        # Escaped and indented, so that users' text can neither drive the terminal nor pass for a line of ours.
+        # Users' text is escaped and indented, so that it cannot control the terminal or look like a separate log line.
         lines = [
             line if line.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
             for line in super().format(record).split("\n")

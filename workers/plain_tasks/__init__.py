@@ -1,1 +1,1 @@
-"""Pauses the tasks of a joined Celery app."""
+"""Applies pauses to plain tasks, which are the ordinary Celery tasks of an app that Layby has joined."""

@@ -1,7 +1,7 @@
 """The gate for plain Celery tasks.
 
 A task that Celery would hand to its pool waits here, in the worker's main process, until a slot is free and the gate
-admits it. Until then its message is not acknowledged, so on a paused lane it goes back to the broker as it came.
+admits it. Until then its message is not acknowledged, so if its lane is paused it returns to the broker unchanged.
 """
 
 from __future__ import annotations

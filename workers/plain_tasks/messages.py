@@ -1,4 +1,4 @@
-"""The messages of plain tasks: which queue each came from, and putting one back there untouched."""
+"""Records which queue each task's message came from, and can return the message to that queue unchanged."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _ORIGIN = "layby_origin"
 
 
 def mark_origins(task_consumer: Any) -> None:
-    """A message names its exchange and routing key, which may match several queues, but not the one that it left."""
+    """Make the consumer write the queue on each message, since its exchange and routing key may match several."""
     consume, receive = task_consumer._basic_consume, task_consumer._receive_callback
 
     def consume_marking(queue: Any, *args: Any, **options: Any) -> Any:
@@ -25,7 +25,7 @@ def mark_origins(task_consumer: Any) -> None:
 
 
 def origin(message: Any) -> tuple[str, str]:
-    """The queue, and its lane if it is one."""
+    """The queue that the message came from, and that queue's lane, which is empty if it has none."""
     queue, lane = message.delivery_info.get(_ORIGIN, ("", ""))
     return queue, lane
 
@@ -36,28 +36,28 @@ def put_back(message: Any, queue: str) -> None:
         message.requeue()
         return
     route = message.delivery_info
-    # Without a real broker, kombu routes the message anew, and would copy it to every queue that matches.
+    # On Redis and SQLite, kombu routes a returned message again, and would copy it to every queue that matches.
     if list(channel._lookup(route["exchange"], route["routing_key"])) != [queue]:
         route.update(exchange="", routing_key=queue)
         channel.qos.append(message, tag)
     if hasattr(channel.qos, "restore_by_tag"):
-        # On Redis, `requeue` would send it to the end of the line.
+        # On Redis, `requeue` would put it at the back of the queue.
         channel.qos.restore_by_tag(tag)
         virtual.QoS.ack(channel.qos, tag)
     else:
         message.requeue()
 
 
-def put_back_latecomers(channel: Any, queue: str) -> None:
-    """On Redis, a fetch that is under way can still bring a message from a queue that we have left."""
+def put_back_late_arrivals(channel: Any, queue: str) -> None:
+    """Return any message that still arrives from a queue that the consumer has left. On Redis, a fetch may be open."""
 
-    def on_latecomer(raw: Any) -> None:
+    def on_arrival(raw: Any) -> None:
         message = channel.Message(raw, channel=channel)
         channel.qos.append(message, message.delivery_tag)
         put_back(message, queue)
 
     if isinstance(channel, virtual.Channel):
-        channel.connection._callbacks[queue] = on_latecomer
+        channel.connection._callbacks[queue] = on_arrival
 
 
 def _mark(origin: list[str], receive: Callable[[Any], Any], message: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Hands admitted plain tasks to Celery's pool, and learns when each is over."""
+"""Submits admitted plain tasks to Celery's pool, and calls back when a task ends."""
 
 from __future__ import annotations
 
@@ -28,25 +28,26 @@ class PlainPool:
 
     @property
     def size(self) -> int:
-        """It changes with `--autoscale` and `pool_grow`."""
+        """The number of slots, which changes with `--autoscale` and `pool_grow`."""
         return int(self._pool.num_processes)
 
     def submit(self, task: PlainTask) -> None:
         if self._hub:
-            # With an event loop, Celery's pools and requests belong to the main thread.
+            # With an event loop, only the main thread may use Celery's pools and requests.
             self._starting.append(task)
             self._hub.call_soon(self._start_all)
         else:
             self._start(task)
 
     def disconnected(self) -> None:
-        """The broker gives out again what has not started."""
+        """Forget the tasks that have not started, because the broker will deliver them again."""
         while self._starting:
             self._ended(self._starting.popleft())
         for task, job in list(self._forked.items()):
             if job.ready() or job._job in job._cache:
                 continue
-            # Celery has just forgotten each job that no child has answered. One that was sent runs all the same.
+            # Celery has just dropped each job that no child has acknowledged. A job that was already sent to a child
+            # runs anyway, so it is registered again, in order that its end is reported.
             if job._write_to and job._write_to._is_alive():
                 job._cache[job._job] = job
             else:
@@ -69,12 +70,12 @@ class PlainPool:
             log.exception("The pool did not take the task %s.", request.id)
             job = None
         finally:
-            # The pool has them now.
+            # The pool has kept its own references to the wrapped handlers.
             del request.on_success, request.on_failure
         if job is None:
             self._end(task)
         elif future := getattr(job, "f", None):
-            # A thread calls neither handler if it is cancelled, or if Celery's own code fails.
+            # The thread pool calls neither handler if the task is cancelled, or if Celery's own code fails.
             future.add_done_callback(lambda _: self._end(task))
         elif self._hub:
             self._forked[task] = job

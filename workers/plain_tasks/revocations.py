@@ -1,4 +1,4 @@
-"""Stores the revocations that a worker hears, and applies the stored ones to its plain tasks."""
+"""Stores the revocations that a worker receives, and applies the stored ones to its plain tasks."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from layby.control.rules.revocations import Revocation, Target
 from layby.control.state import rebuild
 from layby.errors import Damaged, LaybyError, Unavailable
 
-# Revocations that arrive within this time share one object, unless their senders wait for a reply.
-_GATHER_FOR = 0.2
+# Revocations that arrive within this time are stored as one object, unless their senders wait for a reply.
+_BATCH_FOR = 0.2
 _LONGEST_WAIT = 2.0
 _READ_EVERY = 300.0
 
@@ -43,7 +43,7 @@ class PlainRevocations:
         self._failing = False
         self._over = False
         self._changed = threading.Condition()
-        self._thread = threading.Thread(target=self._keep_going, name="layby-revocations", daemon=True)
+        self._thread = threading.Thread(target=self._write_and_read, name="layby-revocations", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
@@ -62,23 +62,23 @@ class PlainRevocations:
                 self._changed.wait_for(lambda: not self._unsaved or self._failing, _LONGEST_WAIT)
 
     def read_again(self) -> None:
-        """For a worker that has just connected to the broker, and so may have missed a revocation."""
+        """Read the stored revocations now. A worker may have missed some while it was not connected to the broker."""
         with self._changed:
             self._read_due_at = 0
             self._changed.notify_all()
             self._changed.wait_for(lambda: self._read_due_at or self._failing, _LONGEST_WAIT)
 
     def apply(self, request: Any) -> None:
-        """Celery then discards the task in its usual way, with its event, signal and result."""
+        """If the task was revoked, tell Celery, which discards it with the usual event, signal and result."""
         if not self._targets.isdisjoint([("", request.id), *revocations.targets_of_stamps(request.stamps)]):
             state.revoked.add(request.id)
 
-    def _keep_going(self) -> None:
+    def _write_and_read(self) -> None:
         over = False
         while not over:
             with self._changed:
                 if self._failing or not (self._over or self._read_is_due()):
-                    self._changed.wait(_LONGEST_WAIT if self._failing else _GATHER_FOR)
+                    self._changed.wait(_LONGEST_WAIT if self._failing else _BATCH_FOR)
                 over = self._over
             try:
                 self._write()
@@ -117,7 +117,7 @@ class PlainRevocations:
         self._targets = {target for each in self._stored.values() if each for target in each.targets}
         self.loaded, self._read_due_at = True, time.monotonic() + _READ_EVERY
         if expired:
-            # Workers need no permission to delete.
+            # The delete may fail, because workers are not required to have that permission.
             with suppress(Unavailable):
                 store.delete(sorted(expired))
 

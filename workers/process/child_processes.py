@@ -41,7 +41,7 @@ def prepare() -> None:
 
 
 def expose_streams() -> None:
-    """Celery replaces stdout and stderr with objects that have no file descriptor for a subprocess to inherit."""
+    """Give Celery's replacements for stdout and stderr a file descriptor, so that a subprocess can inherit them."""
     if type(sys.stdout) is LoggingProxy:
         sys.stdout = _LoggedStream(sys.stdout, sys.__stdout__)
     if type(sys.stderr) is LoggingProxy:
@@ -64,14 +64,14 @@ class _LoggedStream(LoggingProxy):  # type: ignore[misc]
 
 
 def _allow_children(main_process: Any) -> None:
-    """`multiprocessing` takes a process of Celery's pool for a daemon, and lets it start no process."""
+    """`multiprocessing` treats a process of Celery's pool as a daemon, which may not start processes. Undo that."""
     current = copy.copy(main_process)
     current.name, current._config = multiprocessing.current_process().name, dict(main_process._config)
     multiprocessing.process._current_process = current  # type: ignore[attr-defined]
 
 
 def _end_children(**_: Any) -> None:
-    """A process of Celery's pool runs no exit hooks, so a pool that a step has kept would outlive it."""
+    """End the processes that steps left running. A process of Celery's pool runs no exit hook that would do so."""
     for child in multiprocessing.active_children():
         child.terminate()
 
@@ -95,7 +95,7 @@ def _after_fork_in_parent() -> None:
 
 
 def _after_fork_in_child() -> None:
-    """The `logging` module resets the locks of its handlers itself."""
+    """Remove the worker's signal handlers. The `logging` module itself resets the locks of its handlers."""
     _BUILDING_MODELS.release()
     for number in _SIGNALS:
         module = getattr(signal.getsignal(number), "__module__", None) or ""

@@ -1,7 +1,8 @@
-"""A process beside the worker, which does two things that the worker cannot.
+"""A second process that does two things that the worker's own threads cannot.
 
-It sends heartbeats while a step holds the interpreter's lock, and it hands the runs on when the worker is killed.
-It is a fork, so it imports nothing and shares the worker's memory. It opens no connection until it is needed.
+It sends heartbeats while a step holds the interpreter's lock, and it queues the worker's runs again if the worker is
+killed. It is a fork of the worker, so it imports nothing and shares the worker's memory. It opens no connection until
+it needs one.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ from layby.control.deployment import Deployment
 from layby.control.ownership import takeover
 from layby.errors import LaybyError
 
-_LOOK_EVERY = 0.1
+_CHECK_EVERY = 0.1
 _LONGEST_HANDOVER = 10
 _WARN_EVERY = 60
 _FROZEN = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
@@ -35,21 +36,22 @@ log = logging.getLogger("layby")
 
 @dataclass
 class FallbackJob:
-    """What a thread of the worker does at an interval, and the companion does while that thread is late."""
+    """A job that a thread of the worker does at an interval. The companion performs it while that thread is late."""
 
     every: float
     perform: Callable[[Deployment], object]
 
     def __post_init__(self) -> None:
         self._done_at = multiprocessing.RawValue("d", time.monotonic())
-        self.covered_at = 0.0
+        self.performed_at = 0.0
 
     def done(self) -> None:
+        """The worker's thread calls this after each round. The companion sees it through shared memory."""
         self._done_at.value = time.monotonic()
 
     @property
     def idle(self) -> float:
-        """Seconds since the worker itself last did it."""
+        """Seconds since the worker's own thread last did the job."""
         return float(time.monotonic() - self._done_at.value)
 
 
@@ -70,7 +72,7 @@ class Companion:
         self._pid = os.fork()
         if self._pid == 0:
             try:
-                self._accompany()
+                self._run()
             except Exception:
                 log.exception("The worker's companion process failed.")
             finally:
@@ -95,23 +97,23 @@ class Companion:
         except ChildProcessError:
             return True
 
-    def _accompany(self) -> None:
-        # A signal to the whole process group starts a shutdown, during which steps still run.
+    def _run(self) -> None:
+        # A signal to the whole process group starts the worker's shutdown. Steps run on, so the companion must too.
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
             signal.signal(number, signal.SIG_IGN)
-        # A collection would write to the memory that is shared with the worker, and finalize the worker's objects.
+        # Garbage collection would write to the memory shared with the worker, and finalize the worker's objects.
         gc.freeze()
-        _drop_sockets()
+        _close_sockets()
         while os.getppid() == self._worker:
             for job in self._duties:
-                self._cover(job)
-            time.sleep(_LOOK_EVERY)
+                self._perform_if_late(job)
+            time.sleep(_CHECK_EVERY)
         self._hand_over()
 
-    def _cover(self, job: FallbackJob) -> None:
+    def _perform_if_late(self, job: FallbackJob) -> None:
         late = 2 * job.every < job.idle < self._busy_timeout
-        if late and time.monotonic() - job.covered_at >= job.every:
-            job.covered_at = time.monotonic()
+        if late and time.monotonic() - job.performed_at >= job.every:
+            job.performed_at = time.monotonic()
             with suppress(LaybyError, OSError, psutil.Error):
                 if psutil.Process(self._worker).status() not in _FROZEN:
                     job.perform(self._deployment())
@@ -138,8 +140,11 @@ class Companion:
             log.warning("The worker has died, and other workers must recover its runs. %s", problem)
 
 
-def _drop_sockets() -> None:
-    """A copy here would keep the worker's ports and connections open. The numbers stay taken, for their objects."""
+def _close_sockets() -> None:
+    """Close the inherited sockets, which would keep the worker's ports and connections open.
+
+    Each descriptor is pointed at /dev/null and not freed, because an inherited socket object may still use its number.
+    """
     with Path(os.devnull).open("r+b") as nothing:
         for descriptor in [int(each.name) for each in Path("/dev/fd").iterdir()]:
             with suppress(OSError):

@@ -12,7 +12,7 @@ from layby.errors import BadInput
 
 
 def lane_of(queue: Any) -> str:
-    """Empty for a queue that belongs to one worker, or whose name no lane can have."""
+    """The queue's lane. Empty for a broadcast queue, and for one whose name is not a valid lane name."""
     try:
         return "" if isinstance(queue, Broadcast) else check_name("lane name", queue.alias or queue.name)
     except BadInput:
@@ -20,7 +20,7 @@ def lane_of(queue: Any) -> str:
 
 
 def select_own(queues: Any, agent_lanes: Collection[str], excluded: Collection[str]) -> list[str]:
-    """In Layby's own app: the lanes that `-Q` names, or all that `-X` does not."""
+    """For Layby's own Celery app: consume and return the lanes that `-Q` names, or else all but those of `-X`."""
     if not agent_lanes:
         raise BadInput(
             "This app has no agent. Define one with @app.agent(lane=...) in the module that the worker loads."
@@ -35,7 +35,7 @@ def select_own(queues: Any, agent_lanes: Collection[str], excluded: Collection[s
 
 
 def select_joined(queues: Any, agent_lanes: Collection[str], excluded: Collection[str]) -> list[str]:
-    """In a joined app: the queues that Celery would consume anyway and, without `-Q`, the agents' lanes."""
+    """For a joined app: add the agents' lanes to Celery's queues unless `-Q` is given. Returns all lanes consumed."""
     if queues._consume_from is None:
         for lane in sorted({*agent_lanes} - {*excluded}):
             queues.select_add(queues[lane] if lane in queues or lane in queues.aliases else queues.new_missing(lane))

@@ -1,4 +1,7 @@
-"""In embedded mode every worker is on this machine, so a lock on a file tells for certain whether one is alive."""
+"""Finds dead workers in embedded mode, without waiting for the worker timeout.
+
+There every worker is on this machine and locks a file, so a file that is not locked belongs to a dead worker.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from layby.control.ownership import takeover
 
 
 def announce(deployment: Deployment, member: str) -> None:
-    """Call it before the first claim. The lock lasts until this process and its later forks have all ended."""
+    """Lock this worker's file, before it claims a run. The lock lasts until it and its later forks have all ended."""
     if folder := _folder(deployment):
         # Without the file, the worker timeout still applies.
         with suppress(OSError):

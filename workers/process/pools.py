@@ -1,4 +1,4 @@
-"""Hands claimed runs to Celery's pool, and learns when each is over."""
+"""Submits claimed runs to Celery's thread pool or prefork pool, and calls back when a run leaves its slot."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from layby.broker_config.coordinator.data import RunRow
 from layby.workers.process.slots import run_in_slot
 
 Ended = Callable[[RunRow, bool], None]
+"""Is called with the run that left its slot, and with whether that run is completed or cancelled."""
 
 
 class PoolAdapter(Protocol):
@@ -32,13 +33,15 @@ class PoolAdapter(Protocol):
     def drop_dead_jobs(self) -> list[RunRow]:
         """End the jobs whose process has died, and return their runs."""
 
-    def connected(self, hub: Any) -> None: ...
+    def connected(self, hub: Any) -> None:
+        """Celery has connected to the broker, and runs this event loop."""
 
-    def disconnected(self) -> None: ...
+    def disconnected(self) -> None:
+        """Celery has lost or closed its connection to the broker."""
 
 
 class ThreadAdapter:
-    """It needs nothing of Celery's main thread, so runs go on while the broker is away."""
+    """The thread pool can be used without Celery's main thread, so runs keep starting while the broker is down."""
 
     open = True
     isolated = False
@@ -57,7 +60,7 @@ class ThreadAdapter:
             ended(row, False)
 
     def drop_dead_jobs(self) -> list[RunRow]:
-        """A thread cannot die alone."""
+        """A thread cannot be killed apart from the worker."""
         return []
 
     def connected(self, hub: Any) -> None:
@@ -68,7 +71,10 @@ class ThreadAdapter:
 
 
 class PreforkAdapter:
-    """With an event loop, the prefork pool may be used only from the main thread. A pipe wakes that."""
+    """If Celery runs an event loop, only its main thread may use the prefork pool.
+
+    So `submit` queues the run and writes to a pipe, which makes the event loop pass the run to the pool.
+    """
 
     isolated = True
 
@@ -106,7 +112,7 @@ class PreforkAdapter:
     def disconnected(self) -> None:
         if self._needs_hub:
             self.open = False
-            # Celery drops the jobs that no child has accepted. Should one start after all, it is fenced.
+            # Celery drops the jobs that no child has accepted. If one starts anyway, its run is fenced.
             for token in self._jobs.keys() - self._pids.keys():
                 self._end(token, False)
 

@@ -4,7 +4,7 @@ from kombu import Queue
 
 from tests.support.waiting import PATIENCE, until
 from tests.system.servers.test_sharing import test_two_deployments_share_the_servers_without_affecting_each_other  # noqa: F401
-from tests.workers.plain_tasks.test_living_together import (
+from tests.workers.plain_tasks.test_joined_app import (
     test_demand_counts_queued_and_running_tasks_but_not_a_paused_backlog,  # noqa: F401
 )
 from tests.workers.plain_tasks.test_pausing_tasks import (

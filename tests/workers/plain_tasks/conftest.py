@@ -8,7 +8,7 @@ from tests.support.waiting import PATIENCE, until
 
 
 class Shop:
-    """The joined app of tests/support/agents/shop.py in a fleet."""
+    """Runs the sample Celery app of tests/support/agents/shop.py in a fleet. Its tasks go to the lane "mail"."""
 
     def __init__(self, fleet, **conf):
         self.fleet, self.ledger = fleet, fleet.ledger
@@ -35,20 +35,21 @@ class Shop:
 
     def fetched(self):
         """How many tasks the one worker has fetched and not started."""
-        asking = self.inspect()
-        return sum(len(tasks) for reply in (asking.reserved(), asking.scheduled()) for tasks in reply.values())
+        inspector = self.inspect()
+        return sum(len(tasks) for reply in (inspector.reserved(), inspector.scheduled()) for tasks in reply.values())
 
     def labels(self, event="begin"):
         return sorted(label for label in self.ledger.labels("task", event) if not label.startswith("check"))
 
     def let_time_pass(self):
-        """Tasks on another lane go through, so a worker is alive and has had every chance to start a held one."""
+        """Run tasks on another lane. Afterwards a worker has had time to start any task that it wrongly would."""
         for _ in range(3):
             self._checks += 1
             self.tasks.job.apply_async([label := f"check{self._checks}", "never", 0.05], queue="billing")
             until(lambda label=label: self.ledger.events("end", label=label), "a task on another lane")
 
     def finishes(self, labels):
+        """Wait for these tasks to end, and check that exactly these began."""
         until(lambda: len(self.labels("end")) >= len(labels), f"{labels} to end")
         self.let_time_pass()
         assert self.labels() == sorted(labels)

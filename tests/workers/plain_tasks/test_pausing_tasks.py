@@ -67,7 +67,7 @@ def test_no_kind_of_task_starts_on_a_paused_lane_and_each_runs_once_afterwards(n
     tasks.job.delay("late")
     until(lambda: shop.fetched() == 0, "the worker to hand everything back")
     shop.let_time_pass()
-    # It has nothing left that a kill could lose.
+    # The worker has returned every task to the broker, so killing it must lose none.
     first.kill()
     shop.start_worker(pool=pool)
     shop.let_time_pass()
@@ -107,20 +107,23 @@ def test_a_task_goes_back_only_to_the_queue_that_it_came_from(networked, open_sh
     shop.finishes(["first", "news", "news"])
 
 
-def test_rapid_pausing_and_a_restart_under_load_lose_and_double_nothing(networked, open_shop, pool):
-    shop, dice = open_shop(networked), random.Random(3)
+def test_rapid_pausing_and_a_restart_under_load_lose_no_task_and_repeat_none(networked, open_shop, pool):
+    shop, rng = open_shop(networked), random.Random(3)
     leaving, _ = shop.start_worker(pool=pool), shop.start_worker(pool=pool)
     labels = [f"job{number}" for number in range(200)]
     for label in labels:
-        dice.choice([shop.tasks.job, shop.tasks.careful]).delay(label, seconds=0.01)
+        rng.choice([shop.tasks.job, shop.tasks.careful]).delay(label, seconds=0.01)
     for turn in range(25):
         if turn == 12:
             leaving.process.terminate()
         seen = len(shop.labels())
-        if shop.mail.pause(wait=(waited := dice.random() < 0.5), timeout=PATIENCE if waited else None) and waited:
+        if rng.random() < 0.5:
+            shop.mail.pause(wait=True, timeout=PATIENCE)
             assert shop.labels() == shop.labels("end")
+        else:
+            shop.mail.pause()
         shop.mail.resume()
-        if dice.random() < 0.5:
+        if rng.random() < 0.5:
             until(lambda seen=seen: len(shop.labels()) > min(seen, 150))
     assert leaving.process.wait(PATIENCE) == 0
     shop.finishes(labels)
@@ -154,8 +157,8 @@ def test_status_names_running_tasks_and_says_that_they_have_no_checkpoints(netwo
     until(shop.labels)
     with pytest.raises(DrainTimeout, match=f'task "job" {sent.id}, on {worker.name}@'):
         shop.mail.pause(timeout=0.1)
-    said = networked.cli("status").stdout
-    assert "have no checkpoints" in said and sent.id in said
+    output = networked.cli("status").stdout
+    assert "have no checkpoints" in output and sent.id in output
     lanes = {lane["name"]: lane for lane in networked.json("status")["lanes"]}
     assert list(lanes) == ["archive", "billing", "mail", "press", "review"]
     assert (lanes["mail"]["state"], lanes["mail"]["in_flight"]) == ("draining", 1)

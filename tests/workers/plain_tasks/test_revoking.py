@@ -14,7 +14,7 @@ def stored(shop):
 
 
 def without_layby(shop):
-    """Remote control as Flower has it."""
+    """Celery's own remote control, as Flower uses it. Unlike the joined app's, it stores no revocation itself."""
     return type(shop.tasks.celery.control).__base__(shop.tasks.celery)
 
 
@@ -42,22 +42,13 @@ def test_confirmed_revocations_outlast_a_killed_worker_and_a_pause(fleet, open_s
     assert shop.waiting("mail") == 0
 
 
-def test_a_revocation_holds_when_the_paused_lane_has_no_worker_to_hear_it(networked, open_shop):
+def test_a_revocation_holds_when_no_worker_is_running_during_the_pause(networked, open_shop):
     shop = open_shop(networked)
     shop.mail.pause(create=True)
     _, from_python, from_shell = (shop.tasks.job.delay(label) for label in ("kept", "python", "shell"))
     from_python.revoke()
-    command = [
-        *CELERY,
-        "-A",
-        "tests.support.agents.shop:celery",
-        "control",
-        "--timeout",
-        "0.1",
-        "revoke",
-        from_shell.id,
-    ]
-    networked.run(*command, exit_code=None)
+    command = [*CELERY, "-A", "tests.support.agents.shop:celery", "control", "--timeout", "0.1"]
+    networked.run(*command, "revoke", from_shell.id, exit_code=None)
 
     shop.start_worker()
     shop.mail.resume()
@@ -65,7 +56,7 @@ def test_a_revocation_holds_when_the_paused_lane_has_no_worker_to_hear_it(networ
     assert (from_python.state, from_shell.state) == ("REVOKED", "REVOKED")
 
 
-def test_a_revocation_heard_while_the_store_is_away_is_stored_afterwards(networked, open_shop):
+def test_a_revocation_received_while_the_store_is_down_is_stored_afterwards(networked, open_shop):
     shop = open_shop(networked)
     with S3Proxy(networked.s3.port) as link:
         shop.env["AWS_ENDPOINT_URL"] = link.endpoint
@@ -107,7 +98,7 @@ def test_a_revocation_expires_as_celerys_do_but_not_during_a_pause(embedded, ope
     assert len(stored(shop)) == paused
 
 
-def test_only_pauses_after_a_revocation_count_against_its_age():
+def test_only_pauses_after_a_revocation_are_subtracted_from_its_age():
     everything, mail = (Hold(lane=lane, name="default", by="ada", at=0) for lane in ("*", "mail"))
     control = Control().with_holds([everything], 0).with_holds([], 50)
     revocation = Revocation(targets=[], at=100, paused_seconds={"*": 50})

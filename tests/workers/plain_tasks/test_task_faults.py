@@ -14,7 +14,7 @@ def shop(networked, open_shop, monkeypatch):
     return open_shop(networked)
 
 
-def test_a_silent_workers_task_counts_until_the_worker_is_lost_and_again_if_it_returns(shop):
+def test_a_silent_workers_task_is_in_flight_until_the_worker_is_lost_and_again_if_it_returns(shop):
     worker = shop.start_worker()
     shop.ledger.hold("job")
     sent = shop.tasks.job.delay("slow")
@@ -33,7 +33,7 @@ def test_a_silent_workers_task_counts_until_the_worker_is_lost_and_again_if_it_r
     assert shop.mail.pause(wait=True, timeout=PATIENCE).lost_tasks == []
 
 
-def test_a_task_stops_counting_however_it_ends(shop):
+def test_a_task_is_no_longer_in_flight_however_it_ends(shop):
     shop.start_worker(slots=3)
     shop.ledger.hold("job")
     shop.tasks.broken.delay()
@@ -48,7 +48,7 @@ def test_a_task_stops_counting_however_it_ends(shop):
     shop.let_time_pass()
 
 
-def test_a_lane_is_not_called_paused_while_an_emptied_coordinator_has_yet_to_hear_of_its_task(shop):
+def test_a_lane_stays_draining_until_workers_have_reported_their_tasks_to_an_emptied_coordinator(shop):
     worker = shop.start_worker()
     shop.ledger.hold("job")
     shop.tasks.job.delay("slow")
@@ -57,7 +57,7 @@ def test_a_lane_is_not_called_paused_while_an_emptied_coordinator_has_yet_to_hea
     worker.signal_group(signal.SIGSTOP)
     with shop.fleet.redis.client() as client:
         client.delete("layby")
-    # Unlike `status`, this declares nobody lost, however slow the machine is.
+    # Unlike `status`, this declares no worker lost, however slow the machine is.
     [lane] = fleet.wait_until_drained(shop.fleet.deployment(), ["mail"], timeout=0).lanes
     assert (lane.state, lane.tasks, lane.tasks_unheard) == ("draining", [], True)
 
@@ -68,7 +68,7 @@ def test_a_lane_is_not_called_paused_while_an_emptied_coordinator_has_yet_to_hea
     shop.mail.pause(wait=True, timeout=PATIENCE)
 
 
-def test_while_the_coordinator_is_away_tasks_wait_in_the_broker_and_a_pause_from_then_binds(shop, monkeypatch):
+def test_tasks_wait_in_the_broker_during_a_coordinator_outage_and_obey_a_pause_given_in_it(shop, monkeypatch):
     with Proxy(shop.fleet.redis.port) as link:
         monkeypatch.setenv("LAYBY_COORDINATOR_URL", f"redis://127.0.0.1:{link.port}/0")
         worker = shop.start_worker()
@@ -91,7 +91,7 @@ def test_while_the_coordinator_is_away_tasks_wait_in_the_broker_and_a_pause_from
         shop.finishes(["running", "other", "held"])
 
 
-def test_a_worker_that_loses_its_broker_keeps_count_and_runs_each_task_once(shop, broker, pool):
+def test_a_worker_that_loses_its_broker_still_reports_its_tasks_and_runs_each_once(shop, broker, pool):
     shop.start_worker(pool=pool)
     shop.ledger.hold("job")
     labels = [f"job{number}" for number in range(5)]

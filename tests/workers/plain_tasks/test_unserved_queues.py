@@ -13,7 +13,7 @@ def test_a_task_on_a_queue_without_a_worker_shows_until_one_serves_it(fleet, ope
     shop = open_shop(fleet)
     shop.start_worker("-Q", "mail,billing,review")
     shop.ledger.hold("job")
-    # More than the worker fetches, so a served queue has a backlog too.
+    # These are more tasks than the worker fetches, so that a queue that is served has a backlog too.
     for number in range(12):
         shop.tasks.job.delay(f"served{number}")
     for label in ("one", "two"):
@@ -37,7 +37,7 @@ def test_a_task_on_a_queue_without_a_worker_shows_until_one_serves_it(fleet, ope
     assert not_ok(fleet, 0)["lane mial"]["level"] == "warning"
 
 
-def test_an_agent_whose_lane_no_worker_was_started_with_shows(embedded, open_shop):
+def test_status_and_doctor_report_a_run_whose_lane_no_worker_serves(embedded, open_shop):
     shop = open_shop(embedded)
     shop.start_worker("-Q", "mail")
     shop.tasks.review.start()

@@ -1,4 +1,4 @@
-"""What the joined app keeps, and what it shares with agents."""
+"""A Celery app that Layby has joined keeps its settings and commands, and its tasks share slots with runs."""
 
 import json
 import ssl
@@ -46,8 +46,8 @@ def test_celerys_commands_and_the_events_that_flower_reads_keep_working(networke
         until(lambda: "task-succeeded" in (event["type"] for event in events))
         receiver.should_stop = True
         listening.join()
-    told = [event["type"] for event in events if event.get("uuid") == sent.id]
-    assert told == ["task-received", "task-started", "task-succeeded"]
+    task_events = [event["type"] for event in events if event.get("uuid") == sent.id]
+    assert task_events == ["task-received", "task-started", "task-succeeded"]
 
     assert consumed(shop) == ["archive", "billing", "mail", "review"]
     celery.control.cancel_consumer("archive", reply=True, limit=1, timeout=PATIENCE)
@@ -84,10 +84,10 @@ def test_a_task_costs_at_most_two_calls_to_the_coordinator(networked, open_shop)
     until(lambda: len(shop.labels("end")) == 100)
     assert worker.stop() == 0
     calls = [each["script"] for each in shop.ledger.events("call")]
-    # Heartbeats come with time alone, and so do the looks for runs and the reports that are only sent again.
-    with_time = calls.count("beat") + 2
-    assert 100 <= calls.count("report_tasks") <= 2 * 100 + with_time
-    assert calls.count("claim") <= 2 * with_time
+    # Polls for runs and repeated reports happen at intervals, so the count of heartbeats gives their allowance.
+    periodic = calls.count("beat") + 2
+    assert 100 <= calls.count("report_tasks") <= 2 * 100 + periodic
+    assert calls.count("claim") <= 2 * periodic
 
 
 def test_demand_counts_queued_and_running_tasks_but_not_a_paused_backlog(networked, open_shop, monkeypatch):
@@ -108,13 +108,13 @@ def test_demand_counts_queued_and_running_tasks_but_not_a_paused_backlog(network
     assert demand(elsewhere, ["mail"]) == {"mail": 0}
 
 
-def test_the_worker_says_at_boot_which_settings_break_a_guarantee(embedded, open_shop):
+def test_a_worker_warns_at_boot_of_each_setting_that_breaks_a_guarantee(embedded, open_shop):
     quiet = open_shop(embedded).start_worker()
     loud = open_shop(embedded, task_time_limit=30).start_worker(
         "--autoscale", "3,1", module="tests.support.agents.risky_shop"
     )
     assert "WARNING" not in quiet.log()
-    for said in [
+    for message in [
         "time limit of 30s also ends an agent",
         "--autoscale does not grow the pool for agents",
         'No pause holds the tasks on "everyone", "odd/name"',
@@ -122,16 +122,16 @@ def test_the_worker_says_at_boot_which_settings_break_a_guarantee(embedded, open
         'if a pause lasts longer: "perishable"',
         'a pause may lose tasks: "capped"',
     ]:
-        assert said in loud.log()
+        assert message in loud.log()
 
 
 @pytest.mark.parametrize(
-    ("conf", "said"),
+    ("conf", "message"),
     [({"worker_pool": "solo"}, "not on solo"), ({"worker_pool_start_method": "spawn"}, 'start_method = "fork"')],
 )
-def test_a_pool_that_cannot_keep_the_guarantees_stops_the_boot(embedded, conf, said):
+def test_a_pool_that_cannot_keep_the_guarantees_stops_the_boot(embedded, conf, message):
     done = embedded.cli("worker", "tests.support.agents.shop", env={"TEST_CELERY": json.dumps(conf)}, exit_code=2)
-    assert said in done.stderr
+    assert message in done.stderr
 
 
 @pytest.mark.parametrize(
