@@ -120,23 +120,19 @@ def _fence(deployment: Deployment, row: RunRow) -> RunRow | None:
         if current is None or current.token != row.token:
             return None
         if last is None:
-            return transitions.with_messages(
-                transitions.new_row(read_start(deployment.store, row.id)), 0, inbox.read_range(1, row.mail)
-            )
-        if last.parked_or_ended:
+            # The lost owner never wrote a page, so the run goes back to being new.
+            new = transitions.new_row(read_start(deployment.store, row.id))
+            return transitions.with_messages(new, 0, inbox.read_range(1, row.mail))
+        if record := last.parked_or_ended:
             break
         journal.write(pages + 1, _adopted(deployment, row, last) or _lost_page(deployment, row, journal, pages))
 
-    if last.parked_or_ended.state in ENDED:
+    if record.state in ENDED:
         with suppress(Damaged):
             tell_parent(deployment, read_start(deployment.store, row.id))
-    released = transitions.after_release(
-        row, last.parked_or_ended, pages, inbox.read_range(last.parked_or_ended.mail + 1, row.mail)
-    )
-    first = last.records[0]
-    return transitions.changed(
-        released, lost=json.dumps(first.steps) if isinstance(first, Lost) and first.steps else ""
-    )
+    released = transitions.after_release(row, record, pages, inbox.read_range(record.mail + 1, row.mail))
+    lost_steps = last.records[0].steps if isinstance(last.records[0], Lost) else []
+    return transitions.changed(released, lost=json.dumps(lost_steps) if lost_steps else "")
 
 
 def _adopted(deployment: Deployment, row: RunRow, last: Page) -> Page | None:

@@ -93,16 +93,11 @@ def _with_progress(store: Store, start: Start, row: RunRow, pages: int, may_have
     if not pages:
         return transitions.with_messages(row, 0, inbox.read_range(1, posted))
     last = journal.read(pages)
-    if last.parked_or_ended is None:
+    record = last.parked_or_ended
+    if record is None:
         # The run has not parked, so the page's writer still owns it. If that worker is dead, a takeover follows.
         owner = owner_of(last.writer)
         return transitions.changed(transitions.owned(row, owner, last.writer, owner), pages=pages, mail=posted)
-    row = transitions.after_release(
-        row, last.parked_or_ended, pages, inbox.read_range(last.parked_or_ended.mail + 1, posted)
-    )
+    row = transitions.after_release(row, record, pages, inbox.read_range(record.mail + 1, posted))
     # A child's worker may have died after ending the child and before waking this run. So the run is queued to check.
-    return (
-        transitions.runnable(row)
-        if transitions.waits_for_a_child(last.parked_or_ended) and row.state == "waiting"
-        else row
-    )
+    return transitions.runnable(row) if row.state == "waiting" and transitions.waits_for_a_child(record) else row

@@ -63,7 +63,7 @@ def test_a_script_that_defines_its_agents_in_main_gets_its_own_types_back(embedd
     assert embedded.run(sys.executable, "script.py").stdout == "True\n"
 
 
-def test_details_survive_inputs_steps_children_signals_and_a_move_to_another_hash_seed(fleet):
+def test_values_keep_time_zones_and_private_fields_through_inputs_steps_children_signals_and_a_new_worker(fleet):
     agents = fleet.load("tests.support.agents.detailed")
     visit = agents.Visit(
         at=datetime(2025, 10, 26, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Berlin")), towns=set("abcdefgh")

@@ -1,4 +1,4 @@
-"""What a user's type checker must know. With --strict, an ignore that silences nothing is an error too."""
+"""The types that a user's type checker must infer. Each `type: ignore` marks a line that it must reject."""
 
 from datetime import datetime
 from typing import assert_type

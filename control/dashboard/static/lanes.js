@@ -69,7 +69,7 @@ function card(lane, throughput) {
     lane.state === "draining" && drain(lane),
     h("div.lane-body", figures(lane), chart(lane, throughput)),
     remarks(lane),
-    lane.state !== "draining" && h("details.flight", h("summary", `If stopped now: ${cost(lane)}`), steps(lane)),
+    lane.state !== "draining" && h("details.stop-cost", h("summary", `If stopped now: ${cost(lane)}`), steps(lane)),
   );
 }
 

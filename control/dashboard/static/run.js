@@ -49,7 +49,7 @@ export function render({ status }, { run, own_pause: ownPause, questions, timeli
         h(
           "li.moment.in-flight",
           h("span.now.muted", "now"),
-          h("div.told", h("strong", step.step), h("p.muted", `In flight on ${step.worker}`)),
+          h("div.description", h("strong", step.step), h("p.muted", `In flight on ${step.worker}`)),
           h("div.took", spoken(step.age)),
         ),
       ),
@@ -94,7 +94,7 @@ function moment(run, each, number, longest) {
     { "data-key": number },
     at(each.at),
     h(
-      "div.told",
+      "div.description",
       h(each.step ? "strong" : "span", each.title),
       each.detail && h("p.muted", each.detail),
       value(each.value),

@@ -16,7 +16,7 @@ _NAMES = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
 @pytest.fixture
 def serve():
-    """Starts the real server on a thread, for the deployment that the environment names. Gives a client of it."""
+    """Starts the real server on a thread, for the deployment that the environment names, and returns a client."""
     running = []
 
     def start(token=""):
@@ -40,7 +40,7 @@ def agents(embedded):
     return embedded.load("tests.support.agents.steered")
 
 
-# Not for the session: while Playwright is open, no other test of this process could run an event loop.
+# The scope is not the session, because no other test in this process can run an event loop while Playwright is open.
 @pytest.fixture(scope="module")
 def browser():
     from playwright.sync_api import expect, sync_playwright

@@ -5,7 +5,7 @@ from tests.support.fleet import reaches
 from tests.support.waiting import until
 
 
-def test_lanes_are_paused_limited_and_resumed_on_the_record(serve, embedded, agents):
+def test_lanes_are_paused_limited_and_resumed_and_each_action_is_audited(serve, embedded, agents):
     client, lane = serve(), agents.app.lane("review")
     agents.review.start()
 
@@ -22,10 +22,10 @@ def test_lanes_are_paused_limited_and_resumed_on_the_record(serve, embedded, age
     assert lane.status().state == "running"
 
     first = client.get("/api/audit", params={"limit": 3}).json()
-    rest = client.get("/api/audit", params={"before": first["next"]}).json()
-    events = first["events"] + rest["events"]
+    second = client.get("/api/audit", params={"before": first["next"]}).json()
+    events = first["events"] + second["events"]
     assert [event["action"] for event in events] == ["resume", "resume", "limit", "pause", "pause"]
-    assert (events[0]["reason"], events[0]["by"].endswith(" (dashboard)"), rest["next"]) == ("done", True, None)
+    assert (events[0]["reason"], events[0]["by"].endswith(" (dashboard)"), second["next"]) == ("done", True, None)
     assert client.get("/api/audit/verify").json()["problems"] == []
 
 
@@ -86,7 +86,7 @@ def test_demand_counts_the_named_lanes_and_none_that_is_held(serve, agents):
     assert client.get("/api/demand?lanes=desk,review").json() == {"demand": 1, "lanes": {"desk": 1, "review": 0}}
 
 
-def test_a_run_is_shown_as_the_command_shows_it_even_with_a_result_that_json_lacks(serve, embedded, agents):
+def test_a_run_is_shown_as_the_command_shows_it_even_with_a_nan_result(serve, embedded, agents):
     run = agents.sandboxed.start()
     inline.work(agents.app)
 
@@ -115,7 +115,7 @@ def test_the_second_person_to_answer_a_wait_is_told_who_was_first(serve, agents)
     assert (late.status_code, "Nothing was changed" in late.json()["notes"][0]) == (200, True)
 
 
-def test_a_damaged_journal_spoils_neither_the_inbox_nor_the_page_of_its_run(serve, embedded, agents):
+def test_the_inbox_and_the_run_page_still_load_with_a_damaged_journal(serve, embedded, agents):
     broken, whole = agents.approve.start("one"), agents.approve.start("two")
     until(lambda: inline.work(agents.app) or all("approval" in (run.status().reason or "") for run in (broken, whole)))
     next(embedded.folder.glob(f"home/store/journals/{broken.id}/*/*1.json")).write_text("{")
@@ -135,7 +135,9 @@ def on_redis(embedded, redis_server, monkeypatch):
     return embedded.load("tests.support.agents.steered")
 
 
-def test_while_redis_is_away_it_stays_healthy_says_so_and_still_stores_a_pause(serve, on_redis, redis_server):
+def test_while_redis_is_down_the_dashboard_stays_healthy_reports_the_outage_and_stores_a_pause(
+    serve, on_redis, redis_server
+):
     run = on_redis.review.start()
     redis_server.kill()
     client = serve()

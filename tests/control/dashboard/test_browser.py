@@ -75,7 +75,7 @@ def test_by_keyboard_a_lane_is_paused_drains_visibly_and_is_resumed(page, visit,
     expect(page.locator("#toast")).to_contain_text("The trail is whole: 2 records.")
 
 
-def test_the_inbox_frees_each_kind_of_run(page, visit, embedded, agents):
+def test_the_inbox_page_approves_answers_and_resolves_runs(page, visit, embedded, agents):
     embedded.start_worker()
     asking, charged = agents.approve.options(run_id="ask+1").start("draft"), agents.charge.start()
     charged.result(PATIENCE)
@@ -199,7 +199,9 @@ def test_in_an_outage_the_page_says_how_old_its_data_is_and_can_still_pause(
     expect(page.locator("#stale")).to_contain_text("The dashboard does not answer.")
 
 
-def test_a_person_signs_in_is_named_in_the_trail_and_lends_nothing_to_another_site(page, serve, agents, tmp_path):
+def test_a_person_signs_in_is_named_in_the_audit_trail_and_another_site_cannot_use_the_session(
+    page, serve, agents, tmp_path
+):
     agents.review.start()
     url = serve("open-sesame").base_url
     page.goto(f"{url}/#/lanes")

@@ -24,7 +24,7 @@ def start(embedded):
     return start
 
 
-def test_it_listens_on_loopback_with_the_token_of_the_environment(start):
+def test_the_dashboard_listens_on_loopback_and_takes_its_token_from_the_environment(start):
     process, client = start("dashboard", "--port", "0", LAYBY_DASHBOARD_TOKEN="secret\n")
 
     with client:
@@ -35,7 +35,7 @@ def test_it_listens_on_loopback_with_the_token_of_the_environment(start):
     assert "secret" not in process.log()
 
 
-def test_without_a_token_it_refuses_any_other_address(embedded):
+def test_without_a_token_the_dashboard_listens_only_on_loopback(embedded):
     refused = embedded.cli("dashboard", "--host", "0.0.0.0", env={"LAYBY_DASHBOARD_TOKEN": " "}, exit_code=2)
 
     assert "LAYBY_DASHBOARD_TOKEN" in refused.stderr
@@ -55,7 +55,7 @@ def test_only_the_dashboard_needs_the_extra(embedded):
         assert said.endswith("pip install '.[dashboard]'\n")
 
 
-def test_the_demo_keeps_runs_going_behind_a_dashboard_and_leaves_nothing(start, tmp_path):
+def test_the_demo_keeps_runs_going_behind_a_dashboard_and_leaves_no_files(start, tmp_path):
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     process, client = start("demo", "--dashboard", TMPDIR=str(scratch))

@@ -53,7 +53,7 @@ def test_another_site_can_neither_act_nor_read(serve, lane, token):
     assert client.post(PAUSE, headers={"Origin": str(client.base_url)}).status_code == 200
 
 
-def test_with_a_token_nothing_but_health_and_signing_in_works_without_it(serve, lane):
+def test_once_a_token_is_set_only_health_and_signing_in_work_without_it(serve, lane):
     client = serve(TOKEN)
     paths = client.get("/api/openapi.json", headers=BEARER).json()["paths"]
     routes = [(method, path.format(lane="review", run="r")) for path, methods in paths.items() for method in methods]
@@ -97,7 +97,7 @@ def test_a_session_names_its_person_and_cannot_be_forged_or_outlive_its_time_or_
         assert client.get("/api/lanes").status_code == 401
 
 
-def test_every_answer_carries_a_strict_policy_and_no_file_names_another_site(serve):
+def test_every_response_has_a_strict_security_policy_and_no_static_file_names_another_site(serve):
     client = serve()
 
     for answer in (client.get("/"), client.get("/nothing"), client.get("/", headers={"Host": "other.test"})):

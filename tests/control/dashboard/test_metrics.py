@@ -16,7 +16,7 @@ def families(client):
 
 
 def scrape(client):
-    """By name, then the labels' values in the order of their names."""
+    """The samples, keyed by the metric's name and then its label values in alphabetical order of label."""
     samples = [sample for family in families(client) for sample in family.samples]
     return {(each.name, *(value for _, value in sorted(each.labels.items()))): each.value for each in samples}
 
@@ -50,7 +50,7 @@ def test_metrics_follow_a_real_worker_through_a_drain_and_its_death(serve, embed
     lane.resume()
     until(lambda: len(embedded.ledger.events("begin", label="review2")) == 2)
     worker.kill()
-    # What a lookout does once the worker timeout has passed.
+    # This is what `LostWorkerDetector` does once the worker timeout has passed.
     deployment = embedded.deployment()
     takeover.orphan(deployment, deployment.coordinator.page(["review"], ["running"], float("inf"), 9))
     takeover.recover_orphans(deployment)

@@ -36,7 +36,7 @@ def test_every_action_is_recorded_with_who_and_why(app):
 
 @pytest.mark.parametrize("number", [1, 2, 3])
 @pytest.mark.parametrize("harm", ["deleted", "edited", "forged"])
-def test_verify_names_a_record_that_was_harmed(app, trail, number, harm):
+def test_verify_names_a_record_that_was_deleted_edited_or_forged(app, trail, number, harm):
     path, key = trail(number), f"control/{number:010d}.json"
     if harm == "deleted":
         path.unlink()

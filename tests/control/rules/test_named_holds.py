@@ -24,7 +24,7 @@ def test_a_lane_runs_only_when_no_hold_is_left(app, doubling, calls):
     assert run.result() == 8
 
 
-def test_all_holds_releases_everybodys(app, doubling):
+def test_resume_with_all_holds_releases_every_hold(app, doubling):
     lane = app.lane("main")
     lane.pause(hold="one")
     lane.pause(hold="two")
@@ -113,7 +113,7 @@ def test_a_step_may_not_wait_for_its_own_lane(app):
     assert names(app.lane("main")) == []
 
 
-def test_a_hold_that_outlasts_a_lease_is_warned_of(app):
+def test_a_hold_that_outlasts_a_lease_gives_a_warning(app):
     @app.agent(lane="main")
     def leased(ctx) -> None:
         ctx.lease("sandbox", lambda: "box", ttl=600)
@@ -139,13 +139,13 @@ def test_a_hold_that_outlasts_a_lease_is_warned_of(app):
         {"reason": 5},
     ],
 )
-def test_a_bad_hold_is_refused_and_leaves_no_trace(app, doubling, options):
+def test_a_bad_hold_is_refused_and_not_audited(app, doubling, options):
     with pytest.raises(BadInput):
         app.lane("main").pause(**options)
     assert list(app.audit()) == []
 
 
-def test_the_testing_kit_sits_out_a_hold_that_a_step_has_placed(app):
+def test_the_testing_kit_skips_ahead_to_the_end_of_a_hold_that_a_step_has_placed(app):
     def exhaust_quota() -> None:
         app.lane("main").pause(duration=3600)
 

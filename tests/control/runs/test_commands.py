@@ -29,7 +29,7 @@ def job(app):
         ("job-1.0123456789ab", "job-1.012", True),
     ],
 )
-def test_a_prefix_that_cuts_a_chosen_number_short_selects_no_run_to_change(app, job, run_id, prefix, selects):
+def test_a_prefix_that_ends_inside_a_number_of_a_users_id_selects_no_run_to_change(app, job, run_id, prefix, selects):
     job.options(run_id=run_id).start()
     assert lookup.by_prefix(app._deployment(), prefix).id == run_id
     if selects:
@@ -39,7 +39,7 @@ def test_a_prefix_that_cuts_a_chosen_number_short_selects_no_run_to_change(app, 
             lookup.by_prefix(app._deployment(), prefix, to_change=True)
 
 
-def test_the_commands_name_the_run_that_they_took_and_say_what_changed_nothing(app, job, embedded):
+def test_the_commands_name_the_run_that_a_prefix_selected_and_say_when_nothing_changed(app, job, embedded):
     run = job.options(run_id="job-10").start()
     inline.work(app, linger=0)
     inline.pause(app)

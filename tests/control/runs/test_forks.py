@@ -68,7 +68,7 @@ def test_a_fork_gets_a_lease_of_its_own(app, calls):
 
 
 @pytest.mark.parametrize(("answer", "sent"), [({"rerun": True}, ["one", "two"]), ({"result": None}, ["one"])])
-def test_a_fork_asks_before_it_repeats_a_once_step_even_with_other_arguments(app, calls, answer, sent):
+def test_a_fork_blocks_before_it_repeats_a_once_step_even_with_other_arguments(app, calls, answer, sent):
     @app.agent(lane="main")
     def mailing(ctx) -> None:
         ctx.step(Step("send", once=True), calls.append, ctx.step("draft", lambda: "one"))
@@ -121,7 +121,7 @@ def shop(app, calls):
     return order
 
 
-def test_a_forks_child_asks_before_it_repeats_a_once_step(app, calls, shop):
+def test_the_child_of_a_fork_blocks_before_it_repeats_a_once_step(app, calls, shop):
     run = shop.start(5)
     inline.work(app)
     run.fork("price", result=7)
@@ -141,7 +141,7 @@ def test_gc_keeps_a_child_for_as_long_as_a_fork_may_join_it(app, shop):
     assert list(app._deployment().store.keys("borrowed/")) == []
 
 
-def test_a_fork_looks_again_at_an_inherited_child_that_was_retried(app, shop, monkeypatch):
+def test_a_fork_notices_the_end_of_an_inherited_child_that_was_retried(app, shop, monkeypatch):
     monkeypatch.setattr(children, "_LOOK_AT_BORROWED_EVERY", 1)
     run = shop.start(0)
     inline.work(app)

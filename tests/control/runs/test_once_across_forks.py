@@ -40,7 +40,9 @@ def go(app, run):
 
 
 @pytest.mark.parametrize("fork_first", [False, True])
-def test_whichever_comes_second_asks_and_calls_only_after_a_rerun(app, pay, calls, fork_first):
+def test_the_second_of_a_run_and_its_fork_to_reach_a_once_step_blocks_until_it_is_told_to_rerun(
+    app, pay, calls, fork_first
+):
     first, second = forked(app, pay)[:: -1 if fork_first else 1]
     go(app, first)
     go(app, second)
@@ -52,12 +54,12 @@ def test_whichever_comes_second_asks_and_calls_only_after_a_rerun(app, pay, call
     assert (second.status().state, len(set(calls)), len(calls)) == ("completed", 6, 6)
 
 
-def test_a_run_and_its_fork_that_go_on_together_make_each_call_once_between_them(app, pay, calls):
+def test_a_run_and_its_fork_that_run_concurrently_make_each_call_once_between_them(app, pay, calls):
     for run in forked(app, pay):
         run.signal("go")
-    while entries := list(iter(lambda: inline.claim(app), None)):
+    while claimed := list(iter(lambda: inline.claim(app), None)):
         env = Environment(app._deployment(), app._agents, linger=0)
-        workers = [threading.Thread(target=Runner(env, row).run) for row in entries]
+        workers = [threading.Thread(target=Runner(env, row).run) for row in claimed]
         for worker in workers:
             worker.start()
         for worker in workers:
@@ -65,7 +67,7 @@ def test_a_run_and_its_fork_that_go_on_together_make_each_call_once_between_them
     assert sorted(call[0] for call in calls) == list("abc")
 
 
-def test_the_claims_outlive_the_run_that_made_them_and_go_with_the_last_of_the_family(app, pay, calls):
+def test_gc_keeps_the_record_of_once_calls_until_the_run_and_all_its_forks_are_removed(app, pay, calls):
     original, fork = forked(app, pay)
     go(app, fork)
     assert fork.id in app.gc(0)
@@ -76,7 +78,7 @@ def test_the_claims_outlive_the_run_that_made_them_and_go_with_the_last_of_the_f
     assert list(app._deployment().store.keys("once/")) == []
 
 
-def test_runs_and_children_that_are_not_forks_never_ask(app, calls):
+def test_once_steps_never_block_runs_and_children_that_are_not_forks(app, calls):
     @app.agent(lane="main")
     def child(ctx) -> None:
         ctx.step(Step("charge", once=True), calls.append, 1)

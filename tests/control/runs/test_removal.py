@@ -74,7 +74,7 @@ def test_a_child_is_kept_until_its_parent_can_no_longer_ask_for_it(app):
     assert stored(app) == []
 
 
-def test_a_zombie_cannot_reach_a_new_run_that_has_the_removed_ones_id(app):
+def test_a_lost_worker_that_wakes_up_cannot_write_to_a_new_run_with_the_id_of_its_removed_run(app):
     deployment, calls = app._deployment(), []
 
     def lost_meanwhile():
@@ -85,7 +85,7 @@ def test_a_zombie_cannot_reach_a_new_run_that_has_the_removed_ones_id(app):
             work(app)
             assert remove_finished(deployment, 0, dry_run=False).runs == ["reused"]
             agent.options(run_id="reused").start("new")
-            return "from the zombie"
+            return "from the lost worker"
         return "fresh"
 
     @app.agent(lane="main")
@@ -100,7 +100,7 @@ def test_a_zombie_cannot_reach_a_new_run_that_has_the_removed_ones_id(app):
     assert app.get_run("reused").result() == ["fresh", "new"]
 
 
-def test_a_run_that_is_retried_while_gc_looks_at_it_stays(app, monkeypatch):
+def test_a_run_that_is_retried_during_gc_is_not_removed(app, monkeypatch):
     run = app.simple.start("failed")
     work(app)
     monkeypatch.setattr(removal, "_drop_from_finished_lists", lambda *_: run.retry())

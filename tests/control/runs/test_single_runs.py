@@ -23,7 +23,7 @@ def leave_a_permit(run, said="No worker has taken"):
         run.step(timeout=0)
 
 
-def test_a_paused_run_stays_behind_while_its_lane_goes_on(app, doubling, calls):
+def test_a_paused_run_stays_paused_while_other_runs_of_its_lane_go_on(app, doubling, calls):
     paused, other = doubling.start(), doubling.start(2)
     assert paused.pause("looks wrong").state == "paused"
     inline.work(app)
@@ -95,7 +95,7 @@ def test_step_lets_one_of_many_parallel_steps_through(app, calls):
         assert len(calls) == len(set(calls)) == done
 
 
-def test_step_is_one_attempt_and_shows_its_error(app, calls):
+def test_a_single_step_makes_one_attempt_and_shows_its_error(app, calls):
     @app.agent(lane="main")
     def failing(ctx) -> None:
         ctx.step(Step("divide", retry=Retry(5, backoff=0)), lambda: calls.append(1) or 1 / 0)
@@ -106,7 +106,7 @@ def test_step_is_one_attempt_and_shows_its_error(app, calls):
     assert calls == [1]
 
 
-def test_step_approves_nothing(app, calls):
+def test_a_single_step_does_not_answer_a_wait(app, calls):
     @app.agent(lane="main")
     def asking(ctx) -> None:
         ctx.wait_for("ok")
@@ -122,7 +122,7 @@ def test_step_approves_nothing(app, calls):
 
 
 @pytest.mark.parametrize("resumed", [True, False])
-def test_a_step_that_nobody_took_does_not_pass_a_later_pause(app, doubling, calls, resumed):
+def test_a_later_pause_withdraws_a_single_step_that_no_worker_has_taken(app, doubling, calls, resumed):
     run, lane = doubling.start(), app.lane("main")
     lane.pause()
     leave_a_permit(run)
@@ -133,7 +133,7 @@ def test_a_step_that_nobody_took_does_not_pass_a_later_pause(app, doubling, call
     assert calls == []
 
 
-def test_two_steps_given_before_a_worker_comes_are_two_steps(app, doubling, calls):
+def test_two_single_steps_requested_before_a_worker_comes_both_run(app, doubling, calls):
     run = doubling.start()
     run.pause()
     leave_a_permit(run)
@@ -142,7 +142,7 @@ def test_two_steps_given_before_a_worker_comes_are_two_steps(app, doubling, call
     assert (calls, run.status().state) == (["a", "b"], "paused")
 
 
-def test_step_is_refused_where_nothing_is_paused_or_left(app, doubling):
+def test_a_single_step_is_refused_for_a_run_that_is_not_paused_or_has_ended(app, doubling):
     run = doubling.start()
     with pytest.raises(BadInput, match="layby pause --run"):
         run.step()
@@ -159,7 +159,7 @@ def test_a_paused_run_can_be_cancelled(app, doubling):
     assert run.status().reason.endswith(": not needed")
 
 
-def test_a_step_given_before_a_failure_does_not_ride_on_the_retry(app, calls):
+def test_a_single_step_requested_before_a_failure_is_not_run_after_the_retry(app, calls):
     def fail():
         calls.append(run.pause().state)
         leave_a_permit(run, "has not ended")
@@ -193,7 +193,7 @@ def test_step_says_so_when_its_worker_is_lost(app):
 
 
 def test_time_in_which_both_the_run_and_its_lane_are_paused_counts_once():
-    # The lane from 10 to 30, and the run from 20 to 35.
+    # The lane is paused from 10 to 30, and the run from 20 to 35.
     inbox = [
         InboxMessage(type="pause", write="", at=20, lane_paused=10),
         InboxMessage(type="resume", write="", at=35, lane_paused=20),

@@ -1,4 +1,4 @@
-"""`layby start` has only a schema, and Python has the types. They must agree on what an input is."""
+"""`layby start` compares inputs by their schema, and Python by their types. The two must agree."""
 
 import json
 from datetime import UTC, datetime, timedelta

@@ -48,7 +48,7 @@ def test_a_held_lane_asks_only_for_its_running_runs_and_single_steps(fleet, agen
     assert of(fleet, "review") == 1
 
 
-def test_a_limit_caps_the_backlog_but_not_what_runs(fleet, agents):
+def test_a_limit_caps_the_demand_of_queued_runs_but_not_of_running_ones(fleet, agents):
     agents.review.start_many([{}] * 9)
     for _ in range(3):
         inline.claim(agents.app)
@@ -92,7 +92,7 @@ def test_with_no_worker_a_run_counts_although_its_client_died_before_telling_the
     until(lambda: of(embedded, "review") == 2)
 
 
-def test_a_lane_that_no_worker_has_published_asks_for_one_unless_it_is_held(embedded):
+def test_a_lane_that_no_worker_has_published_asks_for_one_slot_unless_it_is_held(embedded):
     assert demand(embedded.deployment()) == {}
     assert of(embedded, "new") == 1
     embedded.cli("pause", "--all")
@@ -101,7 +101,7 @@ def test_a_lane_that_no_worker_has_published_asks_for_one_unless_it_is_held(embe
         of(embedded, "two words")
 
 
-def test_an_outage_is_no_zero_and_a_wiped_redis_hides_neither_a_backlog_nor_a_step_in_flight(networked):
+def test_demand_raises_in_an_outage_and_is_the_same_after_redis_is_wiped(networked):
     agents, ledger = networked.load("tests.support.agents.chains"), networked.ledger
     worker = networked.start_worker("--lanes", "review", "--concurrency", "1")
     ledger.hold("review0")

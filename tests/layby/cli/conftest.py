@@ -6,7 +6,7 @@ from layby.control.state import rebuild
 
 @pytest.fixture
 def published(embedded):
-    """The typed agents, known to the deployment as if a worker had booted and gone."""
+    """The typed agents, published in the catalog as if a worker had booted and then stopped."""
     agents, deployment = embedded.load("tests.support.agents.typed"), embedded.deployment()
     known = [agent.info for agent in (agents.review, agents.scale, agents.echo)]
     catalog.publish(deployment, rebuild.ready(deployment), known, replace=True)

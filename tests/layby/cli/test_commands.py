@@ -20,7 +20,7 @@ def check_lanes(document):
     return {lane["name"]: lane for lane in document["lanes"]}
 
 
-def test_an_operator_drains_resumes_retries_and_cancels_with_the_fixed_fields_and_exit_codes(layby, fleet):
+def test_draining_resuming_retrying_and_cancelling_give_the_documented_json_fields_and_exit_codes(layby, fleet):
     agents, ledger = fleet.load("tests.support.agents.typed"), fleet.ledger
     worker = fleet.start_worker()
     ledger.hold(SLOW)
@@ -117,3 +117,13 @@ def test_importing_layby_and_asking_for_the_status_load_neither_celery_nor_boto3
     done = embedded.run(sys.executable, "-c", program, "status")
     assert "review" in done.stdout
     assert {"celery", "kombu", "boto3", "botocore", "redis", "layby.workers"}.isdisjoint(json.loads(done.stderr))
+
+
+def test_the_shell_completes_lanes_and_run_ids(embedded):
+    embedded.load("tests.support.agents.chains").review.options(run_id="doc-42").start()
+
+    def offered(line):
+        words = {"_LAYBY_COMPLETE": "complete_bash", "COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}
+        return embedded.cli(env=words).stdout.split()
+
+    assert (offered("layby pause rev"), offered("layby show do")) == (["review"], ["doc-42"])

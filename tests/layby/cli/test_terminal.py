@@ -17,7 +17,7 @@ LONG_ID = "a-long-id-of-the-kind-that-people-make-for-their-documents-2030-01-31
 
 @contextmanager
 def on_a_terminal(*arguments):
-    """Gives the process, and a function that returns all that it has written so far."""
+    """Run `layby` on a pseudo-terminal. Yields the process, and a function that returns its output so far."""
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 80))
     process = subprocess.Popen(
@@ -26,7 +26,7 @@ def on_a_terminal(*arguments):
         stdout=theirs,
         stderr=theirs,
         env={**os.environ, "TERM": "xterm", "COLUMNS": "80"},
-        # A test run that was started in the background passes on a SIGINT that is ignored.
+        # If pytest was started in the background, it ignores SIGINT, and the child would inherit that.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     written = bytearray()
@@ -54,20 +54,20 @@ def test_a_wait_shows_its_progress_and_ctrl_c_ends_only_the_wait(layby, embedded
         (["start", "echo", "--input", '{"text": "slow"}', "--id", "mine"], "Waiting for run mine", "carry on: 1"),
         (["pause", "ingest"], 'Oldest: "repeat" of run mine', "layby resume ingest"),
     ]
-    for command, progress, farewell in waits:
+    for command, progress, last_message in waits:
         with on_a_terminal(*command, "--wait") as (process, screen):
             until(lambda: progress in screen() and ledger.in_flight(), progress)  # noqa: B023
             process.send_signal(signal.SIGINT)
             until(lambda: screen() and process.poll() is not None)
             assert process.returncode == 130
-            assert farewell in screen() and "Traceback" not in screen()
+            assert last_message in screen() and "Traceback" not in screen()
     assert layby("status", "ingest", "--json").json["lanes"][0]["state"] == "draining"
     ledger.release(b"slow".hex())
     layby("resume", "ingest")
     assert agents.app.get_run("mine").result(PATIENCE) == "slow"
 
 
-def test_users_text_stays_text(layby, embedded):
+def test_escape_codes_and_markup_in_users_text_are_printed_harmlessly(layby, embedded):
     agents = embedded.load("tests.support.agents.typed")
     embedded.start_worker()
     given = json.dumps({"text": NASTY, "step": "[/bold] :smile:"})
@@ -99,7 +99,7 @@ def test_a_narrow_terminal_gets_whole_values_and_a_pipe_gets_one_line_for_each_r
     assert {LONG_ID, "queued", "echo", "ingest"} <= set(narrow.split())
 
 
-def test_a_reader_that_leaves_early_causes_no_noise(published):
+def test_a_closed_output_pipe_causes_no_error_message(published):
     published.echo.start("a")
     reading, writing = os.pipe()
     os.close(reading)

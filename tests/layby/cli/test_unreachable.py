@@ -21,8 +21,8 @@ def address(request):
 
 
 @pytest.fixture
-def impatient(monkeypatch):
-    """Shorter waits for the many commands that run in this process. The worker's are the real ones."""
+def short_timeouts(monkeypatch):
+    """Shortens the timeouts of the commands that run in this process. The worker keeps the real ones."""
     monkeypatch.setattr(coordinator, "_TIMEOUT", 0.05)
     hurry = s3.Config(read_timeout=0.05, retries={"total_max_attempts": 1})
     monkeypatch.setattr(s3, "_CONFIG", s3._CONFIG.merge(hurry))
@@ -40,7 +40,7 @@ def server_away(request, address, monkeypatch, tmp_path):
 
 
 def test_every_command_names_an_unreachable_server_without_its_password(
-    layby, embedded, address, server_away, impatient, monkeypatch
+    layby, embedded, address, server_away, short_timeouts, monkeypatch
 ):
     worker = embedded.start_worker(module="tests.support.agents.typed", wait=False)
     for command in COMMANDS + HOLDS:

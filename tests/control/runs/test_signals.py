@@ -60,7 +60,7 @@ def test_of_two_answers_at_once_on_a_paused_lane_one_counts_and_the_other_is_tol
     assert run.result() == [ann is None, True]
 
 
-def test_an_answer_by_id_is_refused_behind_one_by_name_and_after_the_wait_has_ended(app):
+def test_an_answer_by_id_is_refused_after_an_answer_by_name_and_after_the_wait_has_ended(app):
     run = asking_twice(app).start()
     first = open_wait(app, run)
     run.signal("approval", True, by="ann")
@@ -83,7 +83,7 @@ def test_signals_by_name_queue_and_show_until_they_are_taken(app):
     assert [each.value for each in run.show().signals] == [True]
 
 
-def test_a_wait_that_takes_no_early_answer_passes_one_over_and_refuses_one_between_waits(app):
+def test_a_wait_with_early_false_ignores_an_early_signal_and_refuses_a_late_one(app):
     @app.agent(lane="main")
     def review(ctx) -> None:
         ctx.wait_for("approval", early=False)
@@ -101,7 +101,7 @@ def test_a_wait_that_takes_no_early_answer_passes_one_over_and_refuses_one_betwe
         run.signal("approval", "late")
 
 
-def test_parallel_waits_that_take_no_early_answer_take_one_each(app):
+def test_parallel_waits_with_early_false_take_one_signal_each(app):
     @app.agent(lane="main")
     async def review(ctx) -> list:
         return await asyncio.gather(*(ctx.wait_for("approval", show=item, early=False) for item in "ab"))
@@ -135,7 +135,7 @@ def test_an_answer_has_its_sender_reason_and_time_on_every_replay_and_in_a_fork(
         bool(first)
 
 
-def test_an_answer_inside_another_type_is_refused(app):
+def test_the_answer_type_is_refused_inside_another_type(app):
     @app.agent(lane="main")
     def review(ctx) -> None:
         ctx.wait_for("approval", returns=Answer[bool] | None)
@@ -221,7 +221,7 @@ def test_an_answer_that_a_validator_refuses_shows_with_its_cause_and_can_be_corr
 
 @pytest.fixture
 def overdue(app):
-    """A run whose wait is past its timeout, with no worker having seen that yet, and the wait's id."""
+    """A run whose wait has timed out without any worker noticing yet, and the wait's id."""
 
     @app.agent(lane="main")
     def review(ctx) -> str:
@@ -231,7 +231,7 @@ def overdue(app):
             return "timed out"
 
     run = review.start()
-    # The clock stands still, so that the run parks however slow the machine is.
+    # The clock is frozen, so that the run parks before its timeout however slow the machine is.
     with mock.patch.object(app._deployment(), "now", return_value=time.time()):
         Runner(Environment(app._deployment(), app._agents, linger=0), inline.claim(app)).run()
     [wait] = run.show().open_steps
@@ -258,7 +258,7 @@ def test_an_answer_that_is_confirmed_while_the_wait_times_out_is_taken(app, over
     assert run.result() == "yes"
 
 
-def test_a_wait_with_no_time_ends_at_once_on_a_lane_that_was_paused_long_before(app):
+def test_a_wait_with_a_zero_timeout_ends_at_once_on_a_lane_that_was_paused_earlier(app):
     @app.agent(lane="main")
     def poll(ctx) -> None:
         with pytest.raises(WaitTimeout):

@@ -3,8 +3,30 @@ from datetime import UTC, datetime
 import pytest
 
 from layby import BadInput
-from layby.control.rules.limits import parse_rate
-from layby.control.times import parse_time
+from layby.control.times import parse_duration, parse_time, spoken
+
+
+@pytest.mark.parametrize("text", ["5400", "5400s", "90m", "1h30m", "1.5h", " 1 hour, 30 Minutes ", "PT1H30M"])
+def test_a_duration_is_read_as_people_write_it(text):
+    assert parse_duration(text) == 5400
+
+
+@pytest.mark.parametrize("text", ["", "-1", "1h30", "1,5h", "P1M", "1mo", "nan", "1e3", "9" * 400])
+def test_an_invalid_or_ambiguous_duration_is_refused(text):
+    with pytest.raises(BadInput):
+        parse_duration(text)
+
+
+def test_a_duration_is_printed_in_its_two_largest_units():
+    assert [spoken(length) for length in (-1, 2.54, 59.9, 61, 3720, 90000)] == [
+        "0.0s",
+        "2.5s",
+        "59s",
+        "1m 1s",
+        "1h 2m",
+        "1d 1h",
+    ]
+
 
 NOW = datetime(2030, 1, 15, 12, tzinfo=UTC)
 
@@ -33,19 +55,6 @@ def test_a_time_without_a_zone_is_local():
 @pytest.mark.parametrize(
     "typed", ["", "18", "30m", "25:00", "13pm", "pm", "2030-02-30", "01/02/2030", "9:00 Mars/Base"]
 )
-def test_what_is_no_clear_time_is_refused(typed):
+def test_an_invalid_or_ambiguous_time_is_refused(typed):
     with pytest.raises(BadInput, match="is not a time"):
         parse_time(typed, NOW)
-
-
-@pytest.mark.parametrize(
-    ("typed", "rate"), [("5", 5), ("5/s", 5), ("30/min", 0.5), ("1 per 4s", 0.25), ("3600/H", 1), ("5/.5s", 10)]
-)
-def test_a_rate_is_read_as_meant(typed, rate):
-    assert parse_rate(typed) == rate
-
-
-@pytest.mark.parametrize("typed", ["", "fast", "-1/s", "5/0s", "5/parsec"])
-def test_what_is_no_rate_is_refused(typed):
-    with pytest.raises(BadInput, match="is not a rate"):
-        parse_rate(typed)

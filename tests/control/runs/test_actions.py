@@ -1,4 +1,4 @@
-"""Resolve, retry, cancel and gc: of two that conflict one is refused, and one that changes nothing says so."""
+"""Resolve, retry, cancel and gc. Of two that conflict, one is refused. One that changes nothing says so."""
 
 import threading
 
@@ -81,13 +81,13 @@ def test_of_a_result_and_a_rerun_at_once_only_one_is_confirmed_and_that_one_happ
 
 
 def test_a_resolution_that_comes_while_a_worker_applies_another_is_not_lost(app, in_doubt, monkeypatch):
-    (run, (first, second)), rest, pending = in_doubt, WorkerRun.park_or_end, [{"number": "R2"}]
+    (run, (first, second)), park_or_end, pending = in_doubt, WorkerRun.park_or_end, [{"number": "R2"}]
 
     def resolve_then_park(owned, *arguments, **fields):
         while pending:
             run.resolve(second, result=pending.pop())
             owned.read_inbox_to_end()
-        rest(owned, *arguments, **fields)
+        park_or_end(owned, *arguments, **fields)
 
     run.resolve(first, result={"number": "R1"})
     monkeypatch.setattr(WorkerRun, "park_or_end", resolve_then_park)
@@ -131,7 +131,7 @@ def test_gc_leaves_a_run_whose_retry_was_confirmed_after_it_had_chosen_it(app, f
     assert failed.result() == 1
 
 
-def test_a_gc_that_died_half_way_refuses_retries_until_the_next_one_finishes(app, failed, monkeypatch):
+def test_after_an_interrupted_gc_retries_are_refused_until_the_next_gc_removes_the_run(app, failed, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(app._deployment().coordinator, "swap", lambda *_: 1 / 0)
         app.gc(0)
@@ -162,7 +162,7 @@ def test_a_resolution_that_is_overtaken_by_a_cancel_is_refused(in_doubt):
         run.resolve(steps[0], rerun=True)
 
 
-def test_a_retry_of_a_healthy_run_is_bad_input_and_no_conflict(app):
+def test_a_retry_of_a_healthy_run_raises_bad_input_and_not_conflict(app):
     @app.agent(lane="main")
     def idle(ctx) -> None: ...
 

@@ -1,3 +1,5 @@
+import pytest
+
 from layby.checkpoints.format.records import Claimed
 from layby.control.ownership import takeover
 from layby.control.ownership.owned_run import OwnedRun
@@ -6,7 +8,12 @@ from tests.support import inline
 from tests.support.waiting import until
 
 
-def told(agents, run):
+@pytest.fixture
+def agents(embedded):
+    return embedded.load("tests.support.agents.steered")
+
+
+def timeline_of(agents, run):
     deployment = agents.app._deployment()
     return timeline.of(deployment, lookup.require(deployment, run.id))
 
@@ -18,7 +25,7 @@ def test_a_timeline_has_retries_waits_and_what_people_did_in_their_order(agents)
     inline.work(agents.app)
     run.cancel(reason="too late")
 
-    moments = [each for each in told(agents, run) if each.kind != "worker" and "Parked" not in each.title]
+    moments = [each for each in timeline_of(agents, run) if each.kind != "worker" and "Parked" not in each.title]
 
     assert [(each.kind, each.title.partition(" by ")[0], each.value) for each in moments] == [
         ("start", "Started", '{"text":"draft"}'),
@@ -48,7 +55,7 @@ def test_a_timeline_names_a_lost_worker_and_what_a_fork_inherited(agents):
     takeover.recover_orphans(deployment)
     inline.work(agents.app)
 
-    assert [(each.kind, each.title) for each in told(agents, fork)][:7] == [
+    assert [(each.kind, each.title) for each in timeline_of(agents, fork)][:7] == [
         ("start", f"Forked from {run.id}"),
         ("step", "draft"),
         ("step", "approval"),
@@ -63,4 +70,4 @@ def test_a_long_value_is_cut_and_says_by_how_much(agents):
     run = agents.brittle.start("x" * 5000)
     inline.work(agents.app)
 
-    assert told(agents, run)[-1].value.endswith("x… (1,002 more characters)")
+    assert timeline_of(agents, run)[-1].value.endswith("x… (1,002 more characters)")
