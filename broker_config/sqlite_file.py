@@ -50,11 +50,16 @@ class SqliteFile:
                 self._connection.close()
                 self._connection = None
 
+    def __del__(self) -> None:
+        # From Python 3.13 on, sqlite3 warns of a connection that is dropped while it is open.
+        if self._connection:
+            self._connection.close()
+
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
         with _lock:
             try:
-                # If the file was deleted, carrying on with it would cut us off from everyone else.
+                # If the file was deleted or replaced, reopen it. Other processes could not see writes to the old one.
                 if self._connection is None or self._current_inode() != self._inode:
                     self.close()
                     self._connection = self._open()
@@ -62,7 +67,7 @@ class SqliteFile:
             except (sqlite3.DatabaseError, OSError) as error:
                 self.failures += 1
                 code = getattr(error, "sqlite_errorname", None) or getattr(error, "errno", None)
-                if code in ("SQLITE_FULL", errno.ENOSPC, errno.EDQUOT) or self._no_room():
+                if code in ("SQLITE_FULL", errno.ENOSPC, errno.EDQUOT) or self._disk_is_full():
                     raise Unavailable(f"The disk that holds {self.path} is full.") from error
                 if code in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
                     way_out = "Stop the workers and delete it: what it held comes back from the store."
@@ -84,7 +89,7 @@ class SqliteFile:
                 return connection
             except sqlite3.DatabaseError as error:
                 connection.close()
-                # The switch to WAL does not wait for other processes as statements do.
+                # Unlike other statements, the switch to WAL fails at once if another process has a lock.
                 if "locked" not in str(error) or time.monotonic() > deadline:
                     raise
                 time.sleep(0.01)
@@ -95,7 +100,7 @@ class SqliteFile:
         except FileNotFoundError:
             return 0
 
-    def _no_room(self) -> bool:
+    def _disk_is_full(self) -> bool:
         try:
             return os.statvfs(self.path.parent).f_bavail == 0
         except OSError:
@@ -103,7 +108,7 @@ class SqliteFile:
 
 
 def _close_before_fork() -> None:
-    # SQLite keeps its record of locks in process memory. A child must not inherit any.
+    # SQLite tracks its file locks in process memory, so a child process must not inherit an open connection.
     _lock.acquire()
     for file in list(_open_files):
         file.close()

@@ -18,8 +18,9 @@ REPAIR, RESOLUTION, REMOVAL, RESUME = '["repair"]', '["resolve"]', '["removal"]'
 SUSPECT = "!"
 
 Exemption = Literal["", "rate", "all"]
-"""What the gate leaves unchecked: nothing, the lane's rate, or its holds and limits."""
+"""Which rules the gate skips for one request: none, the rate limit, or all holds and limits."""
 View = Literal["owner", "timer", "lease", "lost", "signal"]
+"""The indexes of rows that `find` can read."""
 
 
 class Verdict(StrEnum):
@@ -42,60 +43,74 @@ class Verdict(StrEnum):
 
 
 class Rules(NamedTuple):
-    """What operators have asked of the lanes."""
+    """The holds and limits that the gate enforces. Lua and SQL read the fields by position."""
 
     held: Sequence[str] = ()
-    """Lanes, and perhaps ALL_LANES. A lane behind a minus is an exception to that."""
+    """The paused lanes. ALL_LANES pauses every lane, except those that are listed as "-lane"."""
     most_running: Mapping[str, int] = {}
+    """The concurrency limit of each lane that has one."""
     intervals: Mapping[str, float] = {}
-    """The least time from one step of a lane to the next."""
+    """For each lane with a rate limit, the fewest seconds between the starts of two steps."""
+
+    def is_held(self, lane: str) -> bool:
+        return lane in self.held or (ALL_LANES in self.held and f"-{lane}" not in self.held)
 
 
 class Commit(NamedTuple):
-    """A text for a run's buffer. The buffer goes when the run has no owner, unless it is blocked."""
+    """Records of a buffered run, which the coordinator keeps until its worker has written them to the store.
+
+    The coordinator drops a run's commits when the run loses its owner, unless the run is blocked.
+    """
 
     number: int
     text: str
     stored: int
-    """The texts up to this number are no longer needed."""
+    """The commits up to this number are in the store, so the coordinator can drop them."""
 
 
 def is_held(held: Sequence[str], lane: str) -> bool:
-    return lane in held or (ALL_LANES in held and f"-{lane}" not in held)
+    return Rules(held).is_held(lane)
 
 
 class RunRow(BaseModel, frozen=True):
-    """What the coordinator knows of one run. Flat, with "" and 0 for "none", to fit a hash or a row."""
+    """What the coordinator knows of one run.
+
+    The fields are also those of a Redis hash and, in this order, the columns in SQLite. So "" and 0 stand for "none".
+    """
 
     id: str
     incarnation: str
     lane: str
     agent: str
-    """With its version, as `name@version`, if it has one."""
+    """The agent's name, or `name@version` if it has a version."""
     created: float
     state: RunState = "queued"
     reason: str = ""
     revision: str = ""
-    """Random, and new with each change. `swap` compares it."""
+    """A random text that is new with each change. `swap` compares it to detect a concurrent change."""
     queue: str = ""
+    """A lane has a queue for each agent, so that a worker claims only runs whose agent it knows."""
     rank: float = 0
-    """Not 0: the run can be claimed from `queue`, lowest first. Below 0: even on a held lane."""
+    """The run's place in its queue, lowest first. At 0 it cannot be claimed, and below 0 it is urgent."""
     owner: str = ""
+    """The id of the member that has claimed the run."""
     token: str = ""
-    """Unique to one claim. The gate admits only its bearer."""
+    """New each time that the run is claimed. The gate refuses a caller that has another token."""
     worker: str = ""
     wake_at: float = 0
     awaits: str = ""
+    """A JSON list of what the parked run is waiting for."""
     mail: int = 0
-    """The highest inbox number known to exist."""
+    """The run's inbox has at least this many messages."""
     pages: int = 0
-    """The journal has at least this many objects."""
+    """The run's journal has at least this many pages."""
     lease_name: str = ""
     lease_at: float = 0
+    """When the first of the parked run's leases expires. `lease_name` names that lease."""
     lost: str = ""
-    """JSON: the steps that were in flight when the last owner was lost. Cleared by the next claim."""
+    """As JSON, the steps that were in flight when the last owner was lost. Claiming the run clears it."""
     flights: str = ""
-    """JSON: the steps in flight. `gate` writes it without a new revision; `swap` keeps it while owned."""
+    """As JSON, the steps in flight. Only `gate` sets it, with no new revision. `swap` clears it with the owner."""
 
     @property
     def run(self) -> RunRef:
@@ -145,17 +160,21 @@ def agent_of_queue(queue: str) -> str:
 
 @dataclass(frozen=True)
 class Change:
+    """Replaces a run's row, or deletes it if `row` is None."""
+
     id: str
     expected: str
-    """The revision to replace; "" if the run must be absent."""
+    """The revision that the present row must have, or "" if there must be no row."""
     row: RunRow | None
 
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The coordinator's time, its generation and the texts published to it, all read at one moment."""
+
     now: float
     generation: str
-    """Changes whenever the state may have been lost. A new generation starts empty and not ready."""
+    """Changes whenever the coordinator may have lost data. A new generation starts empty and not ready."""
     published: dict[str, str]
 
     @property
@@ -169,7 +188,7 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Member:
-    """A worker, or anything else that owns runs."""
+    """A process that may own runs, usually a worker. `seen` is the time of its last heartbeat."""
 
     id: str
     seen: float
@@ -178,7 +197,7 @@ class Member:
 
 @dataclass(frozen=True)
 class TaskReport:
-    """What a worker last said of the plain Celery tasks that it runs on one lane."""
+    """A worker's latest report of the plain Celery tasks that it is running on one lane."""
 
     member: str
     text: str
@@ -193,7 +212,7 @@ class RunCounts:
     runnable: dict[str, dict[str, int]] = field(default_factory=dict)
     """Claimable runs by lane and queue."""
     urgent: dict[str, int] = field(default_factory=dict)
-    """By lane, those of them that rank below 0."""
+    """By lane, the number of runs that can be claimed even if the lane is held."""
 
     def add(self, kind: str, lane: str, part: str, size: int) -> None:
         if kind == "urgent":

@@ -1,4 +1,4 @@
-"""What a coordinator must do. It offers atomic operations, and `control` and `workers` hold the policy."""
+"""What a coordinator must do. It only offers atomic operations: `control` and `workers` decide when to use them."""
 
 from __future__ import annotations
 
@@ -21,45 +21,48 @@ from layby.broker_config.coordinator.data import (
 )
 
 
-class Coordinator(Protocol):
-    """Each method is atomic, and raises `Unavailable` when the server does not answer."""
-
-    @property
-    def location(self) -> str: ...
-
-    @property
-    def failures(self) -> int:
-        """How many calls have failed in this process. A change means that we may have missed something."""
+class StateOperations(Protocol):
+    """Texts that the whole deployment shares, such as the newest record of the control log, and locks."""
 
     def snapshot(self) -> Snapshot: ...
 
-    def publish(self, generation: str, name: str, number: int, fact: str, rules: Rules | None = None) -> bool:
-        """Set a fact, and with it the rules, unless one with this number or higher is set.
+    def publish(self, generation: str, name: str, number: int, text: str, rules: Rules | None = None) -> bool:
+        """Set the text of that name, and the gate's rules if given, unless the present text has this number or higher.
 
-        False if `generation` is over. The fact "ready" opens the gates.
+        Returns False if `generation` has ended. The gate admits nothing until a text named "ready" is published.
         """
 
     def lock(self, name: str, holder: str, seconds: float) -> bool:
         """Take or extend a lock. It only saves duplicate work: nothing may rely on it for safety."""
 
+
+class RowOperations(Protocol):
+    """The coordinator keeps one row for each run."""
+
     def get(self, ids: Sequence[str]) -> list[RunRow | None]: ...
 
     def swap(self, changes: Sequence[Change], generation: str = "") -> list[bool]:
-        """Compare and set each entry. With `generation`, nothing changes once that one is over.
+        """Apply each change whose row has the expected revision. If `generation` is given and has ended, apply none.
 
-        An owner that is not a member becomes one, so that its silence is noticed.
+        A row's owner becomes a member, so that it is noticed if the owner never sends a heartbeat.
         """
 
     def find(self, view: View, key: str = "", limit: int = 100_000) -> list[RunRow]:
-        """An owner's runs, those whose timer is due, or a lane's with leases, lost steps or a wait for a signal.
+        """The rows in one index.
 
-        Timers and leases come soonest first, the others oldest first.
+        "owner" lists the runs of the member `key`, and "timer" the runs whose timer is due. "lease", "lost" and
+        "signal" list the runs of the lane `key` that hold a lease, have lost steps, or wait for a signal.
+        Timers and leases come soonest first, and the others oldest first.
         """
 
     def page(self, lanes: Sequence[str], states: Sequence[str], before: float, limit: int) -> list[RunRow]:
-        """Runs created at or before a time, newest first; among equals, the highest id first."""
+        """The runs created at or before a time, newest first. Among equals, the highest id comes first."""
 
     def run_counts(self) -> RunCounts: ...
+
+
+class GateOperations(Protocol):
+    """The requests in which the coordinator enforces holds and limits, and the results that they leave with it."""
 
     def claim(
         self,
@@ -71,70 +74,107 @@ class Coordinator(Protocol):
         urgent_only: bool = False,
         generation: str = "",
     ) -> list[RunRow]:
-        """Own up to `limit` of the lowest-ranked runs in these (lane, queue) pairs.
+        """Give `owner` up to `limit` of the lowest-ranked runs in these (lane, queue) pairs. Returns them oldest first.
 
-        Each gets `token`, a dot and its id as token. A lane that is held, or has its most running, yields only
-        ranks below 0, as all do with `urgent_only`. They are returned oldest first. `token` must be new each time.
-        With `generation`, it takes nothing once that one is over.
+        `token` must be new each time. Each run gets "TOKEN.RUN_ID" as its own token.
+        Only urgent runs are taken from a lane that is held or at its concurrency limit, or with `urgent_only`.
+        If `generation` is given and has ended, no run is taken.
         """
 
     def gate(
         self,
         run_id: str,
         token: str,
-        mail: int,
-        flights: str,
+        messages_read: int,
+        steps_in_flight: str,
         if_open: str,
         exempt: Exemption = "",
         commit: Commit | None = None,
     ) -> tuple[Verdict, int]:
-        """Check readiness, ownership, unread mail, holds and limits, in that order.
+        """Decide whether a run may start a step. Checks readiness, ownership, the inbox, holds and limits, in order.
 
-        "crowded": the lane's most running are all older than this run. "paced": it has a rate, so `take_turn` first.
-        The number is 0 with "rebuilding" and "not_owner", the caller's own with "open", and else the entry's `mail`.
-        The owner's steps in flight become `if_open` if the verdict is "open", else `flights`.
-        The `commit` is kept unless the verdict is "rebuilding" or "not_owner".
+        With REBUILDING or NOT_OWNER, nothing changes and the number returned is 0. Otherwise `commit` is kept, and:
+
+        - with OPEN, the row's steps in flight become `if_open`, and the number is `messages_read`;
+        - with any other verdict, they become `steps_in_flight`, and the number is that of the newest inbox message.
         """
 
     def buffer(self, run_id: str) -> list[str]:
-        """The texts committed for a run, in order."""
+        """The texts of the commits that `gate` has kept for a run, in order."""
 
     def take_turn(self, lane: str, longest_wait: float) -> float:
-        """The seconds until the lane's rate allows another step. Up to `longest_wait`, that turn is the caller's."""
-
-    def beat(self, member: str, info: str) -> dict[str, str]:
-        """Record a heartbeat. Returns the member's runs, as id to token."""
-
-    def members(self, seen_by: float = math.inf) -> list[Member]:
-        """Those last heard of at that time or before."""
-
-    def retire(self, member: str) -> None:
-        """Forget a member, unless it owns a run."""
+        """The seconds until the lane's rate allows another step. If at most `longest_wait`, that turn is reserved."""
 
     def report_tasks(
         self, member: str, number: int, running: Mapping[str, str], if_open: Mapping[str, str]
     ) -> list[str] | None:
-        """The gate for plain tasks. For each lane in `running`, replace the member's report, unless that is newer.
+        """The gate for plain Celery tasks. Returns the lanes in `if_open` that are not held.
 
-        A lane that is not held gets its text from `if_open`, if it has one there, and is returned. While the state is
-        not ready, none is open and the answer is None. Whoever reports becomes a member.
+        For each lane in `running`, the member's report is replaced, unless it has this number or higher. The new text
+        comes from `if_open` for a lane that is returned, and otherwise from `running`. The caller becomes a member.
+        While the coordinator is not ready, no lane is open and the result is None.
         """
 
     def task_reports(self, lane: str, keep_lost: float) -> list[TaskReport] | None:
-        """Those that are not empty, or None while the state is not ready. Lost ones last for `keep_lost` seconds."""
+        """The lane's reports that are not empty, or None while the coordinator is not ready.
+
+        The report of a worker that is no longer a member is dropped once it is `keep_lost` seconds old.
+        """
+
+
+class MemberOperations(Protocol):
+    """The processes that may own runs, and their heartbeats."""
+
+    def beat(self, member: str, info: str) -> dict[str, str]:
+        """Record a heartbeat. Returns the token of each run that the member owns, by run id."""
+
+    def members(self, seen_by: float = math.inf) -> list[Member]:
+        """The members whose last heartbeat came at or before that time."""
+
+    def retire(self, member: str) -> None:
+        """Forget a member, unless it owns a run."""
+
+
+class ReminderOperations(Protocol):
+    """A reminder names work that a process has begun, so that a worker can finish it if the process dies."""
 
     def remind(self, add: Sequence[str] = (), remove: Sequence[str] = (), delay: float = 0) -> None:
-        """Set reminders, or put them off, until `delay` from now; and drop others."""
+        """Make the reminders in `add` due `delay` seconds from now, and drop those in `remove`."""
 
     def reminders(self, limit: int) -> list[str]:
         """The reminders that are due."""
 
+
+class CounterAndCacheOperations(Protocol):
+    """Data that may be lost without harm."""
+
     def count(self, amounts: Mapping[str, float]) -> None:
-        """Add to counters."""
+        """Add each amount to the counter of that name."""
 
     def counters(self) -> dict[str, float]: ...
 
     def keep(self, texts: Mapping[str, str], seconds: float) -> None:
-        """Cache texts for a while."""
+        """Cache texts for that many seconds."""
 
-    def recall(self, keys: Sequence[str]) -> list[str | None]: ...
+    def recall(self, keys: Sequence[str]) -> list[str | None]:
+        """The cached text for each key, or None where there is none."""
+
+
+class Coordinator(
+    StateOperations,
+    RowOperations,
+    GateOperations,
+    MemberOperations,
+    ReminderOperations,
+    CounterAndCacheOperations,
+    Protocol,
+):
+    """Each method is atomic, and raises `Unavailable` when the server does not answer."""
+
+    @property
+    def location(self) -> str:
+        """The coordinator's address, for messages. It holds no secret."""
+
+    @property
+    def failures(self) -> int:
+        """How many calls have failed in this process. After a failure, the process may have missed a pause."""

@@ -1,4 +1,4 @@
-"""The fleet's store: S3, or a compatible server, through boto3."""
+"""The store of a networked deployment: S3, or a compatible server, through boto3."""
 
 from __future__ import annotations
 
@@ -34,14 +34,15 @@ _CONFIG = Config(
     response_checksum_validation="when_required",
 )
 _CONFLICT_TRIES = 5
-# Above it, boto3 asks the server before it sends the body, and its CPU no longer matters.
+# Larger objects go through boto3. It lets the server refuse before the body is sent, and its CPU no longer matters.
 _LARGEST_DIRECT = 2**20
 
 
 class S3Store:
     format = 1
 
-    def __init__(self, bucket: str, prefix: str = "") -> None:
+    def __init__(self, bucket: str, prefix: str = "", *, direct: bool = True) -> None:
+        """With `direct=False`, every request goes through boto3's client and none through a `DirectRoute`."""
         try:
             self._session = boto3.session.Session()
             self._client = self._session.client("s3", config=_CONFIG)
@@ -50,11 +51,12 @@ class S3Store:
         except BotoCoreError as error:
             raise BadInput(f"The AWS settings are not usable: {_without_password(error)}") from None
         except ValueError:
-            # Its message repeats the URL, and in one that does not parse the password could be anywhere.
+            # The error repeats the URL. If that does not parse, the password in it cannot be found and hidden.
             raise BadInput("The AWS settings are not usable. Check that AWS_ENDPOINT_URL is a valid URL.") from None
         self._route: DirectRoute | None = None
         self._last = threading.local()
-        self._client.meta.events.register("before-send.s3", lambda request, **_: setattr(self._last, "sent", request))
+        if direct:
+            self._client.meta.events.register("before-send.s3", self._remember_request)
         self._tls = functools.cache(self._make_tls)
         self._bucket = bucket
         self._prefix = f"{prefix.strip('/')}/" if prefix.strip("/") else ""
@@ -104,12 +106,12 @@ class S3Store:
             more = {"ContinuationToken": page["NextContinuationToken"]}
 
     def delete(self, keys: Sequence[str]) -> None:
-        # One by one: the bulk call needs a checksum that compatible servers disagree about.
+        # S3's bulk delete is not used, because it needs a checksum that compatible servers disagree about.
         with self._errors():
             in_parallel(lambda key: self._client.delete_object(**self._object(key)), keys)
 
     def _direct(self, method: str, key: str, data: bytes | None = None) -> tuple[int, bytes] | None:
-        """None leaves the request to boto3, and all others too until one of those succeeds."""
+        """The status and body, or None if boto3 must do it. A failure drops the route until boto3 succeeds."""
         if route := self._route:
             with suppress(OSError, HTTPException, BotoCoreError, ClientError):
                 status, body = route.request(method, self._prefix + key, data)
@@ -119,13 +121,16 @@ class S3Store:
             self._route = None
         return None
 
+    def _remember_request(self, request: Any, **_: Any) -> None:
+        self._last.sent = request
+
     def _learn_route(self, key: str) -> None:
         sent = vars(self._last).pop("sent", None)
         if sent and not self._route:
             self._route = DirectRoute.like(sent, self._prefix + key, self._session.get_credentials(), self._tls)
 
     def _make_tls(self) -> ssl.SSLContext:
-        """Trusts what boto3 trusts."""
+        """A TLS context that trusts the same certificates as boto3."""
         chosen = self._session._session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
         path = Path(get_cert_path(chosen or True))
         return ssl.create_default_context(capath=path) if path.is_dir() else ssl.create_default_context(cafile=path)

@@ -1,23 +1,23 @@
-"""GET and PUT without boto3's machinery, which costs more CPU than the rest of a step together.
+"""GET and PUT over a plain HTTP connection, because boto3's client costs more CPU than all the rest of a step.
 
-It only imitates a request that boto3 has just made with success, using boto3's credentials. Whatever is unusual, be it
-a proxy, a redirect, an error or a retry, is left to boto3.
+The address and region are copied from a request that boto3 has just made with success, and botocore does the signing.
+Anything unusual, such as a proxy, a redirect, an error or a retry, is left to boto3.
 """
 
 from __future__ import annotations
 
-import functools
-import hashlib
-import hmac
 import http.client
 import re
 import ssl
 import time
+import weakref
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
 from botocore.utils import get_environ_proxies
 
 _SCOPE = re.compile(r"AWS4-HMAC-SHA256 Credential=[^,]*/\d{8}/([^/]*)/s3/aws4_request")
@@ -28,17 +28,18 @@ CONNECT_TIMEOUT, READ_TIMEOUT = 2, 4
 
 class DirectRoute:
     def __init__(self, url: str, region: str, credentials: Any, tls: Callable[[], ssl.SSLContext]) -> None:
-        """A key is appended to `url`."""
+        """An object's address is `url` followed by its key."""
         parts = urlsplit(url)
-        self._host, self._root = parts.netloc, parts.path
+        self._url, self._host, self._root = url, parts.netloc, parts.path
         self._region = region
         self._credentials = credentials
         self._tls = tls() if parts.scheme == "https" else None
         self._idle: deque[tuple[float, http.client.HTTPConnection]] = deque()
+        weakref.finalize(self, _close_all, self._idle).atexit = False
 
     @classmethod
     def like(cls, request: Any, key: str, credentials: Any, tls: Callable[[], ssl.SSLContext]) -> DirectRoute | None:
-        """The route that boto3's request for a key took, if it is a plain one."""
+        """The route that boto3's request for a key took. None if it used a proxy or another kind of signature."""
         authorization = request.headers.get("Authorization", b"")
         scope = _SCOPE.match(authorization.decode() if isinstance(authorization, bytes) else authorization)
         if scope and request.url.endswith(_escaped(key)) and not get_environ_proxies(request.url):
@@ -47,11 +48,13 @@ class DirectRoute:
 
     def request(self, method: str, key: str, body: bytes | None = None) -> tuple[int, bytes]:
         """A PUT is create-only. Raises OSError or HTTPException."""
-        path = self._root + _escaped(key)
-        headers = signed(method, self._host, path, body, self._region, self._credentials.get_frozen_credentials())
+        name = _escaped(key)
+        headers = {"Host": self._host, "If-None-Match": "*"} if method == "PUT" else {"Host": self._host}
+        signed = AWSRequest(method, self._url + name, headers, body)
+        S3SigV4Auth(self._credentials.get_frozen_credentials(), "s3", self._region).add_auth(signed)
         connection = self._connection()
         try:
-            connection.request(method, path, body, headers)
+            connection.request(method, self._root + name, body, dict(signed.headers.items()))
             reply = connection.getresponse()
             answer = reply.status, reply.read()
         except BaseException:
@@ -79,28 +82,9 @@ class DirectRoute:
         return connection
 
 
-def signed(method: str, host: str, path: str, body: bytes | None, region: str, credentials: Any) -> Mapping[str, str]:
-    """Headers with Signature Version 4. botocore's signer gives the same, at several times the cost."""
-    now, digest = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()), hashlib.sha256(body or b"").hexdigest()
-    # The signature needs them in alphabetical order.
-    headers = {"host": host, **({"if-none-match": "*"} if method == "PUT" else {})}
-    headers.update({"x-amz-content-sha256": digest, "x-amz-date": now})
-    if credentials.token:
-        headers["x-amz-security-token"] = credentials.token
-    names, scope = ";".join(headers), f"{now[:8]}/{region}/s3/aws4_request"
-    request = "\n".join([method, path, "", *(f"{name}:{value}" for name, value in headers.items()), "", names, digest])
-    text = f"AWS4-HMAC-SHA256\n{now}\n{scope}\n{hashlib.sha256(request.encode()).hexdigest()}"
-    signature = hmac.digest(_signing_key(credentials.secret_key, scope), text.encode(), "sha256").hex()
-    parts = f"Credential={credentials.access_key}/{scope}, SignedHeaders={names}, Signature={signature}"
-    return {**headers, "authorization": f"AWS4-HMAC-SHA256 {parts}"}
-
-
-@functools.lru_cache(maxsize=4)
-def _signing_key(secret: str, scope: str) -> bytes:
-    key = f"AWS4{secret}".encode()
-    for part in scope.split("/"):
-        key = hmac.digest(key, part.encode(), "sha256")
-    return key
+def _close_all(idle: deque[tuple[float, http.client.HTTPConnection]]) -> None:
+    for _, connection in idle:
+        connection.close()
 
 
 def _escaped(key: str) -> str:

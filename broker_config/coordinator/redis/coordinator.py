@@ -1,8 +1,9 @@
-"""The fleet's coordinator. Each method is one Lua script, and so one atomic round trip."""
+"""The coordinator on Redis. Each method is one Lua script, and so one atomic round trip."""
 
 from __future__ import annotations
 
 import functools
+import hashlib
 import json
 import math
 import re
@@ -15,6 +16,7 @@ from typing import Any
 import redis
 from pydantic import TypeAdapter
 from redis.backoff import NoBackoff
+from redis.exceptions import NoScriptError
 from redis.retry import Retry
 
 from layby.broker_config.coordinator.data import (
@@ -30,7 +32,6 @@ from layby.broker_config.coordinator.data import (
     Verdict,
     View,
 )
-from layby.broker_config.coordinator.redis.script import Script
 from layby.broker_config.coordinator.redis.sentinel import TRUST, Master, SentinelLink
 from layby.broker_config.sentinel_url import EXAMPLE, SentinelUrl
 from layby.broker_config.settings import NO_CLUSTER, without_secrets
@@ -40,6 +41,19 @@ _TIMEOUT = 2.5
 _BATCH = 500
 _ROWS = TypeAdapter(list[RunRow])
 _MAYBE_ROWS = TypeAdapter(list[RunRow | None])
+
+
+class _Script:
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._digest = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
+
+    def run(self, client: redis.Redis, key: str, arguments: Sequence[Any]) -> Any:
+        try:
+            return client.evalsha(self._digest, 1, key, *arguments)
+        except NoScriptError:
+            # The server has run nothing, so a second request is safe. EVAL also caches the script.
+            return client.eval(self._source, 1, key, *arguments)
 
 
 class RedisCoordinator:
@@ -52,9 +66,9 @@ class RedisCoordinator:
         sources = {
             file.name.removesuffix(".lua"): file.read_text() for file in folder.iterdir() if file.name.endswith(".lua")
         }
-        self._stamp, self._reign = sources.pop("stamp"), sources.pop("reign")
+        self._stamp, self._master_age = sources.pop("stamp"), sources.pop("master_age")
         prelude = sources.pop("prelude")
-        self._scripts = {name: Script(prelude + source, self._root) for name, source in sources.items()}
+        self._scripts = {name: _Script(prelude + source) for name, source in sources.items()}
         self._call: Callable[[Callable[[redis.Redis], Any]], Any]
         if url.startswith("sentinel://"):
             sentinels = SentinelUrl.parse(url)
@@ -67,8 +81,8 @@ class RedisCoordinator:
         now, generation, published = self._run("snapshot", self._server_id)
         return Snapshot(float(now), generation, dict(zip(published[::2], published[1::2], strict=True)))
 
-    def publish(self, generation: str, name: str, number: int, fact: str, rules: Rules | None = None) -> bool:
-        return bool(self._run("publish", generation, name, number, fact, json.dumps(rules)))
+    def publish(self, generation: str, name: str, number: int, text: str, rules: Rules | None = None) -> bool:
+        return bool(self._run("publish", generation, name, number, text, json.dumps(rules)))
 
     def lock(self, name: str, holder: str, seconds: float) -> bool:
         return bool(self._run("lock", name, holder, max(1, round(seconds * 1000))))
@@ -92,8 +106,8 @@ class RedisCoordinator:
     def run_counts(self) -> RunCounts:
         run_counts = RunCounts()
         for name, size in self._run("run_counts"):
-            kind, _, rest = name.partition(":")
-            lane, _, part = rest.partition("/")
+            kind, _, path = name.partition(":")
+            lane, _, part = path.partition("/")
             run_counts.add(kind, lane, part, size)
         return run_counts
 
@@ -116,13 +130,15 @@ class RedisCoordinator:
         self,
         run_id: str,
         token: str,
-        mail: int,
-        flights: str,
+        messages_read: int,
+        steps_in_flight: str,
         if_open: str,
         exempt: Exemption = "",
         commit: Commit | None = None,
     ) -> tuple[Verdict, int]:
-        verdict, posted = self._run("gate", run_id, token, mail, flights, if_open, exempt, *commit or ())
+        verdict, posted = self._run(
+            "gate", run_id, token, messages_read, steps_in_flight, if_open, exempt, *commit or ()
+        )
         return Verdict(verdict), posted
 
     def buffer(self, run_id: str) -> list[str]:
@@ -178,7 +194,7 @@ class RedisCoordinator:
 
     def _run(self, script: str, *arguments: str | float) -> Any:
         try:
-            return self._call(lambda client: self._scripts[script].run(client.connection_pool, arguments))
+            return self._call(lambda client: self._scripts[script].run(client, self._root, arguments))
         except redis.RedisError as error:
             self.failures += 1
             answered = isinstance(error, redis.ResponseError | redis.AuthenticationError)
@@ -195,11 +211,12 @@ class RedisCoordinator:
                 socket_timeout=_TIMEOUT,
                 socket_connect_timeout=_TIMEOUT,
                 max_connections=100_000,
-                # A silent retry would hide an outage, and could apply a claim twice.
+                # An automatic retry would hide an outage from the caller, and could run a script twice.
                 retry=Retry(NoBackoff(), 0),
                 redis_connect_func=functools.partial(self._on_connect, master),
                 **options,
             )
+            # Building a connection checks the URL's options, and does not connect.
             client.connection_pool.connection_class(**client.connection_pool.connection_kwargs)
         except (TypeError, ValueError, redis.RedisError) as error:
             raise BadInput(f"The Redis URL {self.location} has an option that is not valid: {error}") from None
@@ -209,25 +226,25 @@ class RedisCoordinator:
         return self._open("redis://", master, host=master.host, port=master.port, db=url.db, **url.master_login)
 
     def _on_connect(self, master: Master | None, connection: Any) -> None:
-        info = self._greet(connection)
+        info = self._server_info(connection)
         mode = info.get("redis_mode") or info.get("server_mode")
         if mode in ("cluster", "sentinel"):
             connection.disconnect()
             way_out = NO_CLUSTER if mode == "cluster" else f"Write its URL like {EXAMPLE}."
             raise BadInput(f"The server at {self.location} is in {mode} mode. {way_out}")
         if master:
-            connection.send_command("EVAL", self._reign, 1, self._root, f"{master.epoch} {info['run_id']}")
-            # Until then, some process may still believe the master before it.
+            connection.send_command("EVAL", self._master_age, 1, self._root, f"{master.epoch} {info['run_id']}")
+            # Wait until no other process can still be trusting the previous master.
             time.sleep(min(TRUST, max(0, TRUST - float(connection.read_response()))))
         connection.send_command("EVAL", self._stamp, 1, self._root, info["run_id"])
         connection.read_response()
         self._server_id = info["run_id"]
 
-    def _greet(self, connection: Any) -> dict[str, str]:
+    def _server_info(self, connection: Any) -> dict[str, str]:
         try:
             connection.on_connect()
         except redis.ResponseError as error:
-            # A cluster has only database 0.
+            # A cluster refuses to select any database but 0, so it can fail before INFO is sent.
             if "cluster mode" in str(error):
                 return {"redis_mode": "cluster"}
             raise
@@ -236,5 +253,5 @@ class RedisCoordinator:
 
 
 def _fields(row: RunRow | None) -> dict[str, str] | None:
-    # As text, because Lua would round numbers to 14 digits.
+    # Values are sent as text, because Lua would round numbers to 14 digits.
     return {name: str(value) for name, value in row if value or name == "created"} if row else None

@@ -1,8 +1,8 @@
-"""The way to whichever Redis the Sentinels call the master.
+"""Sends requests to the Redis server that a majority of the Sentinels names as the master.
 
-After a failover the old master may go on taking writes, and its gates would know nothing of a new pause. So an answer
-counts only if a majority of the Sentinels vouched for its server at most TRUST seconds before, or have since. Nobody
-uses a new master for its first TRUST seconds. Two masters are thus never believed at once.
+After a failover the old master may go on taking writes, and its gate would not know of a new pause. So a reply is
+accepted only if the Sentinels named its server at most TRUST seconds earlier, or have named it since. No process uses
+a new master for its first TRUST seconds. Together, these rules mean that two masters are never trusted at once.
 """
 
 from __future__ import annotations
@@ -46,7 +46,7 @@ class SentinelLink:
         self._asking = threading.Lock()
         self._current: tuple[Master, redis.Redis] | None = None
         self._trusted_until = 0.0
-        self._doubt: tuple[float, redis.RedisError] | None = None
+        self._last_failure: tuple[float, redis.RedisError] | None = None
 
     def call(self, request: Callable[[redis.Redis], T]) -> T:
         client = self._client()
@@ -58,29 +58,29 @@ class SentinelLink:
     def _client(self) -> redis.Redis:
         began = time.monotonic()
         with self._asking:
-            # Threads that queued behind a failed round share its outcome, and do not each wait for one of their own.
-            if self._doubt and self._doubt[0] > began:
-                raise redis.ConnectionError(str(self._doubt[1]))
+            # If asking the Sentinels failed while this thread waited for the lock, it fails too without asking again.
+            if self._last_failure and self._last_failure[0] > began:
+                raise redis.ConnectionError(str(self._last_failure[1]))
             if self._current is None or began >= self._trusted_until:
                 asked = time.monotonic()
                 try:
-                    master = self._elect()
+                    master = self._ask_sentinels()
                 except redis.RedisError as error:
-                    self._doubt = time.monotonic(), error
+                    self._last_failure = time.monotonic(), error
                     raise
                 if self._current is None or self._current[0] != master:
                     self._current = master, self._connect(master)
                 self._trusted_until = asked + TRUST
             return self._current[1]
 
-    def _elect(self) -> Master:
+    def _ask_sentinels(self) -> Master:
         votes, trouble = Counter[Master](), "they disagree"
         for sentinel in list(self._sentinels):
             try:
                 said: Any = sentinel.sentinel_master(self._name)
             except redis.RedisError as error:
                 trouble = str(error)
-                # Last from now on, so that one which is down costs no time.
+                # Ask this Sentinel last from now on, so that it delays no request while it is down.
                 self._sentinels.remove(sentinel)
                 self._sentinels.append(sentinel)
                 continue

@@ -44,9 +44,9 @@ class SqliteCoordinator:
         [(now, generation, published)] = self._read("snapshot")
         return Snapshot(now, generation, json.loads(published))
 
-    def publish(self, generation: str, name: str, number: int, fact: str, rules: Rules | None = None) -> bool:
-        text = None if rules is None else json.dumps(rules)
-        self._write("publish", generation=generation, name=name, number=number, fact=fact, rules=text)
+    def publish(self, generation: str, name: str, number: int, text: str, rules: Rules | None = None) -> bool:
+        encoded = None if rules is None else json.dumps(rules)
+        self._write("publish", generation=generation, name=name, number=number, text=text, rules=encoded)
         return self.snapshot().generation == generation
 
     def lock(self, name: str, holder: str, seconds: float) -> bool:
@@ -90,23 +90,24 @@ class SqliteCoordinator:
         self,
         run_id: str,
         token: str,
-        mail: int,
-        flights: str,
+        messages_read: int,
+        steps_in_flight: str,
         if_open: str,
         exempt: Exemption = "",
         commit: Commit | None = None,
     ) -> tuple[Verdict, int]:
         if commit and not self._write("commit", id=run_id, token=token, **commit._asdict()):
             return Verdict.NOT_OWNER if self.snapshot().ready else Verdict.REBUILDING, 0
-        while not self._write("admit", id=run_id, token=token, mail=mail, exempt=exempt, if_open=if_open):
-            [(verdict, posted)] = self._read("verdict", id=run_id, token=token, mail=mail, exempt=exempt)
+        request = {"id": run_id, "token": token, "messages_read": messages_read, "exempt": exempt}
+        while not self._write("admit", if_open=if_open, **request):
+            [(verdict, posted)] = self._read("verdict", **request)
             if verdict in (Verdict.REBUILDING, Verdict.NOT_OWNER):
                 return Verdict(verdict), 0
-            # Only the write admits. If the gate has opened since, go round again.
+            # Only the atomic write may admit a step. If the gate has opened since it failed, the loop tries it again.
             if verdict != Verdict.OPEN:
-                self._write("report", id=run_id, token=token, flights=flights)
+                self._write("report", id=run_id, token=token, steps_in_flight=steps_in_flight)
                 return Verdict(verdict), posted
-        return Verdict.OPEN, mail
+        return Verdict.OPEN, messages_read
 
     def buffer(self, run_id: str) -> list[str]:
         return [text for (text,) in self._read("buffer", id=run_id)]
@@ -139,9 +140,9 @@ class SqliteCoordinator:
     def task_reports(self, lane: str, keep_lost: float) -> list[TaskReport] | None:
         [(ready, text)] = self._read("task_reports", lane=lane, keep_lost=keep_lost)
         rows = sorted(json.loads(text))
-        if any(over for *_, over in rows):
+        if any(expired for *_, expired in rows):
             self._write("forget_task_reports", lane=lane, keep_lost=keep_lost)
-        reports = [TaskReport(member, text, bool(lost)) for member, text, lost, over in rows if text and not over]
+        reports = [TaskReport(member, text, bool(lost)) for member, text, lost, expired in rows if text and not expired]
         return reports if ready else None
 
     def remind(self, add: Sequence[str] = (), remove: Sequence[str] = (), delay: float = 0) -> None:
@@ -193,21 +194,21 @@ def _distinct(items: Sequence[object]) -> str:
 
 def _statements() -> dict[str, str]:
     source = (resources.files(__package__) / "statements.sql").read_text()
-    _, *parts = re.split(r"^-- name: (\w+)\n", source, flags=re.MULTILINE)
+    uncommented = re.sub(r"(?m)^--(?! name:).*\n", "", source)
+    _, *parts = re.split(r"(?m)^-- name: (\w+)\n", uncommented)
     named = dict(zip(parts[::2], parts[1::2], strict=True))
-    # The last field, flights, belongs to the gate.
-    expansions = {
-        "columns": ", ".join(_FIELDS[:-1]),
-        "values": ", ".join(f":{name}" for name in _FIELDS[:-1]),
-        "claimable": named["claimable"],
-        "judgement": named["judgement"],
-    }
-    return {name: text.format(**expansions) for name, text in named.items()}
+    # Only the gate sets the last column, `flights`.
+    fragments = {**named, "columns": ", ".join(_FIELDS[:-1]), "values": ", ".join(f":{name}" for name in _FIELDS[:-1])}
+
+    def expand(text: str) -> str:
+        return re.sub(r"\{(\w+) ?(.*?)\}", lambda use: expand(fragments[use[1]].replace("LANE", use[2])), text)
+
+    return {name: expand(text) for name, text in named.items()}
 
 
 def _boot_id() -> str:
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text()
     except OSError:
-        # Elsewhere, the minute of the boot. A false change only costs a rebuild.
+        # Outside Linux, the minute of the boot serves as its id. If that changes by mistake, the cost is one rebuild.
         return str(round((time.time() - time.clock_gettime(time.CLOCK_MONOTONIC)) / 60))

@@ -1,10 +1,12 @@
 CREATE TABLE IF NOT EXISTS stamp (only INTEGER PRIMARY KEY CHECK (only = 1), boot TEXT, generation TEXT);
+-- The published texts.
 CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, number INTEGER, fact TEXT, rules TEXT);
 CREATE TABLE IF NOT EXISTS locks (name TEXT PRIMARY KEY, holder TEXT, until REAL);
 CREATE TABLE IF NOT EXISTS members (id TEXT PRIMARY KEY, seen REAL, info TEXT);
 CREATE TABLE IF NOT EXISTS reminders (text TEXT PRIMARY KEY, due REAL);
 CREATE TABLE IF NOT EXISTS turns (lane TEXT PRIMARY KEY, last REAL);
 CREATE TABLE IF NOT EXISTS counters (name TEXT PRIMARY KEY, amount REAL);
+-- The cache.
 CREATE TABLE IF NOT EXISTS kept (key TEXT PRIMARY KEY, text TEXT, until REAL);
 CREATE TABLE IF NOT EXISTS task_reports (
     lane TEXT, member TEXT, number INTEGER, at REAL, text TEXT, opened INTEGER, PRIMARY KEY (lane, member)
@@ -12,7 +14,7 @@ CREATE TABLE IF NOT EXISTS task_reports (
 CREATE TABLE IF NOT EXISTS buffers (run TEXT, number INTEGER, text TEXT, stored INTEGER, PRIMARY KEY (run, number));
 CREATE TABLE IF NOT EXISTS counts (kind TEXT, lane TEXT, part TEXT, size INTEGER, PRIMARY KEY (kind, lane, part));
 
--- The columns are the fields of Entry, in the same order.
+-- The columns are the fields of RunRow, in the same order.
 CREATE TABLE IF NOT EXISTS runs (
     id TEXT PRIMARY KEY, incarnation TEXT, lane TEXT, agent TEXT, created REAL, state TEXT, reason TEXT,
     revision TEXT, queue TEXT, rank REAL, owner TEXT, token TEXT, worker TEXT, wake_at REAL, awaits TEXT,
@@ -30,8 +32,9 @@ CREATE INDEX IF NOT EXISTS by_until ON kept (until);
 
 CREATE VIEW IF NOT EXISTS clock AS SELECT (julianday('now') - 2440587.5) * 86400 AS now;
 
--- The rules of whichever fact last came with some, spread into tables that the gate reads quickly.
--- A lane is held if the weights of its own row, the row for all lanes and its exception add up to more than 0.
+-- The rules that were published last. Triggers copy them into these tables, which the gate can read quickly.
+-- In `held`, a lane's own hold weighs 2, a hold on all lanes 1, and the lane's exception from that -1.
+-- The lane is held if the sum is above 0.
 CREATE TABLE IF NOT EXISTS held (lane TEXT PRIMARY KEY, weight INTEGER);
 CREATE TABLE IF NOT EXISTS most_running (lane TEXT PRIMARY KEY, most INTEGER);
 CREATE TABLE IF NOT EXISTS intervals (lane TEXT PRIMARY KEY, interval REAL);

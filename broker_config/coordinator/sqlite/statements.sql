@@ -1,7 +1,15 @@
--- The statements of the embedded coordinator. {columns} and {values} expand to the fields of Entry,
--- and {claimable} and {judgement} to the statements of those names.
+-- The statements of the embedded coordinator. {columns} and {values} expand to the fields of RunRow.
+-- Any other name in braces expands to the fragment of that name. A text after the name replaces LANE in the fragment.
+
+-- name: is_held
+-- The comment on the table `held` explains the weights.
+0 < (SELECT total(weight) FROM held WHERE held.lane IN (LANE, '*', '-' || LANE))
+
+-- name: is_ready
+EXISTS (SELECT 1 FROM facts WHERE name = 'ready')
 
 -- name: stamp
+-- Runs on every new connection, and starts a new generation if the machine has rebooted.
 INSERT INTO stamp VALUES (1, :boot, lower(hex(randomblob(8))))
 ON CONFLICT DO UPDATE SET boot = excluded.boot, generation = excluded.generation WHERE boot != excluded.boot
 
@@ -9,7 +17,7 @@ ON CONFLICT DO UPDATE SET boot = excluded.boot, generation = excluded.generation
 SELECT now, generation, (SELECT json_group_object(name, fact) FROM facts) FROM clock, stamp
 
 -- name: publish
-INSERT INTO facts SELECT :name, :number, :fact, :rules FROM stamp WHERE generation = :generation
+INSERT INTO facts SELECT :name, :number, :text, :rules FROM stamp WHERE generation = :generation
 ON CONFLICT DO UPDATE SET number = excluded.number, fact = excluded.fact, rules = excluded.rules
 WHERE excluded.number > number
 
@@ -65,17 +73,15 @@ WHERE kind = 'queue' AND size > 0 AND runs.lane = counts.lane AND queue = part A
 GROUP BY counts.lane, part
 
 -- name: claimable
+-- The inner query takes the first runs of each queue. The outer one drops those beyond a lane's concurrency limit.
 SELECT id FROM (
 SELECT runs.id, runs.lane, runs.rank, row_number() OVER (PARTITION BY runs.lane ORDER BY runs.rank, runs.id) AS place
 FROM json_each(:queues) AS pairs CROSS JOIN runs
-WHERE EXISTS (SELECT 1 FROM facts WHERE name = 'ready') AND runs.rowid IN (
+WHERE {is_ready} AND runs.rowid IN (
     SELECT rowid FROM runs AS found
     WHERE found.lane = json_extract(pairs.value, '$[0]') AND found.queue = json_extract(pairs.value, '$[1]')
     AND found.rank != 0
-    AND found.rank < iif(:urgent_only OR 0 < (
-        SELECT sum(weight) FROM held
-        WHERE lane IN (json_extract(pairs.value, '$[0]'), '*', '-' || json_extract(pairs.value, '$[0]'))
-    ), 0, 1e99)
+    AND found.rank < iif(:urgent_only OR {is_held json_extract(pairs.value, '$[0]')}, 0, 1e99)
     ORDER BY found.rank, found.id LIMIT :limit
 )) AS heads
 WHERE rank < 0 OR NOT EXISTS (
@@ -94,7 +100,7 @@ SELECT * FROM runs WHERE owner = :owner AND owner != '' AND token = :token || '.
 
 -- name: commit
 INSERT OR REPLACE INTO buffers SELECT id, :number, :text, :stored FROM runs
-WHERE id = :id AND token = :token AND token != '' AND EXISTS (SELECT 1 FROM facts WHERE name = 'ready')
+WHERE id = :id AND token = :token AND token != '' AND {is_ready}
 
 -- name: buffer
 SELECT text FROM buffers WHERE run = :id ORDER BY number
@@ -106,12 +112,13 @@ UPDATE runs SET flights = :if_open WHERE id = :id AND ({judgement}) = 'open'
 SELECT ({judgement}), mail FROM stamp LEFT JOIN runs ON id = :id
 
 -- name: judgement
+-- The gate's verdict on one row of `runs`. It must agree with gate.lua.
 SELECT CASE
-    WHEN NOT EXISTS (SELECT 1 FROM facts WHERE name = 'ready') THEN 'rebuilding'
+    WHEN NOT {is_ready} THEN 'rebuilding'
     WHEN token IS NOT :token OR token = '' THEN 'not_owner'
-    WHEN mail > :mail THEN 'mail'
+    WHEN mail > :messages_read THEN 'mail'
     WHEN :exempt = 'all' THEN 'open'
-    WHEN 0 < (SELECT sum(weight) FROM held WHERE held.lane IN (runs.lane, '*', '-' || runs.lane)) THEN 'held'
+    WHEN {is_held runs.lane} THEN 'held'
     WHEN runs.state = 'running' AND EXISTS (
         SELECT 1 FROM most_running WHERE most_running.lane = runs.lane AND most <= (
             SELECT count(*) FROM runs AS older WHERE older.lane = runs.lane AND older.state = 'running'
@@ -130,7 +137,7 @@ WHERE lane = :lane
 INSERT INTO turns VALUES (:lane, :turn) ON CONFLICT DO UPDATE SET last = :turn WHERE last = :last
 
 -- name: report
-UPDATE runs SET flights = :flights WHERE id = :id AND token = :token AND flights != :flights
+UPDATE runs SET flights = :steps_in_flight WHERE id = :id AND token = :token AND flights != :steps_in_flight
 
 -- name: beat
 INSERT INTO members SELECT :member, now, :info FROM clock WHERE true
@@ -149,18 +156,17 @@ DELETE FROM members WHERE id = :member AND NOT EXISTS (SELECT 1 FROM runs WHERE 
 INSERT OR REPLACE INTO task_reports SELECT lane, :member, :number, now, coalesce(admitted, text), admitted IS NOT NULL
 FROM clock, (
     SELECT running.key AS lane, running.value AS text, (
-        SELECT value FROM json_each(:if_open) WHERE key = running.key AND EXISTS (SELECT 1 FROM facts WHERE name = 'ready')
-        AND 0 >= (SELECT total(weight) FROM held WHERE held.lane IN (running.key, '*', '-' || running.key))
+        SELECT value FROM json_each(:if_open) WHERE key = running.key AND {is_ready} AND NOT ({is_held running.key})
     ) AS admitted FROM json_each(:running) AS running
 ) AS given
 WHERE NOT EXISTS (SELECT 1 FROM task_reports WHERE lane = given.lane AND member = :member AND number >= :number)
 
 -- name: opened_for_tasks
-SELECT EXISTS (SELECT 1 FROM facts WHERE name = 'ready'), json_group_array(lane) FROM task_reports
+SELECT {is_ready}, json_group_array(lane) FROM task_reports
 WHERE member = :member AND number = :number AND opened
 
 -- name: task_reports
-SELECT EXISTS (SELECT 1 FROM facts WHERE name = 'ready'),
+SELECT {is_ready},
     json_group_array(json_array(member, text, lost, lost AND (text = '' OR now - at >= :keep_lost)))
 FROM clock, (SELECT *, member NOT IN (SELECT id FROM members) AS lost FROM task_reports WHERE lane = :lane)
 

@@ -1,4 +1,5 @@
 from datetime import UTC, datetime, timedelta
+from unittest import mock
 
 import pytest
 from botocore.auth import S3SigV4Auth
@@ -7,7 +8,7 @@ from botocore.credentials import Credentials, RefreshableCredentials
 
 from layby.checkpoints.stores.protocol import create_once
 from layby.checkpoints.stores.s3 import S3Store
-from layby.checkpoints.stores.s3_direct import signed
+from layby.checkpoints.stores.s3_direct import DirectRoute
 from tests.support.s3_proxy import S3Proxy
 from tests.support.servers import BUCKET, DUMMY_AWS
 
@@ -29,14 +30,25 @@ def store(link, tmp_path):
 
 @pytest.mark.parametrize("token", [None, "to/ken=="])
 @pytest.mark.parametrize(("method", "body"), [("GET", None), ("PUT", b"data")])
-def test_the_signature_is_the_one_that_botocore_gives(token, method, body):
-    credentials, host, path = Credentials("key", "secret", token), "bucket.s3.example:9000", "/a%20b/c%3A~.json"
-    ours = dict(signed(method, host, path, body, "eu-west-1", credentials))
-    signature = ours.pop("authorization").rpartition("Signature=")[2]
-    request = AWSRequest(method, f"https://{host}{path}", ours, body)
-    request.context["timestamp"] = ours["x-amz-date"]
+def test_the_signature_covers_the_request_as_it_is_sent(token, method, body):
+    credentials, server = Credentials("key", "secret", token), "http://127.0.0.1:9000"
+    route = DirectRoute(f"{server}/bucket/", "eu-west-1", credentials, tls=None)
+    with mock.patch.object(route, "_connection") as connect:
+        route.request(method, "a b/c:~.json", body)
+    sent_method, path, sent_body, headers = connect().request.call_args.args
+    assert (path, headers.get("X-Amz-Security-Token")) == ("/bucket/a%20b/c%3A~.json", token)
+    signature = headers.pop("Authorization").rpartition("Signature=")[2]
+    request = AWSRequest(sent_method, server + path, headers, sent_body)
+    request.context["timestamp"] = headers["X-Amz-Date"]
     signer = S3SigV4Auth(credentials, "s3", "eu-west-1")
     assert signature == signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request)
+
+
+def test_with_direct_off_every_request_goes_through_boto3(link, tmp_path):
+    store, calls = S3Store(BUCKET, f"indirect/{tmp_path.name}", direct=False), []
+    store._client.meta.events.register("before-call.s3", lambda model, **_: calls.append(model.name))
+    assert (store.read("a/0"), store.create("a/0", b"x"), store.read("a/0")) == (None, True, b"x")
+    assert calls == ["GetObject", "PutObject", "GetObject"]
 
 
 def test_after_one_request_through_boto3_the_others_go_directly(store):

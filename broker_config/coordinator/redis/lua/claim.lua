@@ -20,12 +20,12 @@ while current and is_ready() and #claimed < limit do
     end
   end
   if not best then break end
-  local entry = read_entry(best)
-  erase(entry)
-  entry.state, entry.owner, entry.worker, entry.token = 'running', owner, worker, token .. '.' .. best
-  entry.revision = entry.token
-  entry.rank, entry.wake_at, entry.reason, entry.lost, entry.flights = nil, nil, nil, nil, nil
-  write(entry)
+  local row = read_row(best)
+  erase(row)
+  row.state, row.owner, row.worker, row.token = 'running', owner, worker, token .. '.' .. best
+  row.revision = row.token
+  row.rank, row.wake_at, row.reason, row.lost, row.flights = nil, nil, nil, nil, nil
+  write(row)
   claimed[#claimed + 1] = best
 end
-return encoded_entries(claimed)
+return encoded_rows(claimed)

@@ -1,4 +1,5 @@
-local id, token, mail, flights, if_open, exempt, number, text, stored = unpack(ARGV)
+-- The verdicts are the values of `Verdict`. They must agree with `judgement` in statements.sql.
+local id, token, messages_read, steps_in_flight, if_open, exempt, number, text, stored = unpack(ARGV)
 if not is_ready() then return {'rebuilding', 0} end
 local run = redis.call('HMGET', run_key(id), 'token', 'mail', 'lane')
 if run[1] ~= token then return {'not_owner', 0} end
@@ -8,13 +9,13 @@ if number then
   if stored ~= '0' then redis.call('ZREMRANGEBYSCORE', buffer_key(id), 0, stored) end
 end
 
-local function by_the_rules(lane)
+local function refusal(lane)
   if is_held(lane) then return 'held' end
   local most = most_running(lane)
   if most and (redis.call('ZRANK', running_key(lane), id) or 0) >= most then return 'crowded' end
   if exempt == '' and redis.call('HEXISTS', prefix .. 'intervals', lane) == 1 then return 'paced' end
 end
 
-local verdict = posted > tonumber(mail) and 'mail' or exempt ~= 'all' and by_the_rules(run[3]) or 'open'
-redis.call('HSET', run_key(id), 'flights', verdict == 'open' and if_open or flights)
-return {verdict, verdict == 'open' and tonumber(mail) or posted}
+local verdict = posted > tonumber(messages_read) and 'mail' or exempt ~= 'all' and refusal(run[3]) or 'open'
+redis.call('HSET', run_key(id), 'flights', verdict == 'open' and if_open or steps_in_flight)
+return {verdict, verdict == 'open' and tonumber(messages_read) or posted}

@@ -1,1 +1,1 @@
-return encoded_entries(ARGV)
+return encoded_rows(ARGV)

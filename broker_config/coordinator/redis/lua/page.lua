@@ -12,4 +12,4 @@ table.sort(ids, function(a, b)
   return created[a] > created[b]
 end)
 for i = #ids, limit + 1, -1 do ids[i] = nil end
-return encoded_entries(ids)
+return encoded_rows(ids)

@@ -1,8 +1,8 @@
-local expected, name, number, fact, rules = unpack(ARGV)
+local expected, name, number, text, rules = unpack(ARGV)
 if expected ~= generation then return 0 end
 if tonumber(number) > tonumber(redis.call('HGET', prefix .. 'numbers', name) or -1) then
   redis.call('HSET', prefix .. 'numbers', name, number)
-  redis.call('HSET', prefix .. 'facts', name, fact)
+  redis.call('HSET', prefix .. 'facts', name, text)
   if rules ~= 'null' then
     local held, most_running, intervals = unpack(cjson.decode(rules))
     redis.call('DEL', prefix .. 'held', prefix .. 'most_running', prefix .. 'intervals')

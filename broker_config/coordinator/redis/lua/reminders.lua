@@ -1,4 +1,4 @@
--- Upkeep calls this often, so it also frees a little of an earlier generation each time.
+-- Workers call this often, so each call also deletes some keys of an earlier generation. The set `over` lists those.
 local over = redis.call('SRANDMEMBER', root .. ':over')
 if over then
   local cursor = redis.call('HGET', root, 'cursor:' .. over) or '0'

@@ -2,7 +2,7 @@ local member, number = ARGV[1], tonumber(ARGV[2])
 local running, if_open = cjson.decode(ARGV[3]), cjson.decode(ARGV[4])
 local ready, opened = is_ready(), {}
 
--- A row is the report's number, its time and its text.
+-- A report is stored as its number, its time and its text, with spaces between.
 for lane, text in pairs(running) do
   local key = prefix .. 'tasks:' .. lane
   if number > tonumber((redis.call('HGET', key, member) or '0'):match('^%d+')) then

@@ -1,7 +1,7 @@
 local current = ARGV[1] == '' or ARGV[1] == generation
 local swapped = {}
 for i, change in ipairs(cjson.decode(ARGV[2])) do
-  local old, new = read_entry(change[1]), change[3]
+  local old, new = read_row(change[1]), change[3]
   swapped[i] = 0
   if current and (old and old.revision == change[2] or not old and change[2] == '') then
     swapped[i] = 1
