@@ -31,7 +31,8 @@ def measure(setup, rounds):
     with ExitStack() as stack:
         few, many = (requests_to(stack, filled(stack.enter_context(new_fleet(setup)), size)) for size in (FEW, MANY))
         for name in few:
-            # In turns, so that both meet the same load from other work. The first pair warms the caches.
+            # The two deployments are asked alternately, so that both meet the same load from other work.
+            # The first pair only warms the caches.
             pairs = [(timed(few[name]), timed(many[name])) for _ in range(rounds + 1)][1:]
             yield Figure(f"{name}, {FEW} runs", setup, "µs", [small for small, _ in pairs])
             yield Figure(f"{name}, {MANY:,} runs", setup, "µs", [large for _, large in pairs])
@@ -39,7 +40,7 @@ def measure(setup, rounds):
 
 
 def filled(fleet, size):
-    """A hundred real runs, and copies of their entries. The runs that a page reads from the store are real."""
+    """A hundred real runs, and copies of their rows. The runs that a page reads from the store are real."""
     agents, deployment = fleet.load("tests.support.agents.steered"), fleet.deployment()
     waiting = agents.sandboxed.start_many([{}] * 30)
     inline.work(agents.app)
@@ -50,7 +51,7 @@ def filled(fleet, size):
     later += agents.review.start_many([{}] * 15)
 
     real = deployment.coordinator.get([run.id for run in waiting + later])
-    # After the oldest, which the inbox lists, and before the newest, which a page of runs lists.
+    # The copies are dated after the oldest runs, which the inbox lists, and before the newest, which come first.
     first, last = real[len(waiting) - 1].created, real[len(waiting)].created
     copies = (
         copy_of(row, number, first + (last - first) * number / size)

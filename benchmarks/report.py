@@ -43,7 +43,9 @@ def main(description, measure, rounds):
         print(json.dumps({"machine": machine, "figures": [asdict(each) | each.summary for each in figures]}, indent=2))
     else:
         print(_table(figures, setups))
-        print(f"\nMedian (range) of {options.rounds}.", ", ".join(f"{name}: {fact}" for name, fact in machine.items()))
+        print(
+            f"\nMedian (range) of {options.rounds}.", ", ".join(f"{name}: {value}" for name, value in machine.items())
+        )
 
 
 def _table(figures, setups):

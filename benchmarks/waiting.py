@@ -40,7 +40,7 @@ def memory_inside_steps(setup, agent, count):
             return len(fleet.ledger.in_flight()) == count
 
         until(all_inside, "every run to be in its step", timeout=10 * PATIENCE)
-        # The worker's watch over its runs allocates too, so take the most of several rounds of it.
+        # The worker's monitor thread allocates memory too, so take the peak over several of its rounds.
         peak = 0
         for _ in range(20):
             time.sleep(0.1)
@@ -70,7 +70,7 @@ def idle_cost(fleet, agents, rounds):
 
 
 def park(fleet, agents, count):
-    """A worker parks one run, on a signal and a timer. The rest are copies, in the store and the coordinator."""
+    """A worker parks one run, on a signal and a timer. The others are copies, in the store and the coordinator."""
     worker, run = fleet.start_worker(), agents.waiter.start()
     reaches(run, "waiting")
     worker.stop()

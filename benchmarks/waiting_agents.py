@@ -1,4 +1,4 @@
-"""The agents of `benchmarks.waiting`. A worker that is given `COUNTS` tallies its requests in that folder."""
+"""The agents of `benchmarks.waiting`. A worker that is given `COUNTS` counts its requests in that folder."""
 
 import asyncio
 import os

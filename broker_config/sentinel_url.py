@@ -1,4 +1,4 @@
-"""A `sentinel://` URL: Celery's list of Sentinels, with the options that Celery takes apart from it at its end."""
+"""Parses a `sentinel://` URL: Celery's list of Sentinels, followed by options that Celery would take separately."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class SentinelUrl:
 
     @classmethod
     def parse(cls, url: str) -> SentinelUrl:
-        """The login, database and options may stand with any of the addresses. Raises a ValueError."""
+        """The login, database and options may be given with any of the addresses. A bad URL raises ValueError."""
         parts = [urlsplit(each) for each in url.split(";")]
         options = {name: value for each in parts for name, value in parse_qsl(each.query)}
         if "master_name" not in options or options.keys() - _OPTIONS:

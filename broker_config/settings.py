@@ -40,13 +40,13 @@ class Settings(BaseSettings):
 
     @classmethod
     def load(cls, joined_broker_url: str = "", **given: Any) -> Settings:
-        """Read and check the settings. An empty URL means the embedded part."""
+        """Read and check the settings. Where a URL is empty, the embedded broker, coordinator or store is used."""
         try:
             settings = cls(**given)
         except ValidationError as error:
             problem = error.errors()[0]
             raise BadInput(f"LAYBY_{str(problem['loc'][0]).upper()} is not valid: {problem['msg']}.") from None
-        # An agent may change the working directory.
+        # Paths are made absolute now, because an agent may change the working directory.
         settings.home = _folder("LAYBY_HOME", settings.home)
         settings.liveness_file = settings.liveness_file and _folder("LAYBY_LIVENESS_FILE", settings.liveness_file)
         # A value that was read from a file often ends in a newline.
@@ -60,7 +60,7 @@ class Settings(BaseSettings):
     def keys(self) -> list[bytes]:
         given = self.encryption_keys.get_secret_value()
         texts = [text.strip() for text in given.split(",") if text.strip()]
-        # Commas alone come from keys that failed to expand, and must not turn encryption off.
+        # A value of only commas comes from variables that were not set. It is refused, or encryption would be off.
         for place, text in enumerate(texts or given.split(), 1):
             if not re.fullmatch(r"[A-Za-z0-9+/_-]{43}=?", text):
                 raise BadInput(
@@ -114,7 +114,7 @@ def _folder(variable: str, path: Path) -> Path:
 
 
 def _check_url(variable: str, url: str, schemes: tuple[str, ...]) -> str:
-    # The URL is never echoed here: in one that does not parse, the password could be anywhere.
+    # No message here repeats the URL. If it does not parse, the password in it cannot be found and hidden.
     scheme = url.partition("://")[0]
     if re.fullmatch(r"(rediss?|valkeys?)[+-]?cluster", scheme):
         raise BadInput(f"{variable} names a cluster. {NO_CLUSTER}")

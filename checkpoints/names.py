@@ -14,7 +14,7 @@ _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:=+-]*")
 
 
 def quoted(text: object) -> str:
-    """Text fit for a message: in quotes, on one line, and not endless."""
+    """Text for an error message: in quotes, on one line, and cut to 200 characters."""
     shown = str(text)
     return json.dumps(shown if len(shown) <= 200 else shown[:200] + "...", ensure_ascii=not shown.isprintable())
 
@@ -29,7 +29,7 @@ def check_name(kind: str, name: object) -> str:
 
 
 def check_label(kind: str, label: object) -> str:
-    """Steps, leases and signals are named inside records only, so any short printable text will do."""
+    """Check the name of a step, lease or signal. It never becomes a key, so any short printable text will do."""
     if not isinstance(label, str) or not 0 < len(label) <= 500 or not label.isprintable():
         raise BadInput(f"{quoted(label)} is not a valid {kind}. Use 1 to 500 printable characters.")
     return label
@@ -38,5 +38,5 @@ def check_label(kind: str, label: object) -> str:
 def unknown(kind: str, name: str, known: Iterable[str], way_out: str = "") -> BadInput:
     choices = sorted(known)
     near = difflib.get_close_matches(name, choices, n=1)
-    hint = f'Did you mean "{near[0]}"?' if near else f"Known: {', '.join(choices[:20])}." if choices else ""
-    return BadInput(" ".join(filter(None, [f"No {kind} is named {quoted(name)}.", hint, way_out])))
+    suggestion = f'Did you mean "{near[0]}"?' if near else f"Known: {', '.join(choices[:20])}." if choices else ""
+    return BadInput(" ".join(filter(None, [f"No {kind} is named {quoted(name)}.", suggestion, way_out])))

@@ -1,4 +1,4 @@
-"""Threads and connections do not survive a fork, so whatever holds them is made once in each process."""
+"""Makes a value once in each process, for values that hold threads or connections, which do not survive a fork."""
 
 from __future__ import annotations
 

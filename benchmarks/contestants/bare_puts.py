@@ -1,4 +1,4 @@
-"""The store's limit: one create-only PUT for each step, and nothing else."""
+"""The fastest that any engine on S3 could be: one create-only PUT for each step, and nothing else."""
 
 import http.client
 import os
@@ -15,7 +15,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.config import Config
 from botocore.credentials import Credentials
 
-from benchmarks.contestants.processes import crew, scratch
+from benchmarks.contestants.processes import process_pool, scratch
 from benchmarks.contestants.roster import Contestant
 from benchmarks.contestants.servers import bucket
 from benchmarks.suite.work import Job, Wrong, fold, step
@@ -28,7 +28,7 @@ _thread = threading.local()
 @contextmanager
 def enter(variant: str, processes: int, slots: int) -> Iterator[Contestant]:
     put = partial(_put_object, slots) if variant == "boto3" else _put_signed
-    with scratch() as folder, bucket(folder), crew(partial(_run, put), processes, slots) as perform:
+    with scratch() as folder, bucket(folder), process_pool(partial(_run, put), processes, slots) as perform:
         yield Contestant(perform)
 
 

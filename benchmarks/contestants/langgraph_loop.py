@@ -15,7 +15,7 @@ from langgraph.runtime import Runtime
 from psycopg.rows import dict_row
 from psycopg_pool import ConnectionPool
 
-from benchmarks.contestants.processes import crew, scratch
+from benchmarks.contestants.processes import process_pool, scratch
 from benchmarks.contestants.roster import Contestant
 from benchmarks.contestants.servers import postgres, postgres_row_bytes
 from benchmarks.suite.work import Job, fold, step
@@ -32,7 +32,7 @@ class State(TypedDict):
 
 @contextmanager
 def enter(variant: str, processes: int, slots: int) -> Iterator[Contestant]:
-    with scratch(), postgres(processes * _POOL) as url, crew(partial(_run, url), processes, slots) as perform:
+    with scratch(), postgres(processes * _POOL) as url, process_pool(partial(_run, url), processes, slots) as perform:
         with PostgresSaver.from_conn_string(url) as saver:
             saver.setup()
         yield Contestant(perform, lambda: postgres_row_bytes(url))

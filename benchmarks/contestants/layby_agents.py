@@ -28,30 +28,33 @@ def plain(ctx: Context, seed: str, steps: int, size: int, seconds: float) -> str
 
 
 @app.agent(lane=LANE, **options)
-def watched(ctx: Context, job: Job, stops: list[int]) -> str:
+def logged(ctx: Context, job: Job, stops: list[int]) -> str:
     """Its steps write to the ledger, and those in `stops` stay in flight while they are `held`."""
     digest = ""
     for number in range(job["steps"]):
-        digest = fold(digest, ctx.step("step", _watched_step, job, number, number in stops))
+        digest = fold(digest, ctx.step("step", _logged_step, job, number, number in stops))
     return digest
 
 
 @app.agent(lane=LANE, **options)
 def waiter(ctx: Context, job: Job) -> str:
-    returned = ctx.step("step", _watched_step, job, 0, False)
+    returned = ctx.step("step", _logged_step, job, 0, False)
     ctx.wait_for("go")
     return fold("", returned)
 
 
 @contextmanager
 def held(number: int, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
-    """A file lock, because a thousand steps that polled the ledger's barrier would fill the cores."""
+    """Keeps every step of that number in flight until the block ends.
+
+    It uses a file lock, because a thousand steps that polled the ledger's barrier would fill the cores.
+    """
     with (ledger.folder / f"{number}.lock").open("a") as file:
         fcntl.flock(file, mode)
         yield
 
 
-def _watched_step(job: Job, number: int, stop: bool) -> str:
+def _logged_step(job: Job, number: int, stop: bool) -> str:
     with ledger.step(str(number)):
         if stop:
             with held(number, fcntl.LOCK_SH):

@@ -1,4 +1,4 @@
-"""Layby: `layby worker` as it comes, on Redis and S3 or embedded."""
+"""Layby: `layby worker` with its default settings, on Redis and S3 or embedded."""
 
 import os
 import time
@@ -21,10 +21,12 @@ from tests.support.servers import BUCKET
 
 @dataclass(frozen=True)
 class Rig:
+    """A deployment under test, with its workers and the benchmark's agents."""
+
     fleet: Fleet
     agents: ModuleType
     link: S3Link
-    """In use only if the rig is `linked`."""
+    """Requests pass through it only if the rig was made with `linked=True`."""
 
     @property
     def lane(self) -> Lane:
@@ -37,8 +39,8 @@ class Rig:
     def perform(self, jobs: Sequence[Job]) -> list[str]:
         return [run.result(timeout=PATIENCE) for run in self.agents.plain.start_many(jobs)]
 
-    def start_watched(self, jobs: Sequence[Job], *stops: int) -> list[Run[str]]:
-        return list(self.agents.watched.start_many([{"job": job, "stops": list(stops)} for job in jobs]))
+    def start_logged(self, jobs: Sequence[Job], *stops: int) -> list[Run[str]]:
+        return list(self.agents.logged.start_many([{"job": job, "stops": list(stops)} for job in jobs]))
 
     def await_steps(self, event: str, runs: Sequence[Run[str]], number: int) -> list[dict[str, Any]]:
         """The ledger's "begin" or "end" of that step, once every run has written it."""
@@ -66,7 +68,7 @@ class Rig:
             time.sleep(every)
 
     def redis_info(self) -> dict[str, Any]:
-        """Empty if embedded."""
+        """Redis's INFO, or nothing for an embedded deployment."""
         if not self.fleet.redis:
             return {}
         with self.fleet.redis.client() as client:

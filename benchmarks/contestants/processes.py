@@ -1,4 +1,4 @@
-"""Worker processes for the peers, and a stand-in for those that bring none."""
+"""Starts the peers' worker processes, and a process pool for peers that have no worker of their own."""
 
 import multiprocessing
 import os
@@ -46,14 +46,14 @@ def workers(count: int, folder: Path, module: str, *arguments: str | int) -> Ite
 
 
 @contextmanager
-def crew(run: Callable[[Job], str], processes: int, slots: int) -> Iterator[Perform]:
-    """Deals jobs to processes over pipes, which costs less than any queue would."""
+def process_pool(run: Callable[[Job], str], processes: int, slots: int) -> Iterator[Perform]:
+    """Shares jobs among processes over pipes, which costs less than any queue would."""
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
-        hands = [stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in range(processes)]
+        pools = [stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in range(processes)]
 
         def perform(jobs: Sequence[Job]) -> list[str]:
-            shares = [hand.submit(_run_all, run, jobs[place::processes], slots) for place, hand in enumerate(hands)]
+            shares = [pool.submit(_run_all, run, jobs[place::processes], slots) for place, pool in enumerate(pools)]
             results = [""] * len(jobs)
             for place, share in enumerate(shares):
                 results[place::processes] = share.result(PATIENCE)

@@ -1,4 +1,4 @@
-"""Who takes part. A contestant's module is imported only when its turn comes."""
+"""The contestants. Each one's module is imported only when it is about to be measured."""
 
 import importlib
 import inspect
@@ -18,15 +18,15 @@ LAYBYS = (*NETWORKED, EMBEDDED)
 
 @dataclass(frozen=True)
 class Contestant:
-    """Booted, and ready for work."""
+    """A contestant whose servers and workers are running."""
 
     perform: Perform
     stored_bytes: Callable[[], int] | None = None
-    """Of the records themselves: no indexes, write-ahead logs or unused parts of blocks."""
+    """The size of the stored records, without indexes, write-ahead logs or unused parts of blocks."""
 
 
 @dataclass(frozen=True)
-class Entrant:
+class ContestantSpec:
     label: str
     kind: Literal["layby", "peer", "limit"]
     module: str
@@ -34,7 +34,7 @@ class Entrant:
     programs: tuple[str, ...] = ()
     most_rounds: int | None = None
 
-    def obstacle(self) -> str:
+    def why_unavailable(self) -> str:
         if missing := [program for program in self.programs if not shutil.which(program)]:
             return f"{' and '.join(missing)} not on PATH"
         if self.variant == BUFFERED and "durability" not in inspect.signature(Layby.agent).parameters:
@@ -49,14 +49,18 @@ class Entrant:
 
 _REDIS_AND_S3 = ("redis-server", "minio")
 ROSTER = {
-    DEFAULT: Entrant("Layby, Redis and S3", "layby", "layby_fleet", DEFAULT, _REDIS_AND_S3),
-    BUFFERED: Entrant("Layby, Redis and S3, buffered", "layby", "layby_fleet", BUFFERED, _REDIS_AND_S3),
-    EMBEDDED: Entrant("Layby, embedded", "layby", "layby_fleet", EMBEDDED),
-    "dbos": Entrant("DBOS, Postgres", "peer", "dbos_workflow", programs=("postgres",)),
-    "langgraph": Entrant("LangGraph, Postgres", "peer", "langgraph_loop", programs=("postgres",)),
-    "temporal-local": Entrant("Temporal, local activities", "peer", "temporal_workflow", "local", ("temporal",), 2),
-    "temporal": Entrant("Temporal, activities", "peer", "temporal_workflow", programs=("temporal",), most_rounds=1),
-    "celery": Entrant("Celery chain, Redis", "peer", "celery_chain", programs=("redis-server",)),
-    LIMIT: Entrant("Bare S3 PUTs, boto3", "limit", "bare_puts", "boto3", ("minio",)),
-    "put-http": Entrant("Bare S3 PUTs, plain HTTP", "limit", "bare_puts", "http", ("minio",)),
+    DEFAULT: ContestantSpec("Layby, Redis and S3", "layby", "layby_fleet", DEFAULT, _REDIS_AND_S3),
+    BUFFERED: ContestantSpec("Layby, Redis and S3, buffered", "layby", "layby_fleet", BUFFERED, _REDIS_AND_S3),
+    EMBEDDED: ContestantSpec("Layby, embedded", "layby", "layby_fleet", EMBEDDED),
+    "dbos": ContestantSpec("DBOS, Postgres", "peer", "dbos_workflow", programs=("postgres",)),
+    "langgraph": ContestantSpec("LangGraph, Postgres", "peer", "langgraph_loop", programs=("postgres",)),
+    "temporal-local": ContestantSpec(
+        "Temporal, local activities", "peer", "temporal_workflow", "local", ("temporal",), 2
+    ),
+    "temporal": ContestantSpec(
+        "Temporal, activities", "peer", "temporal_workflow", programs=("temporal",), most_rounds=1
+    ),
+    "celery": ContestantSpec("Celery chain, Redis", "peer", "celery_chain", programs=("redis-server",)),
+    LIMIT: ContestantSpec("Bare S3 PUTs, boto3", "limit", "bare_puts", "boto3", ("minio",)),
+    "put-http": ContestantSpec("Bare S3 PUTs, plain HTTP", "limit", "bare_puts", "http", ("minio",)),
 }

@@ -1,6 +1,6 @@
-"""A link to the S3 server that counts requests, and can hold each one back.
+"""A proxy for the S3 server that counts requests, and can delay each one.
 
-The tests' proxy takes a thread and a new connection for each request, and under load would be what is measured.
+The tests' proxy takes a thread and a new connection for each request, so under load it would be the bottleneck.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ class S3Link:
         self._counts = _SPAWN.RawArray("q", len(METHODS))
 
     def delay(self, seconds: float) -> None:
-        """Once for each request, also where `Expect: 100-continue` would cost a real network two round trips."""
+        """Delay each request once, even one whose `Expect: 100-continue` would cost two round trips on a network."""
         self._delay.value = seconds
 
     def counts(self) -> dict[str, int]:
@@ -28,7 +28,7 @@ class S3Link:
 
     @contextmanager
     def opened(self) -> Iterator[str]:
-        """Gives its endpoint. It has a process of its own, so that it never waits for the client's threads."""
+        """Yields the proxy's endpoint. It runs in its own process, so that it never waits for the client's threads."""
         with socket.create_server(("127.0.0.1", 0), backlog=4096) as listener:
             process = _SPAWN.Process(target=self._run, args=(listener,), daemon=True)
             process.start()
@@ -63,7 +63,7 @@ class S3Link:
 
 
 def _method(data: bytes) -> str | None:
-    """Clients wait for each reply, so a request always begins a chunk."""
+    """The method of the request that these bytes begin. Clients wait for each reply, so none begins mid-chunk."""
     line = data[:4096].partition(b"\r\n")[0].decode("latin-1")
     method = line.partition(" /")[0]
     if method not in METHODS or not line.endswith(" HTTP/1.1"):

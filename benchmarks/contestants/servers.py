@@ -1,4 +1,4 @@
-"""The servers of one turn, on loopback. Each keeps its data on disk, in the same temporary folder."""
+"""The servers that a contestant needs, on loopback. Each keeps its data on disk, in the same temporary folder."""
 
 import os
 import pwd
@@ -45,7 +45,7 @@ class TemporalServer(Server):
 
 @contextmanager
 def postgres(connections: int) -> Iterator[str]:
-    """Gives its URL. Commits are synchronous, as they are by default."""
+    """Runs Postgres and yields its URL. Commits are synchronous, as they are by default."""
     import psycopg
 
     programs, port = Path(shutil.which("postgres") or "postgres").resolve().parent, free_port()

@@ -13,25 +13,25 @@ from benchmarks.contestants.roster import DEFAULT, EMBEDDED, LAYBYS, NETWORKED, 
 from benchmarks.suite import chart, costs, distant_store, growth, machine, many_runs, race, scale
 from benchmarks.suite.results import markdown
 from benchmarks.suite.session import Session
-from benchmarks.suite.trial import Solo
+from benchmarks.suite.trial import LaybyWorkload
 from tests.support.fleet import ROOT
 
 USUAL = ["throughput", "latency", "io"]
-ALONE = {
-    "slow-s3": Solo(distant_store.slow_s3, NETWORKED, rounds=3),
-    "resume": Solo(distant_store.resume, NETWORKED, rounds=3),
-    "drain": Solo(many_runs.drain, LAYBYS, rounds=3),
-    "tenfold-steps": Solo(growth.steps, LAYBYS, rounds=1),
-    "tenfold-runs": Solo(growth.runs, LAYBYS, rounds=1),
-    "tenfold-backlog": Solo(growth.backlog, LAYBYS, rounds=1),
-    "rebuild": Solo(many_runs.rebuild, [DEFAULT], rounds=1),
-    "idle": Solo(costs.idle, [DEFAULT, EMBEDDED], rounds=3),
-    "requests": Solo(costs.requests, NETWORKED, rounds=1),
-    "scale-workers": Solo(scale.workers, [DEFAULT], rounds=3),
-    "scale-join": Solo(scale.join, [DEFAULT], rounds=5),
-    "scale-pause": Solo(scale.pause, [DEFAULT], rounds=3),
+LAYBY_ONLY = {
+    "slow-s3": LaybyWorkload(distant_store.slow_s3, NETWORKED, rounds=3),
+    "resume": LaybyWorkload(distant_store.resume, NETWORKED, rounds=3),
+    "drain": LaybyWorkload(many_runs.drain, LAYBYS, rounds=3),
+    "tenfold-steps": LaybyWorkload(growth.steps, LAYBYS, rounds=1),
+    "tenfold-runs": LaybyWorkload(growth.runs, LAYBYS, rounds=1),
+    "tenfold-backlog": LaybyWorkload(growth.backlog, LAYBYS, rounds=1),
+    "rebuild": LaybyWorkload(many_runs.rebuild, [DEFAULT], rounds=1),
+    "idle": LaybyWorkload(costs.idle, [DEFAULT, EMBEDDED], rounds=3),
+    "requests": LaybyWorkload(costs.requests, NETWORKED, rounds=1),
+    "scale-workers": LaybyWorkload(scale.workers, [DEFAULT], rounds=3),
+    "scale-join": LaybyWorkload(scale.join, [DEFAULT], rounds=5),
+    "scale-pause": LaybyWorkload(scale.pause, [DEFAULT], rounds=3),
 }
-WORKLOADS = [*race.HEATS, *ALONE]
+WORKLOADS = [*race.COMPARISONS, *LAYBY_ONLY]
 
 
 def main() -> int:
@@ -40,25 +40,24 @@ def main() -> int:
     session = Session(options.contestants, options.processes, options.slots, options.rounds, options.quick)
     options.out.mkdir(parents=True, exist_ok=True)
     _prepare_process()
-    began, facts = time.monotonic(), machine.describe()
+    began, hardware = time.monotonic(), machine.describe()
     if options.quick:
         session.results.note("--quick is a smoke test at small sizes. Its figures say nothing about the targets.")
     try:
-        if heats := [name for name in workloads if name in race.HEATS]:
-            race.run(session, heats)
-        for name in (name for name in workloads if name in ALONE):
-            ALONE[name].run(session, name)
+        if comparisons := [name for name in workloads if name in race.COMPARISONS]:
+            race.run(session, comparisons)
+        for name in (name for name in workloads if name in LAYBY_ONLY):
+            LAYBY_ONLY[name].run(session, name)
     except KeyboardInterrupt:
         session.results.failures.append("Interrupted.")
 
-    facts["load_after"] = machine.load()
+    hardware["load_after"] = machine.load()
     setup = {"workloads": workloads, "processes": options.processes, "slots": options.slots, "quick": options.quick}
-    document = {"machine": facts, "setup": setup, "seconds": round(time.monotonic() - began)}
+    document = {"machine": hardware, "setup": setup, "seconds": round(time.monotonic() - began)}
     document |= session.results.document()
     print(*markdown(document), sep="\n")
-    print(
-        f"It took {document['seconds']} s, at a load of {facts['load_before']} before and {facts['load_after']} after."
-    )
+    before, after = hardware["load_before"], hardware["load_after"]
+    print(f"It took {document['seconds']} s, at a load of {before} before and {after} after.")
     for name, content in (("results.json", json.dumps(document, indent=2) + "\n"), ("chart.svg", chart.draw(document))):
         if content:
             (options.out / name).write_text(content)
@@ -77,10 +76,10 @@ def _prepare_process() -> None:
 def _parser() -> argparse.ArgumentParser:
     listing = [
         "workloads:",
-        *(f"  {name:<17}{heat.full}: {heat.unit}" for name, heat in race.HEATS.items()),
-        *(f"  {name:<17}{solo.measure.__doc__}" for name, solo in ALONE.items()),
+        *(f"  {name:<17}{comparison.full}: {comparison.unit}" for name, comparison in race.COMPARISONS.items()),
+        *(f"  {name:<17}{workload.measure.__doc__}" for name, workload in LAYBY_ONLY.items()),
         "\ncontestants:",
-        *(f"  {name:<17}{entrant.label}" for name, entrant in ROSTER.items()),
+        *(f"  {name:<17}{spec.label}" for name, spec in ROSTER.items()),
         "\nA missed target is reported. Only a wrong result, an error or having nothing to measure exits with 1.",
     ]
     parser = argparse.ArgumentParser(

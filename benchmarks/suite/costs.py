@@ -56,7 +56,7 @@ def requests(trial: Trial) -> None:
 
 def _perform_without_polling(layby: Rig, work: Work) -> None:
     jobs = work.jobs()
-    runs = layby.start_watched(jobs)
+    runs = layby.start_logged(jobs)
     layby.await_steps("end", runs, work.steps - 1)
     time.sleep(_SETTLE)
     layby.finish(jobs, runs)

@@ -18,7 +18,7 @@ def slow_s3(trial: Trial) -> None:
     with rig(trial.contestant, linked=True) as layby:
         layby.start_workers(session.processes, session.slots)
         warm_up(layby.perform, session.size(session.processes * session.slots, 4))
-        # Where the cores are full, waiting hides behind work. One run alone shows all of it.
+        # With many runs the cores are full, which hides the waiting. A single run shows all of it.
         for work in (Work(session.size(200, 10), steps, seconds=0.1), Work(1, steps, seconds=0.1)):
             # A result is polled for, which can add a request or two to a sample. One run is cheap to repeat.
             for index in range(trial.rounds * (session.size(3, 1) if work.runs == 1 else 1)):
@@ -42,7 +42,7 @@ def resume(trial: Trial) -> None:
             layby.link.delay(0)
             with layby.agents.held(steps):
                 with layby.agents.held(steps - 1):
-                    runs = layby.start_watched(jobs, steps - 1, steps)
+                    runs = layby.start_logged(jobs, steps - 1, steps)
                     layby.await_steps("begin", runs, steps - 1)
                     layby.lane.pause()
                 layby.lane.pause(wait=True)

@@ -48,7 +48,7 @@ def _processor() -> str:
 
 
 def _file_system() -> str:
-    """Of the folder that holds every contestant's data. On tmpfs, an fsync costs nothing."""
+    """The file system that holds every contestant's data. It matters because on tmpfs an fsync costs nothing."""
     folder = Path(tempfile.gettempdir()).resolve()
     mounts = [each for each in psutil.disk_partitions(all=True) if folder.is_relative_to(each.mountpoint)]
     return str(max(mounts, key=lambda each: len(each.mountpoint)).fstype) if mounts else "unknown"

@@ -21,7 +21,7 @@ def drain(trial: Trial) -> None:
         for _ in range(trial.rounds):
             jobs = Work(count, 3).jobs()
             with layby.agents.held(1):
-                runs = layby.start_watched(jobs, 1)
+                runs = layby.start_logged(jobs, 1)
                 layby.await_steps("begin", runs, 1)
                 asked = time.time()
                 layby.lane.pause()
@@ -50,18 +50,18 @@ def rebuild(trial: Trial) -> None:
     with rig(trial.contestant) as layby:
         layby.start_workers(session.processes, session.slots)
         empty = _redis_memory(layby)
-        # Nine in ten have taken a step and wait for a signal. The rest are queued behind the hold.
+        # Nine in ten have taken a step and wait for a signal. The others are queued behind the hold.
         queued, waiting = Work(count // 10, 1).jobs(), Work(count - count // 10, 1).jobs()
         runs = layby.agents.waiter.start_many([{"job": job} for job in waiting])
         layby.wait(lambda: layby.lane.status().runs["waiting"] == len(waiting), "the runs to park", every=0.5)
         layby.lane.pause(wait=True)
-        backlog = layby.start_watched(queued)
+        backlog = layby.start_logged(queued)
         before = layby.lane.status().runs
         trial.add(f"{name}, Redis memory before the loss", "bytes a run", (_redis_memory(layby) - empty) / count)
 
         for _ in range(trial.rounds):
             _wipe_redis(layby)
-            holds, everything = _watch_rebuild(layby)
+            holds, everything = _time_rebuild(layby)
             if (after := layby.lane.status().runs) != before:
                 raise Wrong(f"The runs were {before}, and came back as {after}.")
             trial.add(f"{name}, until the hold is back, before any run", "s", holds)
@@ -75,7 +75,7 @@ def rebuild(trial: Trial) -> None:
 
 
 def _redis_memory(layby: Rig) -> int:
-    """Without the buffers of connections, which come and go."""
+    """The memory that Redis uses, without the buffers of connections, which come and go."""
     info = layby.redis_info()
     return int(info["used_memory"] - info["mem_clients_normal"] - info["mem_aof_buffer"])
 
@@ -88,13 +88,13 @@ def _wipe_redis(layby: Rig) -> None:
     redis.start()
 
 
-def _watch_rebuild(layby: Rig) -> tuple[float, float]:
-    """Seconds until the hold is back, and until the gates may open. Asking for a status would rebuild it here."""
+def _time_rebuild(layby: Rig) -> tuple[float, float]:
+    """The seconds until the hold is back, and until the gates open. It avoids `status`, which would rebuild."""
     observer, began = layby.fleet.deployment(), time.monotonic()
     held: list[float] = []
 
     def is_ready() -> bool:
-        # The runs first: if some are there, the hold must have been there before.
+        # Read the runs before the holds. If any run is back, the hold must already be back too.
         has_runs = any(size for lane in observer.coordinator.run_counts().counts.values() for size in lane.values())
         snapshot = observer.snapshot()
         if CONTROL_LOG.cached(snapshot).state.holds_on(layby.lane.name):

@@ -12,21 +12,23 @@ ROUNDS = 3
 
 
 @dataclass(frozen=True)
-class Heat:
+class Comparison:
     full: Work
     quick: Work
     unit: str
     score: Callable[[Work, float], float]
-    """Of the seconds that it took, or for `stored` the bytes that it left."""
+    """Works out the figure from the seconds that the work took or, for `stored`, from the bytes that it left."""
     kinds: tuple[str, ...] = ("layby", "peer")
 
 
 _ALL = ("layby", "peer", "limit")
-HEATS = {
-    "throughput": Heat(Work(200, 10), Work(20, 5), "steps/s", lambda work, took: work.runs * work.steps / took, _ALL),
-    "latency": Heat(Work(1, 200), Work(1, 20), "ms/step", lambda work, took: 1000 * took / work.steps, _ALL),
-    "io": Heat(Work(200, 10, seconds=0.1), Work(20, 3, seconds=0.1), "s", lambda _, took: took),
-    "stored": Heat(
+COMPARISONS = {
+    "throughput": Comparison(
+        Work(200, 10), Work(20, 5), "steps/s", lambda work, took: work.runs * work.steps / took, _ALL
+    ),
+    "latency": Comparison(Work(1, 200), Work(1, 20), "ms/step", lambda work, took: 1000 * took / work.steps, _ALL),
+    "io": Comparison(Work(200, 10, seconds=0.1), Work(20, 3, seconds=0.1), "s", lambda _, took: took),
+    "stored": Comparison(
         Work(1, 500, 2048), Work(1, 50, 2048), "x returned", lambda work, size: size / work.steps / work.size
     ),
 }
@@ -36,14 +38,16 @@ def run(session: Session, workloads: Sequence[str]) -> None:
     rounds = session.rounds_or(1 if list(workloads) == ["stored"] else ROUNDS)
     names = session.among(list(ROSTER))
     for index in range(rounds):
-        # Each round starts further on, so that nobody always runs at the same point of it.
+        # The order is rotated in each round, so that no contestant always runs first or last.
         first = index * len(names) // rounds
         for name in names[first:] + names[:first]:
-            entrant = ROSTER[name]
+            spec = ROSTER[name]
             # Bytes do not vary from round to round.
-            due = [each for each in workloads if entrant.kind in HEATS[each].kinds and (each != "stored" or not index)]
-            if due and entrant.most_rounds and index >= entrant.most_rounds and not session.rounds:
-                session.results.note(f"{name} is slow, and ran {entrant.most_rounds} of the {rounds} rounds.")
+            due = [
+                each for each in workloads if spec.kind in COMPARISONS[each].kinds and (each != "stored" or not index)
+            ]
+            if due and spec.most_rounds and index >= spec.most_rounds and not session.rounds:
+                session.results.note(f"{name} is slow, and ran {spec.most_rounds} of the {rounds} rounds.")
             elif due:
                 with session.turn(f"round {index + 1} of {rounds}, {name}"):
                     _take_turn(session, name, due)
@@ -52,12 +56,12 @@ def run(session: Session, workloads: Sequence[str]) -> None:
 
 
 def _take_turn(session: Session, name: str, workloads: Sequence[str]) -> None:
-    """On servers and workers of its own, which end with the turn: an idle rival would still poll."""
+    """Measure a contestant on servers and workers that stop afterwards, since idle ones would still use CPU."""
     with ROSTER[name].enter(session.processes, session.slots) as contestant:
         warm_up(contestant.perform, session.size(40, 4))
         for workload in workloads:
-            heat = HEATS[workload]
-            work = heat.quick if session.quick else heat.full
+            comparison = COMPARISONS[workload]
+            work = comparison.quick if session.quick else comparison.full
             if workload == "stored":
                 assert contestant.stored_bytes
                 before = contestant.stored_bytes()
@@ -65,7 +69,7 @@ def _take_turn(session: Session, name: str, workloads: Sequence[str]) -> None:
                 measured: float = contestant.stored_bytes() - before
             else:
                 measured = timed(contestant.perform, work)
-            session.results.add(workload, str(work), name, heat.unit, heat.score(work, measured))
+            session.results.add(workload, str(work), name, comparison.unit, comparison.score(work, measured))
 
 
 def _judge(results: Results, workload: str) -> None:

@@ -60,7 +60,7 @@ class Results:
         at_least: float | None = None,
         at_most: float | None = None,
     ) -> None:
-        """Hold a median, or the ratio of two, to its target. A ratio's range pairs the extremes of both."""
+        """Compare a median, or the ratio of two, with its target. A ratio's range pairs the extremes of both."""
         median, low, high = figure.median, min(figure.samples), max(figure.samples)
         unit, against = figure.unit, ""
         if over:

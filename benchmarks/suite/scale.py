@@ -28,7 +28,7 @@ def join(trial: Trial) -> None:
         for _ in range(trial.rounds):
             jobs = Work(trial.session.size(100, 20), 1).jobs()
             with layby.agents.held(0):
-                runs = layby.start_watched(jobs, 0)
+                runs = layby.start_logged(jobs, 0)
                 layby.wait(lambda: len(layby.fleet.ledger.in_flight()) == _SLOTS, "the first worker to be full")
                 launched = time.time()
                 [added] = layby.start_workers(1, _SLOTS)
@@ -65,7 +65,7 @@ def _pause(trial: Trial, count: int) -> list[Figure]:
         for _ in range(trial.rounds * trial.session.size(_PAUSES_IN_A_ROUND, 2)):
             jobs = Work(count, 2).jobs()
             with layby.agents.held(0):
-                runs = layby.start_watched(jobs, 0)
+                runs = layby.start_logged(jobs, 0)
                 layby.await_steps("begin", runs, 0)
                 # Out of step with the workers' timers.
                 time.sleep(random.uniform(0.2, 0.5))

@@ -1,4 +1,4 @@
-"""One invocation: what was asked for, whose turn it is, and the results so far."""
+"""One invocation of the benchmark: its options and its results so far."""
 
 import sys
 import time
@@ -27,18 +27,18 @@ class Session:
         return self.rounds or self.size(usual, 1)
 
     def among(self, names: Sequence[str]) -> list[str]:
-        """Those that were chosen and can run here."""
+        """Of these contestants, those that were chosen and can run on this machine."""
         able = []
         for name in (name for name in names if name in self.contestants):
-            if obstacle := ROSTER[name].obstacle():
-                self.results.note(f"{name} is not available: {obstacle}.")
+            if why_unavailable := ROSTER[name].why_unavailable():
+                self.results.note(f"{name} is not available: {why_unavailable}.")
             else:
                 able.append(name)
         return able
 
     @contextmanager
     def turn(self, what: str) -> Iterator[None]:
-        """A failure is reported, and the other turns go on."""
+        """Time one contestant's turn. A failure in it is recorded, and the other turns go on."""
         began = time.monotonic()
         try:
             yield

@@ -1,4 +1,4 @@
-"""A workload that only Layby runs, and one contestant's go at it."""
+"""The workloads that only Layby runs. A trial is one of them on one configuration of Layby."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Solo:
+class LaybyWorkload:
     measure: Callable[[Trial], None]
     """Its docstring is the workload's help."""
     contestants: Sequence[str]

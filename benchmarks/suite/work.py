@@ -54,7 +54,7 @@ class Wrong(Exception):
 
 
 def text(job: Job, number: int) -> str:
-    """As random as base64 gets, yet known beforehand."""
+    """A step's result: text that hardly compresses, but that `check` can work out again."""
     noise = hashlib.shake_128(f"{job['seed']}/{number}".encode()).digest(job["size"] * 3 // 4)
     return base64.b64encode(noise).decode()
 
@@ -81,7 +81,7 @@ def check(jobs: Sequence[Job], results: Sequence[str]) -> None:
 def timed(perform: Perform, work: Work) -> float:
     """Seconds from the first submission to the last result."""
     jobs = work.jobs()
-    # Or each client would pay for collecting among the modules that the others have imported.
+    # Freeze what exists, so that no contestant pays for garbage collection among the others' modules.
     gc.collect()
     gc.freeze()
     began = time.perf_counter()

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from celery import Celery
 
 _NAMING_OPTIONS = ("global_keyprefix", "sep", "priority_steps")
-# Each covers about 1,000 keys. The dashboard asks every few seconds, so it must not walk all of a large Redis.
+# One scan covers about 1,000 keys. The dashboard asks every few seconds, so it must not scan all of a large Redis.
 _QUICK_SCANS = 20
 
 
@@ -34,9 +34,9 @@ class QueueAddress(Model):
 
 
 def waiting(celery: Celery, queue: QueueAddress) -> int:
-    """Not those that a worker has fetched."""
+    """How many tasks wait in a queue, not counting those that a worker has fetched."""
     with _channel(celery, queue.options, f'how many tasks wait in "{queue.name}"') as channel:
-        # On Redis, a passive declaration overlooks the key prefix.
+        # Prefer the transport's own count: on Redis, a passive declaration ignores the key prefix.
         if count := getattr(channel, "_size", None):
             return int(count(queue.name))
         try:
@@ -48,7 +48,7 @@ def waiting(celery: Celery, queue: QueueAddress) -> int:
 
 
 def queues_with_tasks(celery: Celery, options: dict[str, Any], *, thorough: bool) -> set[str]:
-    """Empty on AMQP, which cannot list its queues."""
+    """The queues whose oldest message is a plain task. The set is empty on AMQP, which cannot list its queues."""
     with _channel(celery, options, "which queues it has") as channel:
         if hasattr(channel, "oldest_messages"):
             found = channel.oldest_messages()
@@ -85,5 +85,5 @@ def _channel(celery: Celery, naming: dict[str, Any], question: str) -> Iterator[
             connection.transport_options = {**ours, **naming, **IMPATIENT}
             yield connection.default_channel
     except Exception as error:
-        # The type only: the message may hold the URL.
+        # Only the error's type is shown, because its message may hold the URL and its password.
         raise Unavailable(f"The broker did not say {question} ({type(error.__cause__ or error).__name__}).") from None

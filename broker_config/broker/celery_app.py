@@ -20,7 +20,7 @@ def make_celery(settings: Settings) -> Celery:
         worker_pool="threads",
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
-        # A master that Sentinel demotes answers with an error, and that would end the worker.
+        # A master that Sentinel has demoted answers with errors. Without this setting they would stop the worker.
         broker_channel_error_retry=True,
         **_broker(settings),
     )
@@ -33,7 +33,7 @@ def make_celery(settings: Settings) -> Celery:
 
 
 def _queues_in(namespace: str) -> type:
-    """AMQP has no key prefix, so each queue is named NAMESPACE/LANE, and answers to the lane's name too."""
+    """AMQP has no key prefix, so each queue is named NAMESPACE/LANE, with the lane's name as its alias."""
 
     class NamespacedQueues(Queues):  # type: ignore[misc]
         def new_missing(self, name: str) -> Any:
@@ -58,5 +58,5 @@ def _broker(settings: Settings) -> dict[str, Any]:
             options["sentinel_kwargs"] = {"socket_timeout": 1, "retry": None, **sentinels.sentinel_login}
         if settings.namespace:
             options["global_keyprefix"] = f"{settings.namespace}:"
-    # Also as the read and write URLs, because CELERY_BROKER_URL in the environment beats `broker_url`.
+    # The read and write URLs are set too, because CELERY_BROKER_URL in the environment overrides `broker_url`.
     return {"broker_url": url, "broker_read_url": url, "broker_write_url": url, "broker_transport_options": options}

@@ -1,4 +1,4 @@
-"""Reads a joined Celery app's broker, in whichever of Celery's spellings, as one of Layby's URLs."""
+"""Turns a joined Celery app's broker settings, in any form that Celery accepts, into one of Layby's URLs."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _AMQP = ("amqp", "amqps", "pyamqp", "librabbitmq")
 
 
 def joined_broker_url(conf: Any) -> str:
-    """Empty where only one machine can reach the broker, so that the embedded coordinator will do."""
+    """The URL, or an empty text if only one machine can reach the broker, so that the embedded coordinator will do."""
     given = conf.broker_write_url or ""
     urls = [url for url in (given.split(";") if isinstance(given, str) else given) if url]
     scheme = urls[0].partition("://")[0] if urls else ""
@@ -30,7 +30,7 @@ def joined_broker_url(conf: Any) -> str:
         query = "&".join(filter(None, [urls[0].partition("?")[2], urlencode(tls)]))
         return f"{'rediss' if tls else scheme}://{_server(urls[0], conf)}{'?' * bool(query)}{query}"
     except ValueError:
-        # The settings then say what is wrong with it.
+        # Pass the URL on unchanged, so that `Settings` reports what is wrong with it.
         return str(urls[0])
 
 
@@ -40,7 +40,7 @@ def _sentinels(urls: list[str], conf: Any) -> str:
     query = {f"sentinel_{name}": login[name] for name in ("username", "password") if login.get(name)}
     query["master_name"] = options.get("master_name") or ""
     if conf.broker_use_ssl:
-        # Not an option that we know, so it is refused, and no password goes out in the clear.
+        # Sentinel with TLS is not supported. `Settings` refuses this option, so no password is sent unencrypted.
         query["ssl"] = "true"
     return ";".join(f"sentinel://{_server(url, conf)}" for url in urls) + f"?{urlencode(query)}"
 

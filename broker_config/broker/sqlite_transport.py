@@ -65,9 +65,9 @@ class Channel(virtual.Channel):  # type: ignore[misc]
         raise Empty
 
     def _next_broadcast(self, queue: str) -> Any:
-        exchange, heard = self._listening[queue]
+        exchange, last_read = self._listening[queue]
         statement = "SELECT id, body FROM broadcasts WHERE id > ? AND exchange = ? ORDER BY id LIMIT 1"
-        for number, body in self._db.read(statement, [heard, exchange]):
+        for number, body in self._db.read(statement, [last_read, exchange]):
             self._listening[queue] = exchange, number
             return json.loads(body)
         raise Empty

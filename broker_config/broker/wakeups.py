@@ -1,4 +1,4 @@
-"""Broker messages. They only make workers look sooner, so one that cannot be sent is dropped."""
+"""The broker messages that tell workers to look for work. Workers also poll, so one that cannot be sent is dropped."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 WAKE_TASK = "layby.wake"
 LOOK_COMMAND = "layby_look"
 IMPATIENT = {"max_retries": 0, "socket_timeout": 2, "read_timeout": 2, "write_timeout": 2}
-_REST_AFTER_FAILURE = 2.0
+_QUIET_AFTER_FAILURE = 2.0
 
 log = logging.getLogger("layby")
 
@@ -27,7 +27,7 @@ class Wakeups:
         self._lock = threading.Lock()
         self._producer: Any = None
         self._quiet_until = 0.0
-        self._refusal = ""
+        self._last_error = ""
 
     def wake_one(self, lane: str) -> None:
         """Put a message on the lane's queue, for whichever worker takes it."""
@@ -36,13 +36,13 @@ class Wakeups:
             headers = {"task": WAKE_TASK, "id": str(uuid.uuid4())}
             queues = celery.amqp.queues
             queue = queues[lane].name if queues.create_missing or lane in queues.aliases else lane
-            # Only workers declare it: a joined app may give it arguments of which we know nothing.
+            # Only workers declare the queue, because a joined app may give it arguments that this process lacks.
             self._producer.publish([[], {}, {}], routing_key=queue, headers=headers, serializer="json")
 
         self._send(send)
 
     def wake_all(self, number: int = 0, held: Sequence[str] = ()) -> None:
-        """Broadcast "look for work", with the lanes held as of a control log number, if one is given."""
+        """Tell every worker to look for work. If `number` is given, `held` is as of that record of the control log."""
 
         def send(celery: Celery) -> None:
             mailbox = celery.control.mailbox
@@ -50,15 +50,15 @@ class Wakeups:
             whose = {"namespace": self._namespace} if self._namespace else {}
             body = {"method": LOOK_COMMAND, "arguments": {"number": number, "held": list(held), **whose}}
             exchange, serializer = mailbox.exchange, mailbox.serializer or "json"
-            # Not `control.broadcast`, which retries for as long as the broker is away.
+            # Celery's `control.broadcast` is not used, because it retries for as long as the broker is down.
             self._producer.publish(body, exchange=exchange.name, declare=[exchange], serializer=serializer)
 
         self._send(send)
 
     def probe(self) -> str:
-        """Why the broker takes no message, or "" if it does."""
+        """Send a broadcast. Returns the type of the error that stopped it, or "" if it was sent."""
         self.wake_all()
-        return self._refusal
+        return self._last_error
 
     def _send(self, send: Callable[[Celery], None]) -> None:
         with self._lock:
@@ -71,13 +71,13 @@ class Wakeups:
                         connection = celery.connection_for_write(transport_options=options, connect_timeout=2)
                         self._producer = connection.Producer()
                     send(celery)
-                    self._refusal = ""
+                    self._last_error = ""
                     return
                 except Exception as error:
-                    # The type only: the message may hold the URL.
-                    self._refusal = type(error.__cause__ or error).__name__
-                    log.debug("Could not send a hint to the broker: %s", self._refusal)
+                    # Only the error's type is kept, because its message may hold the URL and its password.
+                    self._last_error = type(error.__cause__ or error).__name__
+                    log.debug("Could not send a wake-up to the broker: %s", self._last_error)
                     self._producer = None
-                    # An old connection fails once after a restart, so that case gets a second try.
+                    # A connection from before a broker's restart fails once, so the loop tries again with a new one.
                     if not reused:
-                        self._quiet_until = time.monotonic() + _REST_AFTER_FAILURE
+                        self._quiet_until = time.monotonic() + _QUIET_AFTER_FAILURE

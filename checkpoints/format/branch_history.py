@@ -1,4 +1,4 @@
-"""What a journal says of an agent's parallel branches: who made which call, and what cut a call short. Pure."""
+"""The part of a run's history about parallel branches: which made each call, and which calls were cancelled."""
 
 from __future__ import annotations
 
@@ -30,10 +30,8 @@ class BranchHistory:
     def forget_after(self, steps: Collection[str]) -> set[str]:
         """Drop what happened after the agent got these results. Returns the calls that are no longer cancelled."""
         self.events = [event for event in self.events if event.after not in steps]
-        before, self.cancelled = (
-            self.cancelled,
-            {event.step: event for event in self.events if isinstance(event, CallCancelled)},
-        )
+        before = self.cancelled
+        self.cancelled = {event.step: event for event in self.events if isinstance(event, CallCancelled)}
         return before.keys() - self.cancelled.keys()
 
     def rename(self, old: str, new: str) -> None:
@@ -41,9 +39,7 @@ class BranchHistory:
         notes: list[BranchNote] = [*self.called.values(), *self.events, *self.timers.values()]
         self.called, self.events, self.cancelled, self.timers = {}, [], {}, {}
         for note in notes:
-            named = {name: text for name in ("branch", "after", "timer") if old in (text := getattr(note, name, ""))}
+            texts = {name: getattr(note, name, "") for name in ("branch", "after", "timer")}
             self.add(
-                note.model_copy(update={name: text.replace(old, new) for name, text in named.items()})
-                if named
-                else note
+                note.model_copy(update={name: text.replace(old, new) for name, text in texts.items() if old in text})
             )

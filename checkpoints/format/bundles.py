@@ -1,4 +1,4 @@
-"""Copies of many small pages in one object, so that a long journal is not read one request for each step.
+"""Copies of many small pages in one object, so that reading a long journal does not take a request for each step.
 
 A bundle is only ever a copy: where one is missing or damaged, the pages themselves are read.
 """
@@ -16,7 +16,7 @@ from layby.checkpoints.stores.protocol import Store, in_parallel
 from layby.errors import Damaged
 
 FEWEST_PAGES, MOST_PAGES = 100, 1000
-_LARGEST_VALUES = 16_384
+_MOST_VALUE_BYTES = 16_384
 
 
 class Bundle(Model):
@@ -24,9 +24,9 @@ class Bundle(Model):
 
 
 def is_small(page: Page) -> bool:
-    """A large page takes longer to receive than to ask for, so a copy would gain nothing."""
+    """Whether a page is worth bundling. For a large page, the transfer costs more than the request."""
     values = (getattr(record, "value", None) for record in page.records)
-    return sum(len(value.data) for value in values if value) <= _LARGEST_VALUES
+    return sum(len(value.data) for value in values if value) <= _MOST_VALUE_BYTES
 
 
 def write(store: Store, run: RunRef, pages: Mapping[int, Page]) -> None:
@@ -48,6 +48,6 @@ def read_pages(store: Store, run: RunRef, first: int, last: int) -> tuple[list[P
     if last - first + 1 >= FEWEST_PAGES:
         for pages in in_parallel(read, list(store.keys(f"{journal.folder}bundle-"))):
             found.update(pages)
-    loose = [number for number in range(first, last + 1) if number not in found]
-    found.update(zip(loose, in_parallel(journal.read, loose), strict=True))
-    return [found[number] for number in range(first, last + 1)], set(loose)
+    unbundled = [number for number in range(first, last + 1) if number not in found]
+    found.update(zip(unbundled, in_parallel(journal.read, unbundled), strict=True))
+    return [found[number] for number in range(first, last + 1)], set(unbundled)

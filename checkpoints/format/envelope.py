@@ -53,7 +53,7 @@ def create(store: Store, key: str, body: BaseModel) -> bool:
     version = store.format
     if store.create(key, data := wrap(key, body, version)):
         return True
-    # An earlier try of this write may have landed without a reply, perhaps before an upgrade.
+    # An earlier try of this write may have succeeded without a reply, perhaps in the format before an upgrade.
     found = store.read(key) or b""
     return found == (data if format_of(found) == version else wrap(key, body, format_of(found)))
 

@@ -1,4 +1,4 @@
-"""What a journal adds up to. Pure: records go in, and no I/O happens."""
+"""The state of a run, worked out from the records of its journal. This module does no I/O."""
 
 from __future__ import annotations
 
@@ -33,30 +33,30 @@ class History:
     checkpoints: dict[str, Checkpoint] = field(default_factory=dict)
     """By step id, in journal order."""
     optional: set[str] = field(default_factory=set)
-    """Checkpoints made after a failure that was since retried. The new path need not ask for them."""
+    """The steps that finished after a failure which has since been retried. Replay need not reach them."""
     attempts: dict[str, Attempt] = field(default_factory=dict)
     intents: dict[str, Intent] = field(default_factory=dict)
     """`once` steps that were called and have no outcome."""
     in_doubt: dict[str, int] = field(default_factory=dict)
-    """The intents that block the run, each with the number of the inbox entry after which a resolution counts."""
+    """The `once` steps that block the run. Only a resolution after the given inbox message counts for each."""
     calls: dict[str, set[str]] = field(default_factory=dict)
     """By name, the ids of the steps that have a checkpoint or an intent."""
     asked: set[str] = field(default_factory=set)
-    """Names of the `once` steps that another run of the family has called."""
+    """The names of the `once` steps that a related fork or original has called."""
     waits: dict[str, WaitOpened] = field(default_factory=dict)
     wait_names: dict[str, str] = field(default_factory=dict)
     """By id, the name of every wait for a signal that was ever opened."""
     strict: set[str] = field(default_factory=set)
     """Names of the waits that were opened with `early=False`."""
     passed_over: dict[int, dict[str, Payload]] = field(default_factory=dict)
-    """By inbox entry and wait, why a signal was refused."""
+    """Why a signal was refused, by the number of its inbox message and then by the id of the wait."""
     leases: dict[str, LeaseState] = field(default_factory=dict)
     consumed: set[int] = field(default_factory=set)
-    """Numbers of the inbox entries that have had their effect."""
+    """The numbers of the inbox messages that have been acted on."""
     parked_or_ended: ParkedOrEnded | None = None
-    """The last time that the run parked or ended, unless it was retried since."""
+    """The record of the last time that the run parked or ended. A retry clears it."""
     retry: Retried | None = None
-    """A retry whose permissions still stand: they end with the next checkpoint."""
+    """The last retry, until the next checkpoint. Its options apply for that long."""
     rerun: set[str] = field(default_factory=set)
     """Steps that an operator has asked to run again."""
     trace: str = ""
@@ -81,7 +81,7 @@ class History:
         for checkpoint in origin.checkpoints:
             self.add(checkpoint)
             if checkpoint.kind == "lease" and not checkpoint.failure:
-                # As good as released, so that the fork acquires its own before its first step.
+                # The lease is marked as released, so that the fork acquires its own before its first step.
                 self.add(LeaseState(type="lease", at=checkpoint.at, name=checkpoint.name, expires_at=0, released=True))
 
     def add(self, record: Record) -> None:
@@ -126,20 +126,21 @@ class History:
             isinstance(record, Checkpoint | Attempt | WaitOpened | CallCancelled)
             and record.step in self.branches.cancelled
         ):
-            self._give_up(record.step)
+            self._drop_cancelled(record.step)
 
     def required(self) -> list[str]:
         """The steps whose results a replay must hand to the agent, in order."""
         return [step for step in self.checkpoints if step not in self.optional and step not in self.branches.cancelled]
 
     def held_leases(self) -> list[LeaseState]:
-        """The leases that outlive a park, soonest to expire first."""
+        """The leases that the run keeps while it is parked, soonest to expire first."""
         held = (lease for lease in self.leases.values() if not lease.released and not lease.secret)
         return sorted(held, key=lambda lease: lease.expires_at)
 
-    def resolves(self, number: int, mail: InboxMessage) -> bool:
-        """Whether that inbox entry settles a step which is still in doubt."""
-        return mail.type == "resolve" and number > self.in_doubt.get(mail.name, number) and number not in self.consumed
+    def resolves(self, number: int, message: InboxMessage) -> bool:
+        """Whether that inbox message settles a step which is still in doubt."""
+        is_new = number > self.in_doubt.get(message.name, number) and number not in self.consumed
+        return message.type == "resolve" and is_new
 
     def _open(self, wait: WaitOpened) -> None:
         self.waits[wait.step] = wait
@@ -156,9 +157,9 @@ class History:
         for open_steps in (self.attempts, self.intents, self.in_doubt, self.waits):
             open_steps.pop(step, None)
 
-    def _give_up(self, step: str) -> None:
+    def _drop_cancelled(self, step: str) -> None:
         self.attempts.pop(step, None)
-        # The record of a spawn is how a cancel of the run finds the child.
+        # The record of a spawn stays, because cancelling the run finds the child through it.
         if step in self.waits and self.waits[step].kind != "spawn":
             del self.waits[step]
         taken = self.checkpoints.get(step)

@@ -1,4 +1,4 @@
-"""A folder of objects numbered from 1 without gaps. Journals, inboxes and the control log are all this."""
+"""A folder of objects numbered from 1 without gaps, such as a journal, an inbox or the control log."""
 
 from __future__ import annotations
 

@@ -1,6 +1,9 @@
-"""What a run's objects hold. Times are seconds since 1970 on the coordinator's clock.
+"""The models of a run's stored objects: its start, its journal and its inbox.
+
+Times are seconds since 1970 on the coordinator's clock.
 
 Fields at their default are left out of the JSON, so a default may never change.
+Neither may the name of a field or the `type` of a record. A field named `mail` holds the number of an inbox message.
 """
 
 from __future__ import annotations
@@ -19,24 +22,24 @@ StepKind = Literal["call", "value", "lease", "sleep", "signal", "spawn", "join"]
 
 ENDED: tuple[RunState, ...] = ("completed", "failed", "cancelled")
 FINAL: tuple[RunState, ...] = ("completed", "cancelled")
-"""A run in these states never goes on. A failed one can be retried."""
+"""A run in one of these states never runs again. A failed run has ended too, but can be retried."""
 _MAX_ERROR_CHARACTERS = 20_000
 
 
 class Model(BaseModel):
-    # Commands that read no journal should not pay to build its validators.
-    # An endless time would by default be written as null, which could never be read back.
+    # Validators are built on first use, so that a command which reads no journal starts quickly.
+    # By default an infinite time would be written as null, which could not be read back.
     model_config = ConfigDict(frozen=True, defer_build=True, ser_json_inf_nan="strings")
 
 
 class RunRef(Model):
-    """The incarnation tells a run from an earlier one that had the same id."""
+    """Identifies a run. The incarnation tells it from an earlier run that had the same id."""
 
     id: str
     incarnation: str
 
     def child_id(self, step: str) -> str:
-        """Derived, so that a step which is repeated after a crash finds the same child again."""
+        """The id of the child that a step starts. If the step is repeated after a crash, it finds the same child."""
         digest = hashlib.sha256(f"{self.incarnation}-{step}".encode()).hexdigest()[:12]
         # No name may hold two dots in a row.
         return f"{self.id[:100].removesuffix('.')}.{digest}"
@@ -72,14 +75,14 @@ class _Record(Model):
 
 
 class Claimed(_Record):
-    """A worker took the run. It writes this before it runs anything, which fences all earlier owners."""
+    """A worker took the run. It writes this before it runs anything, so that no earlier owner can write after it."""
 
     type: Literal["claimed"]
     worker: str
     permit: int = 0
-    """The inbox entry of `layby step` that this claim uses up."""
+    """The number of the inbox message from `layby step` that this worker acts on, or 0."""
     trace: str = ""
-    """The W3C traceparent under which later claims go on."""
+    """The W3C traceparent that later owners use, so that the whole run is one trace."""
 
 
 class Checkpoint(_Record):
@@ -90,23 +93,23 @@ class Checkpoint(_Record):
     name: str
     kind: StepKind = "call"
     position: str
-    """A digest of scope, name and how many came before. It survives a change of arguments."""
+    """A digest of the step's scope, its name and how many such steps came before. Its arguments play no part."""
     attempts: int = 1
     seconds: float = 0
     value: Payload | None = None
     failure: Failure | None = None
     mail: int = 0
-    """The inbox entry that this step consumed."""
+    """The number of the inbox message that this step consumed, or 0."""
     by: str = ""
     reason: str = ""
     sent_at: float = 0
-    """Of a signal: when its sender sent it."""
+    """If the step received a signal, the time at which that was sent."""
     edits: Payload | None = None
     """What the step changed in the objects that an agent framework passed to it. Only the adapters read this."""
 
 
 class Attempt(_Record):
-    """A try that failed, with another to come."""
+    """An attempt at a step failed, and the step will be tried again."""
 
     type: Literal["attempt"]
     step: str
@@ -115,7 +118,7 @@ class Attempt(_Record):
     failure: Failure
     retry_at: float
     edits: Payload | None = None
-    """As in a checkpoint."""
+    """See `Checkpoint.edits`."""
 
 
 class Intent(_Record):
@@ -127,7 +130,7 @@ class Intent(_Record):
     position: str
     result_schema: str = ""
     asking: bool = False
-    """It is not called yet: a fork of the run, or the run that it was forked from, has called it."""
+    """The step has not been called. A related fork or original has called it, so an operator must decide first."""
     refused: Payload | None = None
     """Why the step's type refused the result that an operator gave for it."""
 
@@ -136,13 +139,14 @@ class PassedOver(Model):
     """A signal that the type of a wait refused."""
 
     mail: int
+    """The number of the signal's inbox message."""
     cause: Payload
     final: bool = False
-    """It was meant for this wait, so no later one may take it."""
+    """The signal was addressed to this wait, so no later wait may take it."""
 
 
 class WaitOpened(_Record):
-    """It is written again, with `passed_over`, whenever the wait refuses signals."""
+    """The run began to wait. The record is written again, with `passed_over`, whenever the wait refuses signals."""
 
     type: Literal["wait"]
     step: str
@@ -158,16 +162,19 @@ class WaitOpened(_Record):
 
 
 class Called(_Record):
-    """What tells a call from others with its name and plain arguments. This and the next three need format 2."""
+    """The agent made a call. Replay uses this to tell it from other calls with the same name and arguments.
+
+    This record and the next three exist only from format 2 on.
+    """
 
     type: Literal["called"]
     step: str
     group: str = ""
-    """Empty if the call is told from equal ones by its order alone."""
+    """Shared by calls that could be mistaken for each other. Empty if their order alone tells them apart."""
     branch: str = ""
     details: str = ""
     lead: float = 0
-    """Seconds that its branch had spent on other things just before."""
+    """The seconds that the call's branch spent on other things just before the call."""
 
 
 class CallCancelled(_Record):
@@ -176,7 +183,7 @@ class CallCancelled(_Record):
     type: Literal["call_cancelled"]
     step: str
     after: str = ""
-    """The step whose result the agent had got last."""
+    """The step whose result the agent had received last."""
 
 
 class TimerFired(_Record):
@@ -200,7 +207,7 @@ BranchNote = Called | CallCancelled | TimerFired | TimerSet
 
 
 class LeaseState(_Record):
-    """The latest of these for a name is the lease. A secret lease has no value here."""
+    """The state of a lease. The newest record with its name counts. A secret lease's value is not stored."""
 
     type: Literal["lease"]
     name: str
@@ -219,16 +226,17 @@ class Renamed(_Record):
 
 
 class Retried(_Record):
-    """An operator freed the run. The steps in `forget` run again."""
+    """An operator retried the run. The steps in `forget` run again."""
 
     type: Literal["retried"]
     mail: int
+    """The number of the inbox message that asked for the retry."""
     forget: list[str] = []
     keep_checkpoints: bool = False
 
 
 class Lost(_Record):
-    """The owner went silent. Whoever noticed wrote this, so that the owner's next write collides."""
+    """The owner's heartbeat stopped. This record takes the next page's number, so the owner's next write fails."""
 
     type: Literal["lost"]
     worker: str
@@ -236,18 +244,21 @@ class Lost(_Record):
 
 
 class ParkedOrEnded(_Record):
-    """The run parked or ended. It is the last record of its object, and nobody owns the run after it."""
+    """The run parked or ended. This is the last record of its page, and nobody owns the run after it."""
 
     type: Literal["rested"]
+    """"rested" is the stored name of this record."""
     state: RunState
     reason: str = ""
-    """Holds names, never users' data: the coordinator gets a copy."""
+    """It may hold names but never users' data, because the coordinator keeps an unencrypted copy."""
     runnable: bool = False
+    """The run waits for nothing, and goes back into its queue."""
     wake_at: float = 0
     awaits: list[str] = []
     mail: int = 0
-    """How many inbox entries had been read."""
+    """The number of inbox messages that had been read."""
     crashes: int = 0
+    """How many owners in a row were lost without the run making progress."""
     lease_name: str = ""
     lease_at: float = 0
     value: Payload | None = None
@@ -272,14 +283,14 @@ Record = Annotated[
 
 
 class Origin(Model):
-    """What a fork takes over from another run. It comes before the fork's own journal."""
+    """What a fork inherits from the original run. Replay reads it before the fork's own journal."""
 
     run: str
     step: str
     checkpoints: list[Checkpoint]
     optional: list[str] = []
     once: list[str] = []
-    """Names of the `once` steps that the other run called from `step` on. A fork's child has only these."""
+    """The names of the `once` steps that the original called from `step` on. A fork's child inherits only these."""
     notes: list[Annotated[BranchNote, Field(discriminator="type")]] = []
 
 
@@ -304,7 +315,7 @@ class Start(Model):
     at: float
     input: Payload
     salt: Payload
-    """Keys the digests that become step ids, so that an id gives nothing away about arguments."""
+    """The key of the digests that become step ids, so that an id reveals nothing about the step's arguments."""
     parent: RunRef | None = None
     origin: Origin | None = None
     trace: str = ""
@@ -315,32 +326,35 @@ class Start(Model):
 
 
 class Page(Model):
-    """One object of a journal. `writer` is unique to a claim, so a retried write recognises itself."""
+    """One object of a journal."""
 
     writer: str
+    """The owner's token. It lets a write that is retried tell its own page from another writer's."""
     records: list[Record]
     commit: int = 0
-    """Of a buffered run: the journal, up to this page, holds the writer's commits up to this number."""
+    """For a buffered run, the number of the writer's last commit that is in this page or an earlier one."""
 
     @property
     def parked_or_ended(self) -> ParkedOrEnded | None:
+        """The record with which this page released the run, if it did."""
         last = self.records[-1]
         return last if isinstance(last, ParkedOrEnded) else None
 
 
 class InboxMessage(Model):
-    """One entry of a run's inbox."""
+    """One message in a run's inbox."""
 
     type: Literal["cancel", "retry", "signal", "child", "resolve", "pause", "resume", "step", "closed"]
     """A worker writes "closed" before it lets a wait time out, so that no answer is accepted after that."""
     write: str
+    """A random text, which lets a write that is retried tell its own message from another writer's."""
     at: float
     by: str = ""
     name: str = ""
     """The signal's name, the child's id, or the id of the step or wait."""
     reason: str = ""
     lane_paused: float = 0
-    """Of a pause or a resume: how long the run's lane had been paused by then, in all."""
+    """For a pause or a resume, how long the run's lane had been paused by then, in all."""
     value: Payload | None = None
     keep_checkpoints: bool = False
     key: str = ""

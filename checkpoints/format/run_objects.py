@@ -46,7 +46,7 @@ def run_ids_with_messages(store: Store) -> set[str]:
 
 
 def journal_lengths(keys: Iterable[str]) -> dict[tuple[str, str], int]:
-    """From the keys under JOURNALS: the last page's number, by run id and incarnation."""
+    """The number of each journal's last page, by run id and incarnation, given the keys under JOURNALS."""
     lengths: dict[tuple[str, str], int] = {}
     for key in keys:
         parts = key.removesuffix(".json").split("/")

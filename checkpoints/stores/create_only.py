@@ -1,4 +1,4 @@
-"""Fencing rests on create-only writes, and some S3 servers ignore the condition without a word."""
+"""Tests that a store refuses to overwrite an object. Fencing needs that, and some S3 servers silently do not."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ def require_create_only(store: Store) -> None:
     key = f"probes/{secrets.token_hex(8)}.json"
     create_once(store, key, b'"first"')
     overwritten = store.create(key, b'"second"') or store.read(key) != b'"first"'
-    # Workers need no right to delete. A probe that stays is a few bytes.
+    # A worker need not have permission to delete. The test object then stays, and takes a few bytes.
     with suppress(Unavailable):
         store.delete([key])
     if overwritten:

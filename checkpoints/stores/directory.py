@@ -15,7 +15,7 @@ from layby.errors import Unavailable
 
 _CAPITALS = re.compile(r"[A-Z]+")
 _MARKED = re.compile(r"\^([A-Z]+)")
-# With the process id, these make a name unique even in a folder that several hosts share.
+# With the process id, these make a temporary file's name unique, even in a folder that several hosts share.
 _THIS_HOST, _drafts = secrets.token_hex(8), itertools.count()
 
 
@@ -27,14 +27,14 @@ class DirectoryStore:
         self.location = str(self._root)
 
     def create(self, key: str, data: bytes) -> bool:
-        # Plain strings and descriptors: this runs for every step, and pathlib would cost as much as the writing.
+        # This runs for every step, so it avoids pathlib, which would cost as much CPU as the write.
         path = f"{self.location}/{_marked(key)}"
         folder = path.rpartition("/")[0]
         draft = f"{folder}/.draft-{os.getpid()}-{next(_drafts)}-{_THIS_HOST}"
         with self._errors():
             try:
                 _write(draft, data)
-                # A link appears whole or not at all, and fails if the name is taken.
+                # Linking is atomic, so no reader sees half an object, and it fails if the name is taken.
                 os.link(draft, path)
             except FileExistsError:
                 return False
@@ -68,7 +68,7 @@ class DirectoryStore:
             for path in paths:
                 path.unlink(missing_ok=True)
         for folder in {path.parent for path in paths}:
-            # Top folders stay: every writer shares them.
+            # Empty folders are removed, except those at the top, which every writer shares.
             with suppress(OSError):
                 while self._root not in (folder, folder.parent):
                     folder.rmdir()
@@ -88,7 +88,7 @@ class DirectoryStore:
 
 
 def _marked(key: str) -> str:
-    """Keeps the ids "Doc" and "doc" apart on a disk that ignores case."""
+    """Puts ^ before capitals, which keeps the ids "Doc" and "doc" apart on a disk that ignores case."""
     return key if key.islower() else _CAPITALS.sub(r"^\g<0>", key)
 
 

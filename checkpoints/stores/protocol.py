@@ -1,4 +1,4 @@
-"""The store: the truth of a deployment, as objects that are created once and never changed."""
+"""What a store must do. It holds a deployment's durable state, as objects that are created once and never changed."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Store(Protocol):
 
     @property
     def location(self) -> str:
-        """Where it is, for messages. Holds no secret."""
+        """The store's address, for messages. It holds no secret."""
 
     def create(self, key: str, data: bytes) -> bool:
         """Write a whole object durably, unless the key exists. Of racing writers, exactly one gets True."""
@@ -28,18 +28,18 @@ class Store(Protocol):
     def read(self, key: str) -> bytes | None: ...
 
     def keys(self, prefix: str) -> Iterator[str]:
-        """The keys that start with a folder, a slash and perhaps the beginning of a name, in no promised order."""
+        """The keys that start with `prefix`, in any order. It must include a folder, as "runs/" and "runs/a" do."""
 
     def delete(self, keys: Sequence[str]) -> None: ...
 
 
 def create_once(store: Store, key: str, data: bytes) -> bool:
-    """Like `create`, but True also when an earlier try of this same write landed and its reply was lost."""
+    """Like `create`, but also True if an earlier try of this same write succeeded and its reply was lost."""
     return store.create(key, data) or store.read(key) == data
 
 
 def in_parallel(request: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """Make one request for each item without paying for them one after another. Keeps the order."""
+    """Make one request for each item, several at a time. The results are in the order of the items."""
     if len(items) < 2:
         return [request(item) for item in items]
     pool = ThreadPoolExecutor(min(len(items), PARALLEL_REQUESTS), "layby-store")

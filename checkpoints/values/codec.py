@@ -88,7 +88,7 @@ class Codec:
         try:
             return self._adapter.json_schema()
         except Exception:
-            # Only a courtesy to the command line: the worker validates again.
+            # The schema only lets clients refuse bad input early. The worker validates the input again.
             return {}
 
     @functools.cached_property
@@ -98,7 +98,7 @@ class Codec:
         return SchemaValidator(schemas.Adapted(self._adapter.core_schema, CoreConfig()).schema, _use_prebuilt=False)
 
     def _encode(self, value: Any, type_unknown: bool) -> tuple[bytes, Any]:
-        # One huge text is the usual way to be too large, and it is refused before it is copied.
+        # A value that is too large is usually one huge text. This refuses it before it is copied.
         for part in value.values() if type(value) is dict else [value]:
             if type(part) in (str, bytes):
                 _check_size(len(part))
@@ -111,24 +111,26 @@ class Codec:
                 raise Unstorable(f"cannot be stored ({why} can be read only once; read it into a list first)")
         writable = stand_ins.replace(value) if any(map(stand_ins.is_needed, unusual)) else value
         if self._as_returned and unusual:
-            return self._with(self._to_json(writable, checked=False), {"value": tagged.dump(value, self._classes)})
+            return self._attach_details(
+                self._to_json(writable, checked=False), {"value": tagged.dump(value, self._classes)}
+            )
         # Compatible servers and newer APIs send replies that break the SDK's own types.
         from_sdk = any(map(objects.is_sdk_model, unusual))
         text = self._to_json(writable, checked=not from_sdk)
         try:
             decoded, undeclared = self._read_back(text)
         except Unstorable as problem:
-            # JSON cannot give such a reply back, nor a dict with tuples as keys, so all of it goes in the details.
+            # JSON cannot restore such a reply, or a dict with tuples as keys, so the details hold all of it.
             if from_sdk or "[key]" in str(problem):
                 with suppress(tagged.Unnamed):
-                    return self._with(text, {"value": tagged.dump(value, self._classes)})
+                    return self._attach_details(text, {"value": tagged.dump(value, self._classes)})
             raise
         if not unusual and fidelity.is_equal(value, decoded):
             return text, decoded
         finder = details.Finder(self._classes, codec_for, set(map(id, undeclared)), type_unknown=type_unknown)
         if found := finder.find(value, decoded):
-            text, decoded = self._with(text, found)
-        # A serializer that rounds changes a value once, by design. This catches what changes it on every read.
+            text, decoded = self._attach_details(text, found)
+        # A serializer may change a value once, as by rounding. A value that changes again on every read is refused.
         if finder.altered and self._to_json(stand_ins.replace(decoded), checked=not from_sdk) != text:
             raise Unstorable("changes each time it is read; make its validators leave valid data as it is")
         return text, decoded
@@ -144,7 +146,7 @@ class Codec:
         finally:
             schemas.read_as_any.reset(token)
 
-    def _with(self, text: bytes, found: details.Details) -> tuple[bytes, Any]:
+    def _attach_details(self, text: bytes, found: details.Details) -> tuple[bytes, Any]:
         written = json.dumps(found, separators=(",", ":")).encode()
         _check_size(len(text) + len(written))
         text = Detailed.of(text, written)
@@ -178,26 +180,26 @@ def codec_for(annotation: Any) -> Codec:
 
 @functools.lru_cache(maxsize=1024)
 def _cached(annotation: Any, spelling: str) -> Codec:
-    # The spelling is part of the key because `A | B` equals `B | A`, yet they decode differently.
+    # The annotation's repr is part of the key, because `A | B` equals `B | A` but they decode differently.
     return Codec(annotation)
 
 
 def encode_untyped(value: Any) -> bytes:
-    """For a value whose type only its reader knows, such as a signal."""
+    """Encode a value whose type only its reader knows, such as a signal."""
     return codec_for(bytes if isinstance(value, bytes) else Any).encode(value, type_unknown=True)[0]
 
 
 def details_of(value: Any, read_back: Any, classes: Iterable[type] = ()) -> details.Details:
-    """For an adapter that writes its own JSON: what `read_back` lacks of `value`, as JSON data."""
-    return details.Finder(_named(classes), codec_for).find(value, read_back)
+    """The details that `read_back` lacks, compared with `value`. It is for adapters that write their own JSON."""
+    return details.Finder(_classes_of(classes), codec_for).find(value, read_back)
 
 
 def with_details(read_back: Any, found: details.Details, classes: Iterable[type] = ()) -> Any:
     """Puts back what `details_of` found. Models and dataclasses in `read_back` are changed in place."""
-    return restoring.restore(read_back, found, _named(classes), codec_for) if found else read_back
+    return restoring.restore(read_back, found, _classes_of(classes), codec_for) if found else read_back
 
 
-def _named(classes: Iterable[type]) -> tagged.Classes:
+def _classes_of(classes: Iterable[type]) -> tagged.Classes:
     return tagged.Classes({objects.name_of(kind): kind for kind in classes})
 
 
@@ -249,4 +251,4 @@ def _first_sentence(error: Exception) -> str:
 
 
 def _in_plainer_words(problem: str, otherwise: str = "") -> str:
-    return next((words for sign, words in _PLAINER_WORDS.items() if sign in problem), otherwise or problem)
+    return next((words for fragment, words in _PLAINER_WORDS.items() if fragment in problem), otherwise or problem)

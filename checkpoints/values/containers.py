@@ -1,4 +1,4 @@
-"""The standard collections: which one a value is, and how to make another like it."""
+"""Describes a standard collection as JSON, and builds one from that description."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _FACTORIES: dict[str, Any] = BY_NAME | {kind.__name__: kind for kind in (int, fl
 
 
 def describe(value: Any) -> list[Any] | None:
-    """The name of a standard collection and its setting, as JSON. None for any other value."""
+    """A standard collection's name, with a deque's length or a defaultdict's factory. None for any other value."""
     kind = sets.plain_type(value)
     if BY_NAME.get(kind.__name__) is not kind:
         return None
@@ -32,7 +32,7 @@ def describe(value: Any) -> list[Any] | None:
 
 
 def make(described: list[Any], contents: Iterable[Any]) -> Any:
-    """`contents` are pairs for a dict."""
+    """Build the collection that `describe` described. For a dict, `contents` are pairs."""
     kind = BY_NAME[described[0]]
     if kind is deque:
         return deque(contents, described[1])

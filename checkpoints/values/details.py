@@ -2,13 +2,13 @@
 
 The details of a value are a dict. These keys describe the value itself:
 
-    zone, fold   of a datetime or a time
+    zone, fold   the time zone and the fold of a datetime or a time
     set          the fields of a model that were set
     class        a subclass of the declared class, and the fields that it adds
     attributes   what a model or a dataclass holds beside its fields; `typed` has those with an annotation
-    as           which standard collection it is
-    order        of a set's members, where reading the JSON does not give it
-    value        all of it, written by `tagged`
+    as           which standard collection the value is
+    order        the order of a set's members, if reading the JSON does not give it
+    value        the whole value, written by `tagged`
 
 Other keys hold the details of its parts: ".name" for a field or a text key, "3" for the fourth item or the value
 of the fourth key, and "key 3" for that key itself.
@@ -59,7 +59,7 @@ class Finder:
         self._undeclared, self._type_unknown = undeclared, type_unknown
         self._path: set[int] = set()
         self.altered = False
-        """Some part kept its type but not its content."""
+        """True if some part came back with the same type but another content."""
 
     def find(self, before: Any, after: Any, plain: bool = False) -> Details:
         kind = type(before)
@@ -105,7 +105,7 @@ class Finder:
             # NaN differs even from itself.
             self.altered |= not fidelity.is_equal(before, after) and fidelity.is_equal(before, before)
         elif not plain and (isinstance(before, Enum) or not fidelity.is_equal(before, after)):
-            # A union read it as another of its members, such as a date as text.
+            # The declared union read the value as another of its types, such as a date as text.
             with suppress(tagged.Unnamed):
                 return {"value": tagged.dump(before, self._classes)}, []
         return {}, []
@@ -114,14 +114,14 @@ class Finder:
         self.altered |= len(before) != len(after)
         found: Details = {}
         pairs = []
-        # Keys that changed their form have kept their order.
+        # A key may have changed its type in JSON, but not its place, so keys are paired by order.
         for place, (key, new_key) in enumerate(zip(before, after, strict=False)):
             if type(key) is str and key in after:
                 pairs.append((f".{key}", before[key], after[key], plain))
                 continue
             pairs.append((str(place), before[key], after[new_key], plain))
             if type(after) is not dict and type(key) in SCALARS and key != new_key:
-                # A Counter would answer 0 for a key that had become text.
+                # The key became text in JSON. Unless it is restored, a Counter would silently answer 0 for it.
                 found[f"key {place}"] = {"value": key}
             else:
                 pairs.append((f"key {place}", key, new_key, plain))
@@ -202,7 +202,7 @@ class Finder:
         try:
             self._codec_for(Any).encode(part)
         except Unstorable:
-            # It is not data but something like a client or a lock, which the class has to make for itself.
+            # The attribute is not data but something like a client or a lock, which the class must create itself.
             return
         if not self._type_unknown:
             raise Unstorable(
@@ -212,7 +212,7 @@ class Finder:
 
 
 def _same_clock_time(before: datetime | time, after: Any) -> bool:
-    """False if it was read as text, or a validator moved it to another zone."""
+    """Whether `after` shows the same time and offset. It does not if it is text, or a validator changed its zone."""
     if not isinstance(after, datetime if isinstance(before, datetime) else time):
         return False
     return zones.same_offset(before, after) and all(

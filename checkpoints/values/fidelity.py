@@ -1,7 +1,7 @@
-"""Finds what a trip through JSON would lose for good. Such a value is refused.
+"""Finds values that would lose data on being written as JSON and read back. The codec refuses them.
 
 A model that comes back as a dict, or a datetime as its text, has lost nothing. Bytes that come back
-as base64, keys that merge, and one class that comes back as another have.
+as base64, keys that merge, and a class that comes back as another class are losses.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ def types_in(value: Any) -> set[type]:
 
 
 def is_read_once(kind: type) -> bool:
-    """Writing a generator, a file or a stream out would use it up, and might never end."""
+    """Whether this is a generator, a file or a stream. Storing one would use it up, and might never end."""
     return issubclass(kind, Iterator | AsyncIterator)
 
 

@@ -40,7 +40,7 @@ def fields(value: Any) -> dict[str, Any] | None:
     kind = type(value)
     if (declared := declared_fields(kind)) is None:
         return None
-    # Not getattr alone, which warns of a deprecated field.
+    # Read `__dict__` first, because getattr warns if a field is deprecated.
     held = getattr(value, "__dict__", {})
     found = {name: held[name] if name in held else getattr(value, name, None) for name in declared if declared[name]}
     return found | extras(value)
@@ -84,7 +84,7 @@ def assign(value: Any, parts: Mapping[str, Any]) -> None:
 
 
 def mark_as_set(model: BaseModel, names: Any) -> BaseModel:
-    """Says which fields were set. They are iterated in the order of the model's fields."""
+    """Record which fields of a model were set, in a set that is iterated in the order of the model's fields."""
     known = (*type(model).__pydantic_fields__, *extras(model))
     object.__setattr__(model, "__pydantic_fields_set__", sets.OrderedSet(name for name in known if name in names))
     return model
@@ -93,7 +93,7 @@ def mark_as_set(model: BaseModel, names: Any) -> BaseModel:
 def build(kind: Any, parts: Mapping[str, Any]) -> Any:
     """An instance with these fields. Those that the class does not declare become a model's extras."""
     if issubclass(kind, BaseModel):
-        # pydantic's own method, because the SDKs replace it with one that converts the values.
+        # Call pydantic's own method, because the SDKs override it with one that converts the values.
         made = vars(BaseModel)["model_construct"].__func__(kind, None, **parts)
     else:
         made = object.__new__(kind)
@@ -107,7 +107,7 @@ def changed(value: Any, parts: Mapping[str, Any]) -> Any:
 
 
 def is_sdk_model(kind: type) -> bool:
-    """The SDKs build their replies without validation, so a reply need not fit its own class."""
+    """Whether a class is a model of one of the SDKs. They build replies without validation, so one may not fit."""
     return any(base.__name__ == "BaseModel" and base.__module__.partition(".")[0] in SDKS for base in kind.__mro__)
 
 
@@ -131,7 +131,7 @@ def loaded_class(name: str) -> Any:
 
 
 def annotation_of(kind: type, name: str) -> Any:
-    """Of one attribute, so that another which cannot be resolved does no harm."""
+    """One attribute's annotation, or Any. It is resolved alone, since another annotation may fail to resolve."""
     with suppress(Exception):
         holder = next(base for base in kind.__mro__ if name in vars(base).get("__annotations__", ()))
         only = type(

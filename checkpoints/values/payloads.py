@@ -60,14 +60,14 @@ class Keyring:
 
     @property
     def key_ids(self) -> list[str]:
-        """Short digests that tell keys apart and give nothing away."""
+        """Short digests that tell the keys apart without revealing them."""
         return list(self._ciphers)
 
     def pack(self, text: bytes) -> Payload:
         data, compressed = text, False
         if len(text) >= _COMPRESS_FROM:
             smaller = zlib.compress(text, 1)
-            # Base64 adds a third, so a small saving is none.
+            # Compressed data is stored as base64, which adds a third, so it must save more than that.
             if len(smaller) * 4 < len(text) * 3:
                 data, compressed = smaller, True
         key = next(iter(self._ciphers), "")

@@ -19,9 +19,7 @@ def restore(value: Any, details: Details, classes: Classes, codec_for: Callable[
     """Puts details back. Those that do not fit the value are ignored, since its declared type may have changed."""
     if "value" in details:
         return tagged.load(details["value"], classes)
-    if isinstance(value, datetime):
-        return zones.put_back(value, details)
-    if isinstance(value, time):
+    if isinstance(value, datetime | time):
         return zones.put_back(value, details)
 
     def part(place: str, item: Any) -> Any:

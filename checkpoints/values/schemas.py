@@ -41,7 +41,7 @@ def adapter_for(annotation: Any) -> TypeAdapter[Any]:
 
 
 def _with_factories(annotation: Any) -> Any:
-    """pydantic guesses a defaultdict's factory for a few types only. Details correct the guess made here."""
+    """Give each defaultdict a factory, since pydantic can guess few. The stored details later set the right one."""
     origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
     if origin not in (*containers.BY_NAME.values(), typing.Union, UnionType):
         return annotation
@@ -70,7 +70,7 @@ class Adapted:
         self.classes: dict[str, type] = {}
         """The classes that the type names, at any depth."""
         self.arbitrary: set[type] = set()
-        """Those that pydantic does not know."""
+        """The classes in the type for which pydantic has no schema."""
         self.schema = self._copy(schema)
 
     def _copy(self, node: Any) -> Any:
@@ -98,23 +98,23 @@ class Adapted:
             copy["sub_type"] = "int"
         if kind == "is-instance":
             if not isinstance(copy["cls"], type) or stand_ins.is_needed(copy["cls"]):
-                self._learn(copy["cls"])
+                self._note_class(copy["cls"])
                 return core_schema.any_schema(ref=copy.get("ref")) if isinstance(copy["cls"], type) else copy
             self.arbitrary.add(copy["cls"])
         elif kind == "json-or-python":
             self.arbitrary -= Adapted(node["python_schema"], self._config).arbitrary if self.arbitrary else set()
         elif kind in ("model", "dataclass", "enum", "call", "named-tuple"):
-            self._learn(copy.get("cls") or copy["function"])
+            self._note_class(copy.get("cls") or copy["function"])
         return _for_reading(copy) if self._reading else copy
 
-    def _learn(self, kind: Any) -> None:
+    def _note_class(self, kind: Any) -> None:
         for argument in (*typing.get_args(kind), *getattr(kind, "__pydantic_generic_metadata__", {}).get("args", ())):
-            self._learn_argument(argument)
+            self._note_argument(argument)
         if isinstance(kind, type):
             self.classes.setdefault(objects.name_of(kind), kind)
 
-    def _learn_argument(self, argument: Any) -> None:
-        """A generic model need not use its argument in a field. Anthropic's `ParsedMessage` does not."""
+    def _note_argument(self, argument: Any) -> None:
+        """Note the classes in a type argument. It may be used by no field, as in Anthropic's `ParsedMessage`."""
         if not isinstance(argument, type) or objects.name_of(argument) not in self.classes:
             try:
                 self.classes = Adapted(TypeAdapter(argument).core_schema, self._config).classes | self.classes
@@ -135,7 +135,7 @@ def _for_reading(node: Any) -> Any:
     inner: Any = {name: part for name, part in node.items() if name != "ref"}
     after: Any
     if kind in ("set", "frozenset"):
-        # A tuple and not a list, because a union prefers a list to a set but ranks a tuple the same.
+        # Read a set as a tuple first. A union would prefer a list to a set, but ranks a tuple like a set.
         items = [node.get("items_schema", core_schema.any_schema())]
         inner = core_schema.tuple_schema(
             items, variadic_item_index=0, min_length=node.get("min_length"), max_length=node.get("max_length")

@@ -56,7 +56,7 @@ class _Ordered:
     _order: dict[Any, None]
 
     def __iter__(self) -> Iterator[Any]:
-        """The first members in their order, then any that were added, sorted by their repr."""
+        """The original members in their order, then any that were added, sorted by their repr."""
         present: Any = self
         first = [member for member in self._order if member in present]
         if len(first) == len(present):
@@ -92,7 +92,7 @@ class OrderedSet(_Ordered, set[Any]):
         while True:
             if not self._order:
                 self._order = dict.fromkeys(self)
-            # From the end, because a dict is slow to give up its first key again and again.
+            # Pop from the end, because removing a dict's first key again and again is slow.
             last, _ = self._order.popitem()
             if last in self:
                 self.remove(last)

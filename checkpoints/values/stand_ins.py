@@ -21,7 +21,7 @@ def is_needed(kind: type) -> bool:
 
 
 def replace(value: Any) -> Any:
-    """A copy of the value with stand-ins. A part that needs none is not copied."""
+    """A copy of the value in which such parts are replaced. A part that needs no replacement is not copied."""
     kind = type(value)
     if kind in SCALARS:
         return value
@@ -38,10 +38,10 @@ def replace(value: Any) -> Any:
         items = [replace(item) for item in value]
         same = all(new is old for new, old in zip(items, value, strict=True))
         return value if same else containers.refilled(value, items)
-    fields = objects.fields(value) or {}
-    return (
-        value if (new_fields := replace(fields) if fields else fields) is fields else objects.changed(value, new_fields)
-    )
+    fields = objects.fields(value)
+    if not fields or (new_fields := replace(fields)) is fields:
+        return value
+    return objects.changed(value, new_fields)
 
 
 def python_scalar(value: Any) -> Any:

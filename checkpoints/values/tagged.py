@@ -131,7 +131,7 @@ def is_numpy_scalar(kind: type) -> bool:
 
 
 def _by_pydantic(value: Any) -> str:
-    """For the other classes that pydantic knows, such as URLs."""
+    """The JSON of a value of any other class that pydantic knows, such as a URL."""
     with suppress(Exception):
         adapter: TypeAdapter[Any] = TypeAdapter(objects.loaded_class(objects.name_of(type(value))))
         if adapter.validate_json(text := adapter.dump_json(value)) == value:

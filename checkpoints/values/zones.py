@@ -1,31 +1,29 @@
-"""The time zone and `fold` of a datetime or a time. JSON has room only for the offset."""
+"""The time zone and `fold` of a datetime or a time. JSON keeps only the offset."""
 
 from __future__ import annotations
 
 import importlib
 from datetime import datetime, time, timedelta, timezone, tzinfo
-from typing import Any, TypeVar
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from pydantic_core import TzInfo
 
 from layby.errors import Unstorable
 
-M = TypeVar("M", datetime, time)
-
 # JSON rounds an offset to minutes. Zones had offsets with seconds until 1972.
 _ROUNDING = timedelta(minutes=1)
 
 
 def describe(moment: datetime | time) -> dict[str, Any]:
-    """What `put_back` needs. It is empty if the JSON says everything."""
+    """The zone and fold, for `put_back`. The result is empty if the JSON already says everything."""
     found: dict[str, Any] = {"fold": 1} if moment.fold else {}
     if moment.tzinfo is not None and not isinstance(moment.tzinfo, TzInfo):
         found["zone"] = _zone(moment)
     return found
 
 
-def put_back(moment: M, described: dict[str, Any]) -> M:
+def put_back(moment: datetime | time, described: dict[str, Any]) -> datetime | time:
     moment = moment.replace(fold=described.get("fold", 0))
     if "zone" not in described:
         return moment

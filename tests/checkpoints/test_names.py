@@ -26,7 +26,7 @@ def test_a_label_must_be_short_printable_text():
             check_label("step name", label)
 
 
-def test_an_unknown_name_gets_the_near_one_or_else_the_choices():
+def test_an_unknown_name_is_answered_with_the_closest_name_or_the_known_ones():
     known = ["review", "ingest"]
     assert str(unknown("lane", "reveiw", known)) == 'No lane is named "reveiw". Did you mean "review"?'
     assert str(unknown("lane", "z", known, "Add it.")) == 'No lane is named "z". Known: ingest, review. Add it.'

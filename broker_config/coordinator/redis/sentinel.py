@@ -29,7 +29,7 @@ class Master(NamedTuple):
     host: str
     port: int
     epoch: int
-    """It grows with each failover, so a server that becomes the master again is not mistaken for its old self."""
+    """The epoch grows with each failover, so a server that becomes the master again counts as a new master."""
 
 
 class SentinelLink:

@@ -10,7 +10,7 @@ from tests.support.servers import RedisServer
 
 @pytest.fixture(scope="module")
 def shared_redis(tmp_path_factory):
-    """For tests that leave the server running. Each takes a namespace of its own."""
+    """One Redis for the tests that leave it running. Each test uses a namespace of its own."""
     with RedisServer(tmp_path_factory.mktemp("redis")) as server:
         yield server
 

@@ -8,8 +8,8 @@ def row(run_id, **fields):
     return RunRow(id=run_id, **usual | fields)
 
 
-def add(coordinator, *entries):
-    assert all(coordinator.swap([Change(each.id, "", each) for each in entries]))
+def add(coordinator, *rows):
+    assert all(coordinator.swap([Change(each.id, "", each) for each in rows]))
 
 
 def made_ready(coordinator):
@@ -25,5 +25,5 @@ def claim(coordinator, limit=100, owner="w", token="t", queues=(("a", "q"),)):
     return coordinator.claim(owner, f"{owner}@host", token, queues, limit)
 
 
-def ids(entries):
-    return [each.id for each in entries]
+def ids(rows):
+    return [each.id for each in rows]

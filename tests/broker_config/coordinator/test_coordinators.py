@@ -33,19 +33,19 @@ def test_nothing_is_claimed_or_admitted_until_the_state_is_ready(connect):
     assert coordinator.failures == 0
 
 
-def test_a_fact_moves_only_forwards_and_only_in_its_generation(coordinator):
-    generation, fact = coordinator.snapshot().generation, '{"why": "\u00e9\\n\'"}'
+def test_a_published_text_is_replaced_only_by_a_higher_number_in_the_same_generation(coordinator):
+    generation, text = coordinator.snapshot().generation, '{"why": "\u00e9\\n\'"}'
     add(coordinator, row("run", owner="w", token="t"))
-    assert coordinator.publish(generation, "control", 10, fact, Rules(["a"]))
+    assert coordinator.publish(generation, "control", 10, text, Rules(["a"]))
     assert coordinator.publish(generation, "control", 9, "older", Rules())
     assert coordinator.publish(generation, "control", 10, "same", Rules())
     assert not coordinator.publish("over", "control", 11, "stale", Rules())
-    assert coordinator.snapshot().published == {"ready": "", "control": fact}
+    assert coordinator.snapshot().published == {"ready": "", "control": text}
     assert coordinator.publish(generation, "control", 11, "says nothing of lanes")
     assert coordinator.gate("run", "t", 0, "", "")[0] == Verdict.HELD
 
 
-def test_a_lock_has_one_holder_until_it_runs_out(coordinator):
+def test_a_lock_has_one_holder_until_it_expires(coordinator):
     assert coordinator.lock("upkeep", "one", 600)
     assert not coordinator.lock("upkeep", "two", 600)
     assert coordinator.lock("other", "two", 600)
@@ -54,7 +54,7 @@ def test_a_lock_has_one_holder_until_it_runs_out(coordinator):
     assert not coordinator.lock("upkeep", "one", 600)
 
 
-def test_every_field_of_an_entry_comes_back_exactly(coordinator):
+def test_every_field_of_a_row_comes_back_exactly(coordinator):
     texts = dict.fromkeys(["reason", "owner", "token", "worker", "awaits", "lease_name", "lost"], "\u00e9/\\\"'\n 007")
     numbers = dict.fromkeys(["created", "rank", "wake_at", "lease_at"], 1893456000.1234567)
     full = row("007", state="blocked", mail=2**53 + 1, pages=3, **texts, **numbers)
@@ -111,21 +111,21 @@ def test_a_page_is_newest_first_across_lanes_and_states(coordinator):
     assert coordinator.page([], ["queued"], math.inf, 10) == []
 
 
-def test_the_tally_follows_every_change(coordinator):
+def test_run_counts_follow_every_change(coordinator):
     add(coordinator, row("1", rank=1), row("2", rank=2), row("3", lane="b:c", state="failed"))
     assert coordinator.run_counts() == RunCounts({"a": {"queued": 2}, "b:c": {"failed": 1}}, {"a": {"q": 2}})
     claim(coordinator)
     assert coordinator.run_counts() == RunCounts({"a": {"running": 2}, "b:c": {"failed": 1}}, {})
 
 
-def test_the_tally_counts_ranks_below_zero_by_lane(coordinator):
+def test_run_counts_include_the_urgent_runs_of_each_lane(coordinator):
     add(coordinator, row("1", rank=-1), row("2", rank=-2, queue="r"), row("3", rank=1), row("4", lane="b"))
     assert coordinator.run_counts().urgent == {"a": 2}
     claim(coordinator)
     assert coordinator.run_counts().urgent == {"a": 1}
 
 
-def test_a_claim_takes_the_lowest_ranks_of_its_own_queues(coordinator):
+def test_claiming_takes_the_lowest_ranks_of_the_given_queues(coordinator):
     add(coordinator, row("late", rank=3), row("soon", rank=2, lane="b"), row("idle"))
     add(coordinator, row("first", rank=1, state="paused", reason="why", wake_at=9, lost="[]", mail=2))
     add(coordinator, row("foreign", rank=0.5, queue="other"))
@@ -143,7 +143,7 @@ def test_among_equal_ranks_the_lowest_id_is_claimed_whatever_its_queue(coordinat
 
 
 @pytest.mark.parametrize(("held", "claimed"), [("a", ["beside", "urgent"]), (ALL_LANES, ["urgent"])])
-def test_a_held_lane_yields_only_ranks_below_zero(coordinator, held, claimed):
+def test_only_urgent_runs_are_claimed_from_a_held_lane(coordinator, held, claimed):
     add(coordinator, row("kept", rank=1), row("urgent", rank=-1), row("beside", lane="b", rank=2))
     hold(coordinator, 1, held)
     assert ids(claim(coordinator, queues=[("a", "q"), ("b", "q")])) == claimed
@@ -151,9 +151,9 @@ def test_a_held_lane_yields_only_ranks_below_zero(coordinator, held, claimed):
     assert ids(claim(coordinator, token="u")) == ["kept"]
 
 
-def test_the_gate_checks_owner_then_mail_then_holds_and_records_the_flights(coordinator):
-    def ask(token, mail):
-        return *coordinator.gate("run", token, mail, "old", "old+new"), coordinator.get(["run"])[0].flights
+def test_the_gate_checks_owner_then_inbox_then_holds_and_records_the_steps_in_flight(coordinator):
+    def ask(token, messages_read):
+        return *coordinator.gate("run", token, messages_read, "old", "old+new"), coordinator.get(["run"])[0].flights
 
     add(coordinator, row("run", owner="w", token="t", mail=2), row("unowned"))
     assert (
@@ -171,7 +171,7 @@ def test_the_gate_checks_owner_then_mail_then_holds_and_records_the_flights(coor
     assert ask("t", 2) == (Verdict.HELD, 2, "old")
 
 
-def test_flights_outlive_a_swap_only_while_the_run_is_owned(coordinator):
+def test_a_swap_keeps_the_steps_in_flight_only_while_the_run_is_owned(coordinator):
     add(coordinator, row("run", owner="w", token="t"))
     coordinator.gate("run", "t", 0, "", "step")
     coordinator.swap([Change("run", "r1", row("run", revision="r2", owner="w", token="t", mail=1))])
@@ -195,7 +195,7 @@ def test_an_owner_is_a_member_until_it_retires_with_no_run(coordinator):
     assert left.id == "w" and left.seen > members["w"].seen
 
 
-def test_looking_for_silent_members_reads_none_that_was_heard_since(coordinator):
+def test_members_can_be_limited_to_those_with_no_heartbeat_since_a_time(coordinator):
     coordinator.beat("silent", "")
     [silent] = coordinator.members()
     until(lambda: coordinator.snapshot().now > silent.seen + 0.01)

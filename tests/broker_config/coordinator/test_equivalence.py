@@ -33,18 +33,18 @@ def any_row(random, run_id):
 
 
 def any_call(random, number, known: dict[str, RunRow]):
-    """A function of a coordinator and its generation. Most calls use the right revision or token."""
+    """A random call, as a function of a coordinator and its generation. Most calls use the right revision or token."""
     pick = random.choice
     run_id, owner, limit, lanes = pick(IDS), pick(OWNERS), pick([0, 1, 2, 9]), some(random, LANES)
     current = known.get(run_id) or row(run_id, revision="")
     change = Change(run_id, pick([current.revision] * 4 + ["", "r1"]), pick([None, *[any_row(random, run_id)] * 5]))
-    stale, token, mail = random.random() < 0.15, pick([current.token] * 3 + ["t"]), pick([0, 1, 2])
+    stale, token, read = random.random() < 0.15, pick([current.token] * 3 + ["t"]), pick([0, 1, 2])
     limits = {lane: pick([1, 1, 2]) for lane in some(random, LANES)}, dict.fromkeys(some(random, LANES), 600.0)
     rules, exempt = (
         Rules(pick([[], [], lanes, ["*"], ["*", f"-{LANES[0]}", *lanes]]), *limits),
         pick(["", "rate", "all"]),
     )
-    fact = pick(["ready", "ready", "control"]), number // 3, f"fact {number}", pick([None, rules, rules])
+    published = pick(["ready", "ready", "control"]), number // 3, f"text {number}", pick([None, rules, rules])
     view = pick(
         [("owner", owner), ("timer", ""), ("lease", pick(LANES)), ("lost", pick(LANES)), ("signal", pick(LANES))]
     )
@@ -55,12 +55,12 @@ def any_call(random, number, known: dict[str, RunRow]):
     return pick(
         [
             *[lambda c, generation: c.swap([change], "over" if stale else generation)] * 4,
-            *[lambda c, generation: c.publish("over" if stale else generation, *fact)] * 2,
+            *[lambda c, generation: c.publish("over" if stale else generation, *published)] * 2,
             *[lambda c, _: c.claim(owner, "host", f"t{number}", queues, limit)] * 2,
-            *[lambda c, _: c.gate(run_id, token, mail, "closed", f"open {number}", exempt)] * 3,
-            *[lambda c, _: c.gate(run_id, token, mail, "", "", exempt, commit)] * 2,
+            *[lambda c, _: c.gate(run_id, token, read, "closed", f"open {number}", exempt)] * 3,
+            *[lambda c, _: c.gate(run_id, token, read, "", "", exempt, commit)] * 2,
             lambda c, generation: c.claim(
-                owner, "host", f"t{number}", queues, limit, mail > 0, "over" if stale else generation
+                owner, "host", f"t{number}", queues, limit, read > 0, "over" if stale else generation
             ),
             lambda c, _: round(c.take_turn(LANES[0], 900) / 600),
             lambda c, _: (c.count({run_id: 1.5}), c.counters()),
@@ -73,7 +73,7 @@ def any_call(random, number, known: dict[str, RunRow]):
             lambda c, _: c.report_tasks(
                 owner, 1000 + (-number if stale else number), running, dict.fromkeys(lanes, f"open {number}")
             ),
-            lambda c, _: c.task_reports(LANES[mail % 2], 600 * limit),
+            lambda c, _: c.task_reports(LANES[read % 2], 600 * limit),
             lambda c, _: c.remind(*reminders),
         ]
     )

@@ -1,4 +1,4 @@
-"""A coordinator that may have lost something starts a new generation. One that is away says so."""
+"""A coordinator that may have lost data starts a new generation. One that cannot be reached raises `Unavailable`."""
 
 import shutil
 

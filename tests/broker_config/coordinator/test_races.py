@@ -14,7 +14,7 @@ RACERS = PROCESSES * THREADS
 
 
 def race(racer):
-    """What `racer(number)` gave for each racer. They are forked, as prefork's children are, with clients open."""
+    """The result of `racer(number)` for each racer. The processes are forked with clients open, as in prefork."""
     context = multiprocessing.get_context("fork")
     together, results = context.Barrier(RACERS), context.Queue()
 
@@ -80,20 +80,20 @@ def test_no_step_is_admitted_once_a_hold_has_been_published(connect):
     runs = [row(f"run{number}", owner="w", token="t") for number in range(1, RACERS)]
     add(coordinator, *runs)
 
-    def flights():
+    def steps_reported():
         return {each.id: int(each.flights or 0) for each in coordinator.get(ids(runs))}
 
     def pause_or_step(number):
         if number == 0:
-            until(lambda: min(flights().values()) > 0)
+            until(lambda: min(steps_reported().values()) > 0)
             hold(coordinator, 1, "a")
-            return "at the pause", flights()
+            return "at the pause", steps_reported()
         admitted = 0
         while coordinator.gate(f"run{number}", "t", 0, str(admitted), str(admitted + 1))[0] == Verdict.OPEN:
             admitted += 1
             # A racer that never lets go of SQLite's write lock would starve the pause.
-            flights()
+            steps_reported()
         return f"run{number}", admitted
 
     admitted = dict(race(pause_or_step))
-    assert admitted.pop("at the pause") == admitted == flights()
+    assert admitted.pop("at the pause") == admitted == steps_reported()

@@ -24,7 +24,7 @@ def test_tasks_are_admitted_and_counted_in_one_call_and_only_on_open_lanes(coord
     assert (texts(coordinator, "a"), texts(coordinator, "b")) == (["old"], ["two"])
 
 
-def test_before_the_state_is_ready_reports_are_kept_but_nothing_is_admitted_or_told(connect):
+def test_before_the_state_is_ready_reports_are_kept_but_no_task_is_admitted_and_no_report_is_returned(connect):
     coordinator = connect()
     assert coordinator.report_tasks("w", 1, {"a": "old", "b": ""}, ENTERING) is None
     assert coordinator.task_reports("a", 600) is None
@@ -32,7 +32,7 @@ def test_before_the_state_is_ready_reports_are_kept_but_nothing_is_admitted_or_t
     assert coordinator.report_tasks("w", 2, {}, {}) == []
 
 
-def test_a_report_replaces_that_workers_last_on_the_lanes_that_it_names(coordinator):
+def test_a_report_replaces_that_workers_previous_report_on_the_lanes_that_it_names(coordinator):
     for member in "vw":
         assert coordinator.report_tasks(member, 1, IDLE, ENTERING) == ["a", "b"]
     assert coordinator.report_tasks("v", 2, {"a": ""}, {}) == []
@@ -46,7 +46,7 @@ def test_a_report_that_arrives_late_hides_no_task_and_admits_none(coordinator):
     assert (texts(coordinator, "a"), texts(coordinator, "b")) == (['["\u00e9 1\\n"]'], [])
 
 
-def test_a_retired_workers_tasks_are_lost_until_it_returns_or_their_time_is_up(coordinator):
+def test_a_retired_workers_tasks_are_lost_until_it_returns_or_their_report_expires(coordinator):
     coordinator.report_tasks("w", 1, IDLE, ENTERING)
     assert [member.id for member in coordinator.members()] == ["w"]
     assert coordinator.task_reports("a", 0) == [TaskReport("w", "one", False)]

@@ -16,7 +16,7 @@ PAGE = Page(writer="w", records=[STEP])
 
 
 def sealed(body):
-    """Format 1, spelt out apart from the code that writes it."""
+    """An object in format 1, built without the code under test."""
     digest = hashlib.sha256(f"{KEY}\n{body}".encode()).hexdigest()
     return f'{{"format":1,"sha256":"{digest}","body":{body}}}'.encode()
 
@@ -30,7 +30,7 @@ def test_format_1_is_exactly_these_bytes():
     assert unwrap(KEY, data, Page) == PAGE
 
 
-def test_an_endless_time_is_written_as_json_that_can_be_read_back():
+def test_an_infinite_time_is_written_as_json_that_can_be_read_back():
     page = Page(writer="w", records=[LeaseState(type="lease", at=1, name="box", expires_at=math.inf)])
     data = wrap(KEY, page)
     json.loads(data, parse_constant=pytest.fail)

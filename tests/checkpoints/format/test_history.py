@@ -37,7 +37,7 @@ def test_a_checkpoint_closes_whatever_was_open_for_its_step_only():
     assert 3 in history.consumed
 
 
-def test_a_failed_attempt_is_a_known_outcome_and_keeps_the_count():
+def test_a_failed_attempt_clears_the_intent_and_records_its_number():
     history = after(intent("a"), attempt("a", 1), intent("a"), attempt("a", 2))
     assert (history.intents, history.attempts["a"].attempt) == ({}, 2)
 
@@ -47,15 +47,12 @@ def test_a_retry_forgets_the_failure_and_makes_what_followed_optional():
     journal = [done("a"), done("b", failure=FAILURE), done("cleanup"), failed]
     assert after(*journal).parked_or_ended == failed
     history = after(*journal, retried("b"))
-    assert (list(history.checkpoints), history.optional, history.parked_or_ended) == (
-        ["a", "cleanup"],
-        {"cleanup"},
-        None,
-    )
+    assert (list(history.checkpoints), history.optional) == (["a", "cleanup"], {"cleanup"})
+    assert history.parked_or_ended is None
     assert 7 in history.consumed
 
 
-def test_the_permissions_of_a_retry_end_with_the_next_checkpoint():
+def test_the_options_of_a_retry_apply_only_until_the_next_checkpoint():
     assert after(retried()).retry == retried()
     assert after(retried(), done("a")).retry is None
 

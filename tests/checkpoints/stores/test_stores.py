@@ -114,17 +114,17 @@ def test_odd_but_valid_run_ids_stay_apart(store):
     assert sorted(stored_run_ids(store)) == sorted(run_ids_with_messages(store)) == sorted(ids)
 
 
-def test_a_repeated_write_recognises_itself_but_not_a_rival(store):
+def test_a_repeated_write_succeeds_but_another_writers_does_not(store):
     store.create("a/1", b"mine")
     assert create_once(store, "a/1", b"mine")
     assert not create_once(store, "a/1", b"theirs")
 
 
-def test_numbered_objects_come_back_in_order_and_a_gap_is_named(store):
+def test_numbered_objects_come_back_in_order_and_a_missing_one_is_named(store):
     inbox = inbox_of(store, RunRef(id="run", incarnation="i"))
     assert (inbox.last_number(), inbox.find(1)) == (0, None)
     sent = [InboxMessage(type="signal", write=f"w{number}", at=number) for number in range(1, 12)]
-    assert all(inbox.write(number, mail) for number, mail in enumerate(sent, 1))
+    assert all(inbox.write(number, message) for number, message in enumerate(sent, 1))
     assert not inbox.write(11, sent[0])
     assert inbox.read_range(1, inbox.last_number()) == sent
     store.delete([inbox.key(5)])
@@ -199,7 +199,7 @@ def answer_409(store, times):
     return conflicts
 
 
-def test_a_conflict_is_tried_again_and_never_taken_for_a_loss(on_s3):
+def test_a_409_conflict_is_retried_and_never_means_that_the_key_exists(on_s3):
     store = on_s3()
     unsent = answer_409(store, 2)
     assert store.create("a/1", b"x")
@@ -210,7 +210,7 @@ def test_a_conflict_is_tried_again_and_never_taken_for_a_loss(on_s3):
         store.create("a/2", b"x")
 
 
-def test_a_write_whose_reply_is_lost_still_counts_as_won(on_s3):
+def test_a_write_whose_reply_is_lost_still_counts_as_created(on_s3):
     store = on_s3()
     send, statuses = store._client._endpoint.http_session.send, []
 

@@ -159,7 +159,7 @@ def containing_itself():
 
 
 def stored(annotation, value):
-    """What the first execution returns, once it is seen to be what a replay in another process gets."""
+    """The value that the first execution returns. Asserts that a replay in another process gets the same."""
     text, first = codec_for(annotation).encode(value)
     assert repr(codec.Codec(annotation).decode(text)) == repr(first)
     return first

@@ -82,7 +82,7 @@ class Seasonal(tzinfo):
 
 
 def stored(annotation, value):
-    """What a replay gets, once it is seen to be what the first pass got."""
+    """The value that a replay gets. Asserts that the first execution got the same."""
     text, first = codec_for(annotation).encode(value)
     keyring = Keyring([b"k" * 32])
     replayed = Codec(annotation).decode(keyring.unpack(keyring.pack(text)))

@@ -38,7 +38,7 @@ def test_encrypted_data_shows_neither_its_text_nor_that_it_is_repeated():
     assert first.data != second.data
 
 
-def test_after_a_rotation_old_data_opens_and_new_data_needs_only_the_new_key():
+def test_after_a_rotation_old_data_is_readable_and_new_data_needs_only_the_new_key():
     rotated = Keyring([NEW, OLD])
     assert rotated.unpack(Keyring([OLD]).pack(LARGE)) == rotated.unpack(Keyring().pack(LARGE)) == LARGE
     assert Keyring([NEW]).unpack(rotated.pack(LARGE)) == LARGE
@@ -52,7 +52,7 @@ def test_a_missing_key_is_named_by_its_id(keys):
 
 
 @pytest.mark.parametrize("keys", [[], [NEW]], ids=["compressed", "encrypted"])
-def test_altered_data_is_damaged(keys):
+def test_altered_data_is_reported_as_damaged(keys):
     keyring = Keyring(keys)
     good = keyring.pack(LARGE)
     for data in ["", "not base64!", "AAAA", good.data[:-8], good.data[:20] + "BBBB" + good.data[24:]]:

@@ -11,7 +11,7 @@ from tests.support.random_values import example, observed
 SEEDS = range(int(os.environ.get("VALUE_EXAMPLES", "400")))
 
 
-def test_a_value_comes_back_the_same_and_a_replay_with_another_hash_seed_cannot_be_told_apart():
+def test_a_value_comes_back_the_same_even_in_a_process_with_another_hash_seed():
     lines, first_passes = [], []
     for seed in SEEDS:
         annotation, value = example(seed)
