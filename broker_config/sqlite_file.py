@@ -31,6 +31,7 @@ class SqliteFile:
         self._schema = schema
         self._on_open = on_open
         self._connection: sqlite3.Connection | None = None
+        self._finalizer: weakref.finalize[[], SqliteFile]
         self._inode = 0
         with _lock:
             _open_files.add(self)
@@ -47,13 +48,9 @@ class SqliteFile:
     def close(self) -> None:
         with _lock:
             if self._connection:
+                self._finalizer.detach()
                 self._connection.close()
                 self._connection = None
-
-    def __del__(self) -> None:
-        # From Python 3.13 on, sqlite3 warns of a connection that is dropped while it is open.
-        if self._connection:
-            self._connection.close()
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
@@ -63,6 +60,10 @@ class SqliteFile:
                 if self._connection is None or self._current_inode() != self._inode:
                     self.close()
                     self._connection = self._open()
+                    # From Python 3.13 on, sqlite3 warns of a connection that is dropped while it is open.
+                    self._finalizer = weakref.finalize(self, self._connection.close)
+                    # Daemon threads may still use the connection while the interpreter exits.
+                    self._finalizer.atexit = False
                 yield self._connection
             except (sqlite3.DatabaseError, OSError) as error:
                 self.failures += 1
