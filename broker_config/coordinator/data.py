@@ -68,10 +68,6 @@ class Commit(NamedTuple):
     """The commits up to this number are in the store, so the coordinator can drop them."""
 
 
-def is_held(held: Sequence[str], lane: str) -> bool:
-    return Rules(held).is_held(lane)
-
-
 class RunRow(BaseModel, frozen=True):
     """What the coordinator knows of one run.
 

@@ -3,7 +3,7 @@
 Times are seconds since 1970 on the coordinator's clock.
 
 Fields at their default are left out of the JSON, so a default may never change.
-Neither may the name of a field or the `type` of a record. A field named `mail` holds the number of an inbox message.
+Neither may the name of a field or the `type` of a record. A field named `mail` holds an inbox message's number.
 """
 
 from __future__ import annotations
@@ -247,7 +247,7 @@ class ParkedOrEnded(_Record):
     """The run parked or ended. This is the last record of its page, and nobody owns the run after it."""
 
     type: Literal["rested"]
-    """"rested" is the stored name of this record."""
+    """In the store, the name of this record is "rested", whether the run parked or ended."""
     state: RunState
     reason: str = ""
     """It may hold names but never users' data, because the coordinator keeps an unencrypted copy."""

@@ -1,4 +1,4 @@
-"""GET and PUT over a plain HTTP connection, because boto3's client costs more CPU than all the rest of a step.
+"""GET and PUT through `http.client`, because boto3's client costs more CPU than all the rest of a step.
 
 The address and region are copied from a request that boto3 has just made with success, and botocore does the signing.
 Anything unusual, such as a proxy, a redirect, an error or a retry, is left to boto3.

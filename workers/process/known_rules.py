@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from layby.broker_config.coordinator.data import is_held
+from layby.broker_config.coordinator.data import Rules
 from layby.control.log.control_log import Control
 from layby.control.log.state_log import Head
 
@@ -23,7 +23,7 @@ class KnownRules:
         self._number = -1
 
     def is_held(self, lane: str) -> bool:
-        return is_held(self._held, lane)
+        return Rules(self._held).is_held(lane)
 
     def update(self, head: Head[Control]) -> None:
         rules = head.state.rules()
