@@ -31,8 +31,10 @@ _PLAINER_WORDS = {
     "Circular reference": fidelity.TOO_DEEP,
     "surrogates not allowed": "its text holds a lone surrogate, which is not Unicode; replace it or use bytes",
     "numpy.ndarray": "a numpy array has no JSON form; use its tolist()",
-    "pandas.": "a pandas object has no JSON form; use its to_dict()",
+    "pandas.": "a pandas object has no JSON form; use to_dict() on a frame, tolist() on a column or an index, or str()",
 }
+_PANDAS_MISSING = {"NaTType", "NAType"}
+_USE_NONE = "replace it with None, as df.astype(object).where(df.notna(), None) does"
 
 
 class AsReturned:
@@ -158,7 +160,9 @@ class Codec:
                 value, by_alias=False, round_trip=True, warnings="error" if checked else "none"
             )
         except Exception as error:
-            if "unknown type" in str(error):
+            if missing := _PANDAS_MISSING & {kind.__name__ for kind in fidelity.types_in(value)}:
+                why = f"pandas.{min(missing).removesuffix('Type')} has no JSON form; {_USE_NONE}"
+            elif "unknown type" in str(error):
                 unknown = _first_sentence(error).rpartition(" ")[2].strip("'>").rpartition(".")[2]
                 why = _in_plainer_words(str(error), f"{unknown} is an unknown type; {_USE_DATA}")
             elif "Unexpected" in str(error):

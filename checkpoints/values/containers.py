@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import functools
 import inspect
@@ -65,13 +66,19 @@ def _describe_factory(factory: Any) -> Any:
     if isinstance(factory, type):
         return next((name for name, kind in _FACTORIES.items() if kind is factory), None)
     # A function that refers to nothing but these classes gives the same value each time, and is safe to call.
-    constant = inspect.isfunction(factory) and not factory.__closure__ and set(factory.__code__.co_names) <= _SAFE_NAMES
+    constant = inspect.isfunction(factory) and _uses_only_collections(factory)
     if not constant and not (isinstance(factory, functools.partial) and factory.func in (defaultdict, copy.deepcopy)):
         return None
     default = factory()
     if _is_json(default):
         return {"value": default}
     return {"empty": described} if (described := describe(default)) and not default else None
+
+
+def _uses_only_collections(function: Any) -> bool:
+    used = [cell.cell_contents for cell in function.__closure__ or ()]
+    used += [function.__globals__.get(name) for name in function.__code__.co_names if name not in _FACTORIES]
+    return all(any(each is safe for safe in (collections, *_FACTORIES.values())) for each in used)
 
 
 def _factory(described: Any) -> Callable[[], Any] | None:
@@ -86,6 +93,3 @@ def _is_json(value: Any) -> bool:
     if type(value) is dict:
         return all(type(key) is str and _is_json(part) for key, part in value.items())
     return all(map(_is_json, value)) if type(value) is list else type(value) in (str, int, float, bool, type(None))
-
-
-_SAFE_NAMES = {*_FACTORIES, "collections"}

@@ -16,6 +16,7 @@ of the fourth key, and "key 3" for that key itself.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 from datetime import datetime, time
@@ -68,6 +69,8 @@ class Finder:
         if problem := fidelity.loss(before, after):
             raise Unstorable(problem)
         plain = plain or id(after) in self._undeclared
+        if plain and kind is re.Pattern and type(after) is str and re.compile(after).flags != before.flags:
+            raise Unstorable("holds a pattern that would lose its flags; declare it, or write them in it, as in (?i)")
         found, pairs = self._compare(before, after, plain)
         self._path.add(id(after))
         for place, old, new, is_plain in pairs:
@@ -84,7 +87,7 @@ class Finder:
             return {}, []
         if isinstance(before, datetime | time) and (self._type_unknown or _same_clock_time(before, after)):
             return zones.describe(before), []
-        if kind in stand_ins.COLLECTIONS:
+        if kind in stand_ins.COLLECTIONS or _differs_only_in_flags(before, after):
             return {"value": tagged.dump(before, self._classes)}, []
         if tagged.is_numpy_scalar(kind):
             declared = not plain and any(isinstance(before, each) for each in self._classes.known.values())
@@ -98,7 +101,7 @@ class Finder:
         old, new = objects.fields(before), after if plain and isinstance(after, dict) else objects.fields(after)
         if old is not None and new is not None:
             found = self._of_object(before, after, old.keys() - new.keys()) if self._type_unknown or not plain else {}
-            whole = {*found.get("attributes", ()), *found.get("class", ["", {}])[1]}
+            whole = {*found.get("attributes", ()), *found.get("typed", ()), *found.get("class", ["", {}])[1]}
             names, extras = (name for name in old if name in new and name not in whole), objects.extras(after)
             return found, [(f".{name}", old[name], new[name], plain or name in extras) for name in names]
         if kind is type(after):
@@ -120,9 +123,9 @@ class Finder:
                 pairs.append((f".{key}", before[key], after[key], plain))
                 continue
             pairs.append((str(place), before[key], after[new_key], plain))
-            if type(after) is not dict and type(key) in SCALARS and key != new_key:
+            if type(after) is not dict and key != new_key and (type(key) in SCALARS or id(new_key) in self._undeclared):
                 # The key became text in JSON. Unless it is restored, a Counter would silently answer 0 for it.
-                found[f"key {place}"] = {"value": key}
+                found[f"key {place}"] = {"value": tagged.dump(key, self._classes)}
             else:
                 pairs.append((f"key {place}", key, new_key, plain))
         as_text = any(id(key) in self._undeclared or plain for key in after if key not in before)
@@ -218,6 +221,10 @@ def _same_clock_time(before: datetime | time, after: Any) -> bool:
     return zones.same_offset(before, after) and all(
         getattr(before, unit, 0) == getattr(after, unit, 0) for unit in _UNITS
     )
+
+
+def _differs_only_in_flags(before: Any, after: Any) -> bool:
+    return type(before) is type(after) is re.Pattern and before.pattern == after.pattern and before != after
 
 
 def _is_rebuilt(owner: Any, name: str, before: Any, after: Any) -> bool:

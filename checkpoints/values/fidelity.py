@@ -7,10 +7,12 @@ as base64, keys that merge, and a class that comes back as another class are los
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping
-from datetime import datetime, timedelta
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from enum import Enum
 from typing import Any
 
@@ -18,13 +20,14 @@ from pydantic import Secret, SecretBytes, SecretStr
 
 from layby.checkpoints.values import objects
 from layby.checkpoints.values.containers import SEQUENCES, SETS, describe
-from layby.checkpoints.values.tagged import SCALARS
+from layby.checkpoints.values.tagged import SCALARS, is_data
 
 MAX_DEPTH = 200
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep; flatten it"
 CIRCULAR = "it contains itself; replace the reference back with an id"
 
 _BYTES = (bytes, bytearray)
+_BASES = (str, int, float, Decimal, date, time, timedelta, dict, *_BYTES, *SEQUENCES, *SETS)
 _SECRETS = (Secret, SecretStr, SecretBytes)
 _NANOSECONDS = ("nanosecond", "nanoseconds")
 _DECLARE = "declare the type in an annotation or with Step(returns=...)"
@@ -91,6 +94,10 @@ def loss(before: Any, after: Any) -> str:
         return "holds a set that would lose members, because they are the same in JSON; use a list"
     elif isinstance(before, Enum) and isinstance(after, Enum) and before is not after:
         return f"holds a member of {was} that would come back as one of {now}; declare only one of the two"
+    elif lost := _lost_attributes(before, after):
+        return (
+            f"holds {was:.30}, which would come back without {', '.join(lost):.40}; use a dataclass, or a plain {now}"
+        )
     elif type(before) is not type(after) and None not in (objects.fields(before), objects.fields(after)):
         old, new = objects.unparametrized(type(before)), objects.unparametrized(type(after))
         if not issubclass(old, new) and not issubclass(new, old):
@@ -123,7 +130,39 @@ def is_equal(one: Any, other: Any) -> bool:
 
 def _loses_default(before: defaultdict[Any, Any], after: defaultdict[Any, Any]) -> bool:
     old, new = before.default_factory, after.default_factory
-    return old is not new and not describe(before) and not (old and new and is_equal(old(), new()))
+    if old is new or describe(before):
+        return False
+    if not (old and new):
+        return True
+    # Two empty defaultdicts are equal whatever their own factories are.
+    one, other = old(), new()
+    return not is_equal(one, other) or (isinstance(one, defaultdict) and _loses_inner_default(one, other))
+
+
+def _loses_inner_default(one: defaultdict[Any, Any], other: Any) -> bool:
+    if not isinstance(other, defaultdict):
+        return True
+    return one.default_factory is not other.default_factory and describe(one) != describe(other)
+
+
+def _lost_attributes(before: Any, after: Any) -> list[str]:
+    """The public attributes that hold data in a subclass of a standard type, such as a list with a `next_token`."""
+    kind = type(before)
+    if kind in _BASES or not isinstance(before, _BASES) or isinstance(before, Enum):
+        return []
+    slots = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
+    return [
+        name
+        for name in (*getattr(before, "__dict__", ()), *slots)
+        # Some dicts offer each of their keys as an attribute too.
+        if not (isinstance(before, dict) and name in before)
+        and not name.startswith("_")
+        and not hasattr(after, name)
+        and not isinstance(getattr(kind, name, None), functools.cached_property)
+        and (part := getattr(before, name, None)) is not None
+        and part is not False
+        and is_data(part)
+    ]
 
 
 def _parts(value: Any) -> Collection[Any]:

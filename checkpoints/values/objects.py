@@ -51,7 +51,7 @@ def extras(value: Any) -> dict[str, Any]:
 
 
 def attributes(value: Any) -> dict[str, Any]:
-    """What a model or a dataclass holds beside its fields, such as private attributes."""
+    """What a model or a dataclass holds that reading its JSON does not set, such as private attributes."""
     kind = type(value)
     declared = declared_fields(kind) or {}
     found = {
@@ -65,7 +65,7 @@ def attributes(value: Any) -> dict[str, Any]:
         # The SDKs exclude a parsed answer only to keep it out of requests. Their private attributes hold the client.
         return found | {name: getattr(value, name, None) for name in declared if not declared[name]}
     if dataclasses.is_dataclass(kind):
-        unread = (field.name for field in dataclasses.fields(kind) if not field.init and not field.compare)
+        unread = (field.name for field in dataclasses.fields(kind) if not field.init)
         found |= {name: getattr(value, name) for name in unread if declared[name] and hasattr(value, name)}
     return found | (getattr(value, "__pydantic_private__", None) or {})
 

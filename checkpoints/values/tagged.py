@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import base64
 import importlib
+import re
 from collections import ChainMap, UserDict, UserList
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -14,12 +15,13 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
-from pathlib import PosixPath, PurePosixPath
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address, IPv6Interface, IPv6Network
+from pathlib import PosixPath, PurePosixPath, PureWindowsPath
 from types import MappingProxyType
 from typing import Any
 from uuid import UUID
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import AnyHttpUrl, AnyUrl, BaseModel, HttpUrl, TypeAdapter
 
 from layby.checkpoints.values import containers, objects, zones
 from layby.errors import Unstorable
@@ -28,7 +30,12 @@ SCALARS = frozenset([str, int, float, bool, type(None)])
 
 # How to turn each class into simpler values, and how to build it from them.
 _SIMPLE: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
-    **{kind: (str, kind) for kind in (Decimal, Fraction, UUID, PosixPath, PurePosixPath, complex)},
+    **{kind: (str, kind) for kind in (Decimal, Fraction, UUID, PosixPath, PurePosixPath, PureWindowsPath, complex)},
+    **{
+        kind: (str, kind) for kind in (IPv4Address, IPv4Interface, IPv4Network, IPv6Address, IPv6Interface, IPv6Network)
+    },
+    **{kind: (str, kind) for kind in (AnyUrl, AnyHttpUrl, HttpUrl)},
+    re.Pattern: (lambda pattern: [pattern.pattern, pattern.flags], lambda parts: re.compile(*parts)),
     bytes: (lambda data: base64.b64encode(data).decode(), base64.b64decode),
     bytearray: (bytes, bytearray),
     date: (date.isoformat, date.fromisoformat),
@@ -124,6 +131,14 @@ def load(data: Any, classes: Classes) -> Any:
     fields, attributes, were_set = contents
     objects.assign(made := objects.build(kind, fields), attributes)
     return objects.mark_as_set(made, were_set) if isinstance(made, BaseModel) else made
+
+
+def is_data(value: Any) -> bool:
+    """Whether a value is a model, a dataclass or a standard value, and so not something like a client."""
+    if containers.describe(value):
+        return all(map(is_data, value.values() if isinstance(value, dict) else value))
+    kind = type(value)
+    return kind in SCALARS or kind in _SIMPLE or _is_record(kind) or is_numpy_scalar(kind)
 
 
 def is_numpy_scalar(kind: type) -> bool:

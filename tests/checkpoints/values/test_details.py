@@ -1,5 +1,7 @@
+import collections as aliased
 import copy
 import pickle
+import re
 import threading
 from collections import ChainMap, Counter, OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Iterable, Mapping
@@ -7,6 +9,9 @@ from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
+from functools import partial
+from ipaddress import IPv4Address
+from pathlib import PurePath, PureWindowsPath
 from time import monotonic_ns
 from types import MappingProxyType
 from typing import Annotated, Any
@@ -16,7 +21,7 @@ import numpy
 import pandas
 import pytest
 from dateutil import tz
-from pydantic import BaseModel, PlainSerializer, PrivateAttr, field_validator
+from pydantic import BaseModel, HttpUrl, PlainSerializer, PrivateAttr, field_validator
 
 from layby.checkpoints.values.codec import Codec, codec_for, encode_untyped
 from layby.checkpoints.values.payloads import Detailed, Keyring
@@ -76,6 +81,28 @@ class Score:
     made: int = field(init=False, compare=False, default_factory=monotonic_ns)
 
 
+@dataclass
+class Log:
+    size: int = field(init=False)
+    tags: set[str] = field(init=False, default_factory=set)
+    zones: dict[str, ZoneInfo] = field(init=False, default_factory=dict)
+
+    def __post_init__(self):
+        self.size = 0
+
+
+class Page(list):
+    __slots__ = ("_cursor", "client", "next_token")
+
+
+class Text(str):
+    pass
+
+
+class Record(dict):
+    pass
+
+
 class Seasonal(tzinfo):
     def utcoffset(self, moment):
         return moment and timedelta(hours=moment.month // 7)
@@ -90,11 +117,14 @@ def stored(annotation, value):
     return replayed
 
 
-def session(**private):
-    made = Session()
-    for name, value in private.items():
+def having(made, **attributes):
+    for name, value in attributes.items():
         setattr(made, name, value)
     return made
+
+
+def session(**private):
+    return having(Session(), **private)
 
 
 def chain(length, *, circular=False):
@@ -118,6 +148,13 @@ def chain(length, *, circular=False):
         (tuple[int, int], Point(1, 2)),
         (Entity, Debtor(id=1)),
         (Score, Score(0.5)),
+        (Log, having(Log(), size=2, tags={"a"}, zones={"home": BERLIN})),
+        (list[re.Pattern], [re.compile("a", re.IGNORECASE), re.compile("(?s)b")]),
+        (PurePath, PureWindowsPath("c:/a")),
+        (str | IPv4Address, IPv4Address("10.0.0.1")),
+        (str | HttpUrl, HttpUrl("https://example.com")),
+        (Counter, Counter([("a", "b"), date.min])),
+        (OrderedDict, OrderedDict({(1, 2): 3})),
         (Iterable[int], {3}),
         (AbstractSet[str], {"a"}),
         (set[int], {24, 16, 8, 0}),
@@ -145,6 +182,23 @@ def test_a_defaultdict_keeps_a_factory_that_gives_a_constant():
     nested["a"]["b"] += 1
     assert nested == {"a": {"b": 1}}
     assert nested["c"] == {}
+
+
+def test_a_nested_defaultdict_keeps_its_factories_however_they_name_the_classes():
+    local = defaultdict
+    for factory in (lambda: aliased.defaultdict(int), lambda: local(int)):
+        assert stored(defaultdict[str, defaultdict[str, int]], defaultdict(factory))["a"]["b"] == 0
+
+
+def test_a_subclass_of_a_standard_type_whose_attributes_hold_no_data_becomes_that_type():
+    assert stored(list[int], having(Page([1]), next_token=None, client=threading.Lock(), _cursor=1)) == [1]
+    assert stored(Any, having(Record(a=1), a=1)) == {"a": 1}
+
+
+def test_the_way_out_for_missing_values_of_pandas_works():
+    df = pandas.DataFrame({"at": pandas.to_datetime([None, "2025-01-01"]), "n": pandas.array([1, None])})
+    rows = df.astype(object).where(df.notna(), None).to_dict("records")
+    assert stored(list[dict], rows) == [{"at": None, "n": 1}, {"at": "2025-01-01T00:00:00", "n": None}]
 
 
 def test_scalars_of_numpy_become_equal_python_values():
@@ -256,6 +310,16 @@ def test_a_zone_that_this_host_lacks_is_named():
         (datetime, datetime(2025, 1, 1, tzinfo=Seasonal()), "Seasonal.*astimezone"),
         (datetime, pandas.Timestamp("2025-01-01 00:00:00.000000001"), "nanoseconds; round"),
         (defaultdict[str, int], defaultdict(monotonic_ns), "factory.*plain dict"),
+        (defaultdict[str, defaultdict[str, Change]], defaultdict(lambda: defaultdict(Change)), "factory.*plain dict"),
+        (defaultdict[str, defaultdict[str, int]], defaultdict(partial(defaultdict, monotonic_ns)), "factory"),
+        (list[int], having(Page([1]), next_token="t"), "Page, which would come back without next_token; use a data"),
+        (Any, [having(Record(a=1), total=0)], "without total.*plain dict"),
+        (str, having(Text("a"), sources=[Change()]), "without sources.*plain str"),
+        (Any, re.compile("a", re.IGNORECASE), "lose its flags; declare it"),
+        (Counter, Counter([pandas.Timestamp("2025-01-01")]), "Timestamp.*declare it"),
+        (list[dict], [{"at": pandas.NaT}], "pandas.NaT has no JSON form; replace it with None"),
+        (int | None, pandas.NA, "pandas.NA has no JSON form; replace it with None"),
+        (Any, pandas.Index([1]), "tolist"),
         (Any, {"a": numpy.zeros(2)}, "tolist"),
         (Any, pandas.DataFrame(), "to_dict"),
         (Any, range(10**12), "start and stop"),
