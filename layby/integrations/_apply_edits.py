@@ -12,7 +12,7 @@ from layby.checkpoints.names import quoted
 from layby.checkpoints.values import containers, sets, tagged
 from layby.errors import Unstorable
 from layby.integrations._edits import SEQUENCES
-from layby.integrations._snapshots import Path, Snapshots, parts_of
+from layby.integrations._snapshots import WITH_STATE, Path, Snapshots, parts_of, set_state
 
 _BUILT_IN = (*SEQUENCES, set, dict, collections.OrderedDict, types.SimpleNamespace, object)
 
@@ -68,6 +68,8 @@ class EditApplier:
         kind = containers.BY_NAME[edit["as"][0]] if "as" in edit else self._class(*edit["class"])
         if "member" in edit:
             return kind(self._built(edit["member"], root))
+        if kind in WITH_STATE:
+            return kind()
         if issubclass(kind, tuple):
             return tuple.__new__(kind, [self._built(item, root) for _, item in edit["set"]])
         members = [self._built(key, root) for key, _ in edit["set"]] if issubclass(kind, containers.SETS) else []
@@ -106,6 +108,8 @@ def _put(target: Any, key: Any, value: Any) -> None:
         target.append(value)
     elif isinstance(target, (dict, *SEQUENCES)):
         target[key] = value
+    elif type(target) in WITH_STATE and key == "state":
+        set_state(target, value)
     else:
         object.__setattr__(target, key, value)
 

@@ -86,6 +86,9 @@ class EditFinder:
 
 
 def _is_in_place(before: Snapshot, now: Snapshot) -> bool:
+    if type(before.value) is type(now.value) is bytes:
+        # Each snapshot of a bytearray or a Random holds a new copy of its state.
+        return before.value == now.value
     same_shape = (before.parts is None) == (now.parts is None) or now.same_as is not None or not now.is_data
     return before.value is now.value and same_shape
 

@@ -10,6 +10,8 @@ import dataclasses
 import datetime
 import enum
 import functools
+import random
+import struct
 import sys
 import sysconfig
 import types
@@ -32,6 +34,8 @@ _TIMES = (datetime.date, datetime.datetime, datetime.time, datetime.timedelta)
 _LEAVES = tagged.SCALARS | {*_TIMES, bytes, complex, Decimal, Fraction, PosixPath, PurePosixPath, UUID, range}
 _CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
 _STANDARD = (*_CONTAINERS, collections.OrderedDict, collections.defaultdict, collections.Counter, types.SimpleNamespace)
+WITH_STATE = (bytearray, random.Random)
+"""The classes whose contents are read and written as one part, named "state"."""
 _LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
 
 # By id: the objects that a step of any run has edited in this process.
@@ -80,7 +84,7 @@ class Snapshots:
         return Snapshot(value, parts, is_data=is_data)
 
     def holds_data(self, kind: type) -> bool:
-        return _is_plain(kind, self._packages) or has_fields(kind)
+        return kind in WITH_STATE or _is_plain(kind, self._packages) or has_fields(kind)
 
     def outlives_run(self, value: Any) -> bool:
         """True for a global, and for an object that another execution edited. A replay must not reset those."""
@@ -117,8 +121,21 @@ def parts_of(value: Any) -> dict[Any, Any]:
         return dict.fromkeys(list(value))
     if isinstance(value, _CONTAINERS):
         return dict(enumerate(list(value)))
+    if type(value) is bytearray:
+        return {"state": bytes(value)}
+    if type(value) is random.Random:
+        _, words, gauss_next = value.getstate()
+        return {"state": struct.pack(f"<{len(words)}I", *words), "gauss_next": gauss_next}
     slots = [name for name in _slots(value.__class__) if hasattr(value, name)]
     return {**getattr(value, "__dict__", {}), **{name: getattr(value, name) for name in slots}}
+
+
+def set_state(value: Any, state: bytes) -> None:
+    """Write the "state" that `parts_of` read."""
+    if type(value) is bytearray:
+        value[:] = state
+    else:
+        value.setstate((value.VERSION, struct.unpack(f"<{len(state) // 4}I", state), value.gauss_next))
 
 
 def has_fields(kind: type) -> bool:
