@@ -1,7 +1,7 @@
 // Requests to the dashboard's server.
 
-const READ_PATIENCE = 10_000;
-const ACTION_PATIENCE = 45_000;
+const READ_TIMEOUT = 10_000;
+const ACTION_TIMEOUT = 45_000;
 
 export class Refused extends Error {
   constructor(message, status = 0) {
@@ -28,7 +28,7 @@ export function query(values) {
 }
 
 /** Returns null if the server says that nothing has changed. */
-export async function get(path, values = {}, patience = READ_PATIENCE) {
+export async function get(path, values = {}, patience = READ_TIMEOUT) {
   return (await send(path + query(values), {}, patience, "The dashboard does not answer.")).body;
 }
 
@@ -41,7 +41,7 @@ export function post(path, values) {
   return send(
     path,
     request,
-    ACTION_PATIENCE,
+    ACTION_TIMEOUT,
     "No answer came, so this may or may not have been done. The audit trail will say.",
   );
 }

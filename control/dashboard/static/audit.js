@@ -6,7 +6,7 @@ import { h } from "./dom.js";
 import { count, zone } from "./format.js";
 import { at, button, empty, filter, heading, pager, runLink, table } from "./parts.js";
 
-const VERIFY_PATIENCE = 300_000;
+const VERIFY_TIMEOUT = 300_000;
 
 export const title = "Audit";
 // Each refresh reads a page of records from the store.
@@ -16,7 +16,7 @@ export const load = ({ values }) => get("api/audit", values);
 async function verify() {
   toast({ text: "Checking every record…", tone: "info" });
   try {
-    const { records, digest, problems } = await get("api/audit/verify", {}, VERIFY_PATIENCE);
+    const { records, digest, problems } = await get("api/audit/verify", {}, VERIFY_TIMEOUT);
     const whole = {
       text: `The trail is whole: ${count(records, "record")}. Digest of the last: ${digest || "none"}`,
       tone: "info",
