@@ -28,8 +28,8 @@ export function query(values) {
 }
 
 /** Returns null if the server says that nothing has changed. */
-export async function get(path, values = {}, patience = READ_TIMEOUT) {
-  return (await send(path + query(values), {}, patience, "The dashboard does not answer.")).body;
+export async function get(path, values = {}, timeout = READ_TIMEOUT) {
+  return (await send(path + query(values), {}, timeout, "The dashboard does not answer.")).body;
 }
 
 /** Returns {body, unconfirmed}. */
@@ -51,10 +51,10 @@ export async function signOut() {
   location.reload();
 }
 
-async function send(path, request, patience, silence) {
+async function send(path, request, timeout, silence) {
   let answer, text;
   try {
-    answer = await fetch(path, { ...request, signal: AbortSignal.timeout(patience) });
+    answer = await fetch(path, { ...request, signal: AbortSignal.timeout(timeout) });
     text = await answer.text();
   } catch {
     throw new Refused(silence);
