@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from layby.workers.definitions.answer import Answer
     from layby.workers.definitions.step import Retry, Step, current_step
     from layby.workers.operations.children import Child
-    from layby.workers.operations.lease import Lease
+    from layby.workers.operations.leases import Lease
 
 __all__ = [
     "Agent",
@@ -68,7 +68,7 @@ _HOMES = {
     "Context": "workers.context",
     "Lane": "lane",
     "Layby": "app",
-    "Lease": "workers.operations.lease",
+    "Lease": "workers.operations.leases",
     "Retry": "workers.definitions.step",
     "Run": "run",
     "Step": "workers.definitions.step",

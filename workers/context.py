@@ -1,4 +1,4 @@
-"""What an agent is handed. The two classes have the same methods; those of `AsyncContext` are awaited."""
+"""The `ctx` that an agent gets. The two classes have the same methods, and those of `AsyncContext` are awaited."""
 
 from __future__ import annotations
 
@@ -15,8 +15,9 @@ from layby.workers.concurrency.event_loop import drive
 from layby.workers.definitions.agent import Definition
 from layby.workers.definitions.step import Step
 from layby.workers.operations.children import Child
-from layby.workers.operations.lease import Lease
+from layby.workers.operations.leases import Lease
 from layby.workers.operations.operations import Operations
+from layby.workers.operations.step import run_step
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -30,7 +31,7 @@ _MAP_CONCURRENCY = 8
 
 
 running_context: ContextVar[Context | AsyncContext | None] = ContextVar("layby_context", default=None)
-"""The context of the agent that is running, for adapters that sit deep inside a framework."""
+"""The context of the running agent, for adapters that a framework calls without it."""
 
 
 class _Common:
@@ -55,7 +56,7 @@ class Context(_Common):
     def step(self, step: str | Step, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
     def step(self, step: str | Step, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call the function and checkpoint its result. A replay returns that result and calls nothing."""
-        return drive(self._do.step(step, function, args, kwargs))
+        return drive(run_step(self._do.execution, self._do.leases, step, function, args, kwargs))
 
     @overload
     def map(
@@ -171,7 +172,7 @@ class AsyncContext(_Common):
     @overload
     def step(self, step: str | Step, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Later[R]: ...
     def step(self, step: str | Step, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Later[Any]:
-        return named("step", self._do.step(step, function, args, kwargs))
+        return named("step", run_step(self._do.execution, self._do.leases, step, function, args, kwargs))
 
     @overload
     def map(

@@ -1,43 +1,85 @@
-"""Why an agent stops short of its result, and the exception that unwinds it."""
+"""Why an agent stops before it returns, the exception that unwinds it, and the record that is then stored."""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from layby.checkpoints.format.records import Failure, Intent, Record
+from layby.checkpoints.format.records import Failure, Intent, ParkedOrEnded, Record, RunState
 from layby.checkpoints.names import quoted
+from layby.checkpoints.values.payloads import Payload
 from layby.control.state import transitions
 
 
 class Unwind(BaseException):
-    """Leaves the agent so that the run can park. Swallowing it changes nothing: the halt is latched."""
+    """Raised through the agent so that the run can park. If the agent swallows it, its next call raises it again."""
 
 
 @dataclass(frozen=True)
 class Halt:
-    cause: Literal["held", "stopping", "waiting", "blocked", "failed", "cancelled", "fenced"]
+    cause: Literal["held", "stopping", "yielding", "waiting", "blocked", "failed", "cancelled", "fenced"]
     reason: str = ""
-    """Holds names, never users' data."""
+    """May contain names but never users' data, because it is stored unencrypted."""
     problem: str = ""
-    """For a block: the reason without its way out."""
+    """For a block: the reason, without the advice on how to go on."""
     step: str = ""
     """For a block: the recorded step that the code no longer fits."""
     failure: Failure | None = None
     wake_at: float = 0
     awaits: list[str] = field(default_factory=list)
     messages_read: int | None = None
-    """For a wait: how much of the inbox was known not to end it."""
+    """For a wait: how many messages of the inbox are known not to end it."""
     records: tuple[Record, ...] = ()
     """These are stored together with the halt."""
 
 
 HELD = Halt("held", "Its lane is paused.")
 STOPPING = Halt("stopping")
-YIELDING = STOPPING
-"""The run goes back to its queue for a limit, or for a pause of its own, which parking then sees in its inbox."""
+YIELDING = Halt("yielding")
+"""The run gives up its slot because of a limit, or because an operator has paused this one run."""
 CANCELLED = Halt("cancelled")
 FENCED = Halt("fenced")
+
+STATE_AFTER: dict[str, RunState] = {
+    "held": "paused",
+    "stopping": "queued",
+    "yielding": "queued",
+    "waiting": "waiting",
+    "blocked": "blocked",
+    "failed": "failed",
+    "cancelled": "cancelled",
+}
+"""By cause. "fenced" has no state, because the run has another owner and this one stores nothing."""
+
+
+def final_record(
+    halt: Halt | None,
+    at: float,
+    messages_read: int,
+    *,
+    result: Payload | None = None,
+    failed_steps: Sequence[str] = (),
+    crashes: int = 0,
+) -> ParkedOrEnded:
+    """The record that parks or ends the run. With no halt, the agent has returned `result`."""
+    state = STATE_AFTER[halt.cause] if halt else "completed"
+    record = functools.partial(ParkedOrEnded, type="rested", at=at, state=state, mail=messages_read)
+    if halt is None:
+        return record(value=result)
+    if halt.cause == "cancelled":
+        return record(reason=halt.reason)
+    if halt.failure:
+        return record(reason=halt.failure.type_name, failure=halt.failure, failed_steps=list(failed_steps))
+    return record(
+        reason=halt.reason,
+        runnable=halt.cause in ("held", "stopping", "yielding"),
+        wake_at=halt.wake_at,
+        awaits=halt.awaits,
+        crashes=crashes,
+        mail=messages_read if halt.messages_read is None else halt.messages_read,
+    )
 
 
 def blocked(run_id: str, problem: str, way_out: str = "Then run:", flags: str = "", step: str = "") -> Halt:
@@ -45,6 +87,7 @@ def blocked(run_id: str, problem: str, way_out: str = "Then run:", flags: str = 
 
 
 def in_doubt(run_id: str, intent: Intent, *records: Record) -> Halt:
+    """Blocks the run until an operator decides what to do about a `once` step."""
     problem = (
         "and its type refused the result that was given for it. See the cause with `layby show`"
         if intent.refused

@@ -29,7 +29,7 @@ class Misfit(Model):
 def check_replay(
     deployment: Deployment, agents: Mapping[str, Definition[..., Any]], lanes: Sequence[str]
 ) -> tuple[int, list[Misfit]]:
-    """How many runs were replayed, and those that the code would block or strand."""
+    """How many runs were replayed, and those that the code would block, fail or leave with no worker."""
     env = Environment(deployment, agents, replay_only=True)
     found = [row for lane in lanes for row in lookup.matching(deployment, lane, _UNFINISHED)]
     return len(found), [misfit for misfit in in_parallel(lambda row: _misfit(env, row), found) if misfit]

@@ -1,4 +1,4 @@
-"""Runs one claimed run: read its journal, replay the agent and carry it on, then park or end it."""
+"""Takes one claimed run through its journal and its agent: replays the agent, lets it go on, then parks or ends it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import threading
 from typing import Any
 
 from layby.broker_config.coordinator.data import RunRow, Verdict
-from layby.checkpoints.format.records import Failure, RunState
+from layby.checkpoints.format.records import ENDED, Failure, ParkedOrEnded, RunState
 from layby.checkpoints.values.payloads import Payload
 from layby.control.ownership.owned_run import Fenced
 from layby.control.runs import actions
@@ -32,15 +32,6 @@ from layby.workers.operations.operations import Operations
 
 log = logging.getLogger("layby")
 
-_STATE_AFTER: dict[str, RunState] = {
-    "held": "paused",
-    "stopping": "queued",
-    "waiting": "waiting",
-    "blocked": "blocked",
-    "failed": "failed",
-    "cancelled": "cancelled",
-}
-
 
 class Runner:
     execution: Execution
@@ -53,18 +44,18 @@ class Runner:
         self.owned = owned or (BufferedRun if self._agent.buffered else WorkerRun)(env, row)
         self.started = False
         self.state: RunState | None = None
-        """What the run was left as, if it was still ours."""
+        """The state in which this worker left the run. None if it could not store one."""
         self._result: Payload | None = None
         self.failed_steps: list[str] = []
         self._concluding = threading.Lock()
         self._concluded = False
 
     def run(self) -> None:
-        # A context of its own, since the slot's thread goes on to serve other runs.
+        # Use fresh context variables, because the slot's thread goes on to serve other runs.
         contextvars.Context().run(self._run)
 
     def check_replay(self) -> Halt | None:
-        """Replay the journal up to the first new step, and say how that went."""
+        """Replay the journal up to the first new step, and return the halt, if there was one."""
         self.owned.load()
         self.owned.history.intents.clear()
         contextvars.Context().run(self._execute)
@@ -81,13 +72,13 @@ class Runner:
                 return
             self._concluded = True
             halt = self._final_halt()
-            state = _STATE_AFTER.get(halt.cause) if halt else "completed"
-            released = self.leases.close(ending=state in ("completed", "failed", "cancelled"))
+            state = halts.STATE_AFTER.get(halt.cause) if halt else "completed"
+            released = self.leases.close(ending=state in ENDED)
             if state is None:
                 raise Fenced
             if state == "cancelled":
                 actions.cancel_children(owned)
-            owned.park_or_end(state, *(halt.records if halt else ()), *released, **self._stop_fields(halt))
+            owned.park_or_end(self._final_record(halt), *(halt.records if halt else ()), *released)
             self.state = state
             level = logging.WARNING if state in ("failed", "blocked") else logging.DEBUG
             log.log(level, "Run %s: %s. `layby show %s` has the details.", owned.row.id, state, owned.row.id)
@@ -146,7 +137,7 @@ class Runner:
         execution = self.execution
         if execution.branches.halt:
             return
-        if mismatch := execution.mismatch("returned without it"):
+        if mismatch := execution.calls.mismatch("returned without it"):
             execution.stop(mismatch)
             return
         try:
@@ -161,14 +152,15 @@ class Runner:
             while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
                 error = error.exceptions[0]
             failed = Halt("failed", failure=Failure.of(error, execution.keyring))
-            execution.stop(execution.mismatch(f"raised {type(error).__name__} before it") or failed)
+            execution.stop(execution.calls.mismatch(f"raised {type(error).__name__} before it") or failed)
 
     def _final_halt(self) -> Halt | None:
         owned, halt = self.owned, self.execution.branches.halt
-        if halt is None and self.execution.gate.just_admitted() and not owned.cancelled:
+        if halt is None and self.execution.gate.early_admission.take() and not owned.cancelled:
             return None
         if halt is None or halt.cause == "failed" or (owned.cancelled and halt.cause != "fenced"):
-            # Before leases are released: they are the next owner's, if there is one. A late cancel is seen here too.
+            # Check that we still own the run before its leases are released, since a new owner needs them. This also
+            # finds a cancel that came after the last step.
             try:
                 while (verdict := owned.attempt(self.execution.gate.look)) == Verdict.REBUILDING:
                     owned.attempt(lambda: rebuild.ready(owned.deployment))
@@ -180,22 +172,14 @@ class Runner:
                 return halts.CANCELLED
         return halt
 
-    def _stop_fields(self, halt: Halt | None) -> dict[str, Any]:
-        if halt is None:
-            return {"value": self._result}
-        if halt.cause == "cancelled":
-            return {"reason": actions.cancel_reason(self.owned)}
-        if halt.failure:
-            return {"reason": halt.failure.type_name, "failure": halt.failure, "failed_steps": self.failed_steps}
-        earlier = self.owned.history.parked_or_ended
-        fields = {
-            "reason": halt.reason,
-            "runnable": halt.cause in ("held", "stopping"),
-            "wake_at": halt.wake_at,
-            "awaits": halt.awaits,
-            "crashes": earlier.crashes if earlier and not self.execution.progressed else 0,
-        }
-        return fields if halt.messages_read is None else {**fields, "mail": halt.messages_read}
+    def _final_record(self, halt: Halt | None) -> ParkedOrEnded:
+        owned, earlier = self.owned, self.owned.history.parked_or_ended
+        if halt and halt.cause == "cancelled":
+            halt = Halt("cancelled", actions.cancel_reason(owned))
+        # A run that has made no progress keeps its count of crashes, so that parking does not reset the limit on them.
+        crashes = earlier.crashes if earlier and not self.execution.progressed else 0
+        now, read = owned.deployment.now(), len(owned.messages)
+        return halts.final_record(halt, now, read, result=self._result, failed_steps=self.failed_steps, crashes=crashes)
 
 
 def _step_failures(error: BaseException | None, seen: set[int]) -> list[StepFailed]:

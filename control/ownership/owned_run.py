@@ -1,19 +1,20 @@
-"""One owner's time with one run: reading its journal, writing it, and giving the run up.
+"""A run that this process owns. Reads and appends to its journal, then parks or ends it.
 
-Every write is create-only on the next number, so of two who think that they own a run, one collides.
+Each page is written create-only under the next number. So if two processes both think that they own the run, the write
+of one of them fails, and that one is fenced.
 """
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from layby.broker_config.coordinator.data import RunRow
 from layby.checkpoints.format import bundles
 from layby.checkpoints.format.history import History
-from layby.checkpoints.format.records import ENDED, InboxMessage, Page, ParkedOrEnded, Record, RunState, Start
+from layby.checkpoints.format.records import ENDED, InboxMessage, Page, ParkedOrEnded, Record, Start
 from layby.checkpoints.format.run_objects import inbox_of, journal_of, read_start
 from layby.control.deployment import Deployment
 from layby.control.state import copies, rows, transitions
@@ -24,7 +25,33 @@ T = TypeVar("T")
 
 
 class Fenced(Exception):
-    """The run is somebody else's now."""
+    """Another process owns the run now, so this one must write nothing more."""
+
+
+def adjusted_for_parking(
+    record: ParkedOrEnded, run_id: str, history: History, messages: Sequence[InboxMessage]
+) -> ParkedOrEnded:
+    """The record, adjusted for the run's leases and for what operators have asked of it. One that ends it is kept."""
+    if record.state in ENDED:
+        return record
+    if leases := history.held_leases():
+        record = record.model_copy(update={"lease_name": leases[0].name, "lease_at": leases[0].expires_at})
+    # A cancel or a resolution that has not had its effect counts as unread, so that it wakes the run again.
+    pending = (
+        number - 1
+        for number, message in enumerate(messages[: record.mail], 1)
+        if message.type == "cancel" or history.resolves(number, message)
+    )
+    read = next(pending, record.mail)
+    if record.state in transitions.PAUSABLE:
+        # So does a `layby step` that came while this process owned the run.
+        if permit := transitions.unused_permit(messages, history.consumed):
+            read = min(read, permit - 1)
+        if pause := transitions.standing_pause(messages[:read]):
+            reason, awaits = transitions.pause_reason(run_id, pause), transitions.AWAITS_RESUME
+            paused = {"state": "paused", "reason": reason, "runnable": False, "wake_at": 0, "awaits": awaits}
+            record = record.model_copy(update=paused)
+    return record.model_copy(update={"mail": read})
 
 
 class OwnedRun:
@@ -35,6 +62,9 @@ class OwnedRun:
         self.row = row
         self.history = History()
         self.messages: list[InboxMessage] = []
+        self.cancelled = False
+        self.paused = False
+        """True if an operator has paused this run by itself, and not with its lane."""
         self.pages = 0
         self.unbundled: list[tuple[int, Page]] = []
         self.on_stored: Callable[[Record], None] = lambda record: None
@@ -47,7 +77,7 @@ class OwnedRun:
         self._fenced = False
 
     def attempt(self, request: Callable[[], T]) -> T:
-        """Every request goes through here. A client gives up at an outage; a worker overrides this to wait."""
+        """Make a request to the store or the coordinator. In an outage this raises, and `WorkerRun` retries instead."""
         return request()
 
     def persist(self, write: Callable[[], T]) -> T:
@@ -55,7 +85,7 @@ class OwnedRun:
         return write()
 
     def load(self, *, look: bool = True) -> None:
-        """Read what we have not read. Without `look`, the journal is taken to be as long as the entry says."""
+        """Read the new pages and messages. Without `look`, trust the row's page count and do not ask the store."""
         if not hasattr(self, "start"):
             copy = copies.start_of(self.deployment, self.row)
             self.start = copy or self.attempt(lambda: read_start(self.deployment.store, self.row.id))
@@ -73,16 +103,13 @@ class OwnedRun:
         self.read_inbox(self.row.mail)
 
     def read_inbox(self, posted: int) -> None:
+        """Read the inbox up to the message with the number `posted`."""
         with self._reading:
-            self.messages += self.attempt(lambda: self._inbox.read_range(len(self.messages) + 1, posted))
-
-    @property
-    def cancelled(self) -> bool:
-        return any(mail.type == "cancel" for mail in self.messages)
-
-    @property
-    def paused(self) -> bool:
-        return bool(self.messages) and transitions.standing_pause(self.messages) is not None
+            if new := self.attempt(lambda: self._inbox.read_range(len(self.messages) + 1, posted)):
+                # The flags are set first. A thread that counts a message as read must also see its effect.
+                self.cancelled |= any(message.type == "cancel" for message in new)
+                self.paused = transitions.standing_pause([*self.messages, *new]) is not None
+                self.messages += new
 
     def append(self, *records: Record) -> None:
         """Return once the records are in the store. Those of parallel steps share one write."""
@@ -93,55 +120,38 @@ class OwnedRun:
                 self._apply(batch)
 
     def bundle(self) -> None:
-        """Spare the next owner most of the journal's requests. It is only a help, so an outage ends it."""
+        """Copy small pages into bundles, so that the next owner needs fewer requests. An outage just skips this."""
         with self._bundling, suppress(Unavailable):
             while len(self.unbundled) >= bundles.FEWEST_PAGES:
                 pages = dict(self.unbundled[: bundles.MOST_PAGES])
                 del self.unbundled[: len(pages)]
                 bundles.write(self.deployment.store, self.row.run, pages)
 
-    def park_or_end(self, state: RunState, *before: Record, **fields: Any) -> None:
+    def park_or_end(self, wanted: ParkedOrEnded, *before: Record) -> None:
         """Park or end the run: first in the journal, then in the coordinator."""
-        leases = [] if state in ENDED else self.history.held_leases()
-        if leases:
-            fields.update(lease_name=leases[0].name, lease_at=leases[0].expires_at)
-        read = fields.get("mail", len(self.messages))
-        # A cancel or a resolution that has not had its effect counts as unread, so that it wakes the run again.
-        pending = (
-            number - 1
-            for number, mail in enumerate(self.messages[:read], 1)
-            if mail.type == "cancel" or self.history.resolves(number, mail)
-        )
-        fields["mail"] = read = read if state in ENDED else next(pending, read)
-        if state in transitions.PAUSABLE:
-            # So does a `layby step` that came while the run was ours.
-            if permit := transitions.unused_permit(self.messages, self.history.consumed):
-                fields["mail"] = read = min(read, permit - 1)
-            if pause := transitions.standing_pause(self.messages[:read]):
-                state, reason = "paused", transitions.pause_reason(self.row.id, pause)
-                fields.update(reason=reason, runnable=False, wake_at=0, awaits=transitions.AWAITS_RESUME)
-        rest = ParkedOrEnded(type="rested", at=self.deployment.now(), state=state, **fields)
-        self.append(*before, rest)
-        if rest.value:
-            copies.keep_result(self.deployment, self.row, rest.value)
-        elif state not in ENDED:
+        record = adjusted_for_parking(wanted, self.row.id, self.history, self.messages)
+        self.append(*before, record)
+        if record.value:
+            copies.keep_result(self.deployment, self.row, record.value)
+        elif record.state not in ENDED:
             self.bundle()
-        self.release(rest)
+        self.release(record)
 
-    def release(self, rest: ParkedOrEnded, **fields: Any) -> None:
+    def release(self, record: ParkedOrEnded, **fields: Any) -> None:
+        """Give up the run in the coordinator, leaving its row as the record says."""
+
         def decide(row: RunRow) -> RunRow:
-            # The swap fails if more mail comes, so nothing is slept through.
+            # If another message comes after this read, the swap fails and this runs again. So none is missed.
             self.read_inbox(row.mail)
-            return transitions.changed(
-                transitions.after_release(row, rest, self.pages, self.messages[rest.mail :]), **fields
-            )
+            released = transitions.after_release(row, record, self.pages, self.messages[record.mail :])
+            return transitions.changed(released, **fields)
 
-        if rest.state in ENDED:
+        if record.state in ENDED:
             self.attempt(lambda: tell_parent(self.deployment, self.start))
         rows.announce(self.deployment, self.update(decide))
 
     def update(self, decide: Callable[[RunRow], RunRow | None]) -> RunRow | None:
-        """Change the run's entry, if it is still ours."""
+        """Change the run's row, if this process still owns it."""
 
         def if_ours(row: RunRow) -> RunRow | None:
             return decide(row) if row.token == self.row.token else None
@@ -162,7 +172,7 @@ class OwnedRun:
     def _write(self, page: Page) -> None:
         if self._fenced:
             raise Fenced
-        # Set first: if this write raises, the others whose records were in it must not return as stored.
+        # Set before the write. If it raises, other threads whose records were in the page must fail too.
         self._fenced = True
         if not self.persist(lambda: self._journal.write(self.pages + 1, page)):
             raise Fenced

@@ -12,7 +12,16 @@ from contextlib import suppress
 
 from layby.broker_config.coordinator.data import RunRow
 from layby.checkpoints.format.history import History
-from layby.checkpoints.format.records import ENDED, FINAL, Checkpoint, InboxMessage, Intent, Page, WaitOpened
+from layby.checkpoints.format.records import (
+    ENDED,
+    FINAL,
+    Checkpoint,
+    InboxMessage,
+    Intent,
+    Page,
+    ParkedOrEnded,
+    WaitOpened,
+)
 from layby.checkpoints.names import quoted
 from layby.checkpoints.values.codec import plain
 from layby.control import polling
@@ -251,7 +260,8 @@ def _end_without_worker(deployment: Deployment, run_id: str) -> None:
             cancel_children(owned)
             if not owned.owns_run():
                 return
-            owned.park_or_end("cancelled", reason=cancel_reason(owned))
+            now, reason, read = deployment.now(), cancel_reason(owned), len(owned.messages)
+            owned.park_or_end(ParkedOrEnded(type="rested", at=now, state="cancelled", reason=reason, mail=read))
         except (Fenced, Damaged):
             # Hand the run back. The cancel is in its inbox, so a worker will end it.
             owned.update(transitions.orphaned)

@@ -9,7 +9,7 @@ from layby.workers.context import AsyncContext, Context, running_context
 def agent_context() -> Context | AsyncContext | None:
     """None outside a run. Also None inside a step, where a framework's calls need no checkpoints of their own."""
     context = running_context.get()
-    return None if context is None or context._do.in_step else context
+    return None if context is None or context._do.execution.in_step else context
 
 
 def async_context() -> AsyncContext:

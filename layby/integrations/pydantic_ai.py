@@ -69,7 +69,7 @@ class LaybyDurability(BaseDurabilityCapability[Any]):
         execution = context._do.execution
         # The id includes the branch, because parallel branches may get here in another order on a replay.
         branch = execution.mode.branch() if execution.run.start.format >= 2 else None
-        call = execution.identify("value", "pydantic-ai run", str(branch.name) if branch else "")
+        call = execution.calls.identify("value", "pydantic-ai run", str(branch.name) if branch else "")
         return f"{context.run_id}:{call.id}"
 
     def get_default_conversation_id(self, run_id: str) -> str | None:

@@ -24,7 +24,7 @@ def closing() -> Iterator[None]:
     """Code in the block is given no connection that the database has dropped, and leaves none of its own open."""
     nested = getattr(_this_thread, "in_call", False)
     callers = []
-    if "django" in sys.modules:
+    if "django.conf" in sys.modules:
         # The caller may still need its connection: a test may be in a transaction, or an agent may be reading a cursor.
         callers = [each for each in _open_connections() if nested or each.in_atomic_block]
         _close_all_but(callers)
@@ -33,7 +33,7 @@ def closing() -> Iterator[None]:
         yield
     finally:
         _this_thread.in_call = nested
-        if "django" in sys.modules:
+        if "django.conf" in sys.modules:
             _close_all_but(callers)
 
 

@@ -1,6 +1,6 @@
-"""`durability="buffered"`: a step's outcome is committed to the coordinator, and reaches the store with others.
+"""A run with `durability="buffered"`. Its checkpoints go to the coordinator first, and later to the store in batches.
 
-Any other record goes straight to the store, and takes the commits before it along.
+Any other record is written to the store at once, in one page with the checkpoints that came before it.
 """
 
 from __future__ import annotations
@@ -23,24 +23,24 @@ class BufferedRun(WorkerRun):
         self._unstored: list[tuple[float, Record]] = []
         self._committed = self._stored = 0
         self._in_doubt = False
-        """A commit may or may not have landed. None can follow it until a page has passed its number."""
+        """True if the coordinator may have missed a commit. No more are sent until a stored page has covered it."""
         self._ordering = threading.Lock()
         """Keeps the order in which the agent sees records the same as the journal's."""
 
-    def commit(self, record: Checkpoint, send: Callable[[Commit], bool]) -> None:
+    def commit(self, record: Checkpoint, send: Callable[[Checkpoint, Commit], bool]) -> None:
         with self._ordering:
             if not self._in_doubt and len(record.value.data if record.value else "") <= _LARGEST_COMMIT:
                 self._committed += 1
                 self._in_doubt = True
                 deferred = self._take_deferred()
                 page = Page(writer=self.row.token, records=[*deferred, record], commit=self._committed)
-                if send(Commit(page.commit, page.model_dump_json(exclude_defaults=True), self._stored)):
+                if send(record, Commit(page.commit, page.model_dump_json(exclude_defaults=True), self._stored)):
                     self._in_doubt = False
                     self._unstored.extend((time.monotonic(), each) for each in page.records)
                     self._apply(page.records)
                     return
                 self._deferred[:0] = deferred
-        # With the coordinator away, the run is simply as durable as any other.
+        # The checkpoint is too large, or the coordinator did not take it, so it goes straight to the store.
         self.append(record)
 
     def append(self, *records: Record) -> None:

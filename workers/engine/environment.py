@@ -36,7 +36,7 @@ class Environment:
     linger: float = 2.0
     """A wait of up to this many seconds keeps its slot, which is cheaper than parking and replaying."""
     replay_only: bool = False
-    """Replay only: nothing is called and nothing is stored."""
+    """For `layby resume --check`: no step is called and nothing is stored."""
     on_progress: Callable[[str], None] = lambda run_id: None
     observer: Observer = field(default_factory=Observer)
 

@@ -1,8 +1,7 @@
-"""The gate, from one run's side: asking it, and keeping the coordinator told of the steps in flight."""
+"""Asks the coordinator whether a run may start a step, and tells it which of the run's steps are in flight."""
 
 from __future__ import annotations
 
-import functools
 import json
 import threading
 import time
@@ -11,7 +10,8 @@ from typing import Any
 
 from layby.broker_config.coordinator.data import Commit, Exemption, Verdict
 from layby.checkpoints.format.records import Checkpoint
-from layby.control.rules.holds import catch_up_after_outage
+from layby.control.deployment import Deployment
+from layby.control.rules import holds
 from layby.control.state import rebuild
 from layby.errors import Unavailable
 from layby.workers import halts
@@ -19,12 +19,10 @@ from layby.workers.engine.environment import Environment
 from layby.workers.engine.worker_run import WorkerRun
 from layby.workers.halts import Halt
 
-_FRESH_FOR = 0.5
-# For a later turn the run parks, so that a slow lane does not fill the slots of other lanes.
+# If a rate limit puts a step's turn later than this, the run parks, so that a slow lane does not fill all slots.
 _LONGEST_WAIT_FOR_TURN = 1.5
-
+# No step starts while a buffered checkpoint that is older than this has yet to reach the store.
 _LONGEST_UNSTORED = 0.9
-# After a quick step, its commit also admits the next. That holds for less time than any pause takes to give.
 _QUICK_STEP, _ADMITTED_FOR = 0.02, 0.001
 
 _REFUSALS = {
@@ -35,39 +33,74 @@ _REFUSALS = {
 }
 
 
+class EarlyAdmission:
+    """Lets the commit of a quick buffered step also admit the next step, which saves a call to the coordinator.
+
+    The admission lasts a millisecond. No `pause` returns as fast as that, so no step is admitted after one has.
+    """
+
+    def __init__(self) -> None:
+        self._until = 0.0
+        self._lock = threading.Lock()
+
+    @staticmethod
+    def is_worth_asking(deployment: Deployment, checkpoint: Checkpoint) -> bool:
+        # After an outage the control log must be read first, which only `Gate.admit` does.
+        return checkpoint.seconds < _QUICK_STEP and deployment.coordinator.failures == deployment.control_read_at
+
+    def grant(self, asked_at: float) -> None:
+        if (answered_at := time.monotonic()) - asked_at < holds.SLOW_ANSWER:
+            self._until = answered_at + _ADMITTED_FOR
+
+    def take(self) -> bool:
+        """Use up the admission. False if there is none, or it has expired."""
+        with self._lock:
+            until, self._until = self._until, 0
+        return time.monotonic() < until
+
+
 class Gate:
     def __init__(self, env: Environment, run: WorkerRun) -> None:
         self._env = env
         self._run = run
         self._steps_in_flight: dict[str, dict[str, Any]] = {}
         self._lock = threading.Lock()
-        self._admitted_until = 0.0
+        self.early_admission = EarlyAdmission()
         self.unreported = False
+        """True if the steps in flight have changed since the coordinator was last told of them."""
         self.lane_held = False
-        """As last seen between boundaries. Only a hint: it admits and refuses nothing."""
+        """What the monitor last saw. It ends waits early, but never decides whether a step is admitted."""
 
     @property
     def pause_awaited(self) -> bool:
+        """True if the run or its lane is paused, so that the run will park at its next step."""
         return (self.lane_held or self._run.paused) and not self._run.permitted
 
     def admit(self, step: str = "", name: str = "", timeout: float | None = None, once: bool = False) -> Halt | None:
-        """None if the run may go on. A step that is named is then in flight, until it has `landed`."""
+        """None if the run may go on, or else why it must halt. An admitted `step` is in flight until `finished`."""
         run, deployment = self._run, self._env.deployment
         exempt = self._exemption(step)
+
+        def ask() -> tuple[Verdict, int]:
+            return self._ask(self._in_flight(step, name, timeout, once), exempt)
+
+        def ask_afresh() -> tuple[Verdict, int]:
+            return holds.ask_gate(deployment, ask, lambda got: got[0] == Verdict.OPEN, lambda _: self.finished(step))
+
         while True:
             run.flush(_LONGEST_UNSTORED)
             if run.cancelled:
                 return halts.CANCELLED
             if self._env.stopping():
-                return self._why_we_stop()
+                return self._halt_for_shutdown()
             if run.paused and exempt != "all":
                 return halts.YIELDING
             self.finished(step)
-            if not once and self.just_admitted():
+            if not once and self.early_admission.take():
                 self._steps_in_flight.update(self._in_flight(step, name, timeout, once))
                 self.unreported = True
                 return None
-            verdict, posted = run.attempt(functools.partial(self._ask_afresh, step, name, timeout, once, exempt))
+            verdict, posted = run.attempt(ask_afresh)
             if verdict == Verdict.REBUILDING:
                 run.attempt(lambda: rebuild.ready(deployment))
             elif verdict == Verdict.UNREAD_MESSAGES:
@@ -77,7 +110,7 @@ class Gate:
                     return halts.HELD if self.lane_held else halts.YIELDING
                 exempt = "rate"
             elif verdict == Verdict.OPEN and (run.cancelled or (run.paused and exempt != "all")):
-                # Another thread read that mail while we were asking, so the coordinator saw none unread.
+                # Another thread read the cancel or the pause while we asked, so the coordinator saw nothing unread.
                 self.finished(step)
             elif verdict == Verdict.OPEN and run.overdue(_LONGEST_UNSTORED):
                 self.finished(step)
@@ -85,46 +118,35 @@ class Gate:
                 return _REFUSALS[verdict]
 
     def commit(self, checkpoint: Checkpoint, commit: Commit) -> bool:
-        """Hand a step's outcome to the coordinator. False unless it is known to be there."""
-        deployment = self._env.deployment
+        """Send a buffered step's checkpoint to the coordinator. True only if the coordinator is known to have it."""
         self.finished(checkpoint.step)
-        trusted = deployment.coordinator.failures == deployment.control_read_at
-        ahead = trusted and checkpoint.seconds < _QUICK_STEP and not self._steps_in_flight
-        expected = self._in_flight("next", f"(after {checkpoint.name})", None, False) if ahead else {}
-        asked = time.monotonic()
+        early = not self._steps_in_flight and self.early_admission.is_worth_asking(self._env.deployment, checkpoint)
+        # The next step is not known yet, so a placeholder is admitted. The monitor reports the real step later.
+        placeholder = self._in_flight("next", f"(after {checkpoint.name})", None, False) if early else {}
+        asked_at = time.monotonic()
         try:
-            verdict, _ = self._ask(expected, "", commit)
+            verdict, _ = self._ask(placeholder, "", commit)
         except Unavailable:
             return False
-        if ahead:
-            # The watch tells the coordinator which step it turned out to be.
+        if early and verdict == Verdict.OPEN:
             self.finished("next")
-            if verdict == Verdict.OPEN and (answered := time.monotonic()) - asked < _FRESH_FOR:
-                self._admitted_until = answered + _ADMITTED_FOR
+            self.early_admission.grant(asked_at)
         return verdict not in (Verdict.REBUILDING, Verdict.NOT_OWNER)
 
-    def just_admitted(self) -> bool:
-        """Use up the admission that came with the last commit."""
-        if not self._admitted_until:
-            return False
-        with self._lock:
-            until, self._admitted_until = self._admitted_until, 0
-        return time.monotonic() < until
-
     def finished(self, step: str) -> None:
-        # The coordinator learns it with the next question, which saves a round trip for each step.
+        # The next gate call reports that the step ended, which saves a round trip.
         if self._steps_in_flight.pop(step, None):
             self.unreported = True
 
     def look(self) -> Verdict:
-        """Report the steps in flight and read new mail, but admit nothing."""
+        """Report the steps in flight and read new messages, but admit nothing."""
         verdict, posted = self._ask({}, "rate")
         if verdict == Verdict.UNREAD_MESSAGES:
             self._run.read_inbox(posted)
         return verdict
 
     def _exemption(self, step: str) -> Exemption:
-        """Only a named step uses up a `layby step`, or counts against the lane's rate."""
+        """Which rules do not apply. Only a `step` uses up a `layby step`, or counts against the lane's rate."""
         run = self._run
         if run.permitted:
             with self._lock:
@@ -134,6 +156,7 @@ class Gate:
         return "" if step else "rate"
 
     def _wait_for_turn(self) -> bool:
+        """Wait until the lane's rate limit allows another step. False if the run should park instead."""
         run = self._run
         wait = run.attempt(lambda: run.deployment.coordinator.take_turn(run.row.lane, _LONGEST_WAIT_FOR_TURN))
         turn = time.monotonic() + wait
@@ -143,47 +166,36 @@ class Gate:
             time.sleep(min(left, 0.1))
         return wait <= _LONGEST_WAIT_FOR_TURN
 
-    def _why_we_stop(self) -> Halt:
+    def _halt_for_shutdown(self) -> Halt:
         with suppress(Unavailable):
             if self.look() == Verdict.HELD:
                 return halts.HELD
         return halts.CANCELLED if self._run.cancelled else halts.STOPPING
 
-    def _ask_afresh(
-        self, step: str, name: str, timeout: float | None, once: bool, exempt: Exemption
-    ) -> tuple[Verdict, int]:
-        deployment = self._env.deployment
-        catch_up_after_outage(deployment)
-        entering, asked = self._in_flight(step, name, timeout, once), time.monotonic()
-        verdict, posted = self._ask(entering, exempt)
-        if verdict == Verdict.OPEN and time.monotonic() - asked > _FRESH_FOR:
-            # The coordinator stalled, and a pause given meanwhile may be in the store only.
-            self.finished(step)
-            catch_up_after_outage(deployment, force=True)
-            return self._ask(entering, exempt)
-        return verdict, posted
-
     def _in_flight(self, step: str, name: str, timeout: float | None, once: bool) -> dict[str, dict[str, Any]]:
         now = self._env.deployment.now()
-        flight = {"step": step, "name": name, "since": now, "once": once}
+        about = {"step": step, "name": name, "since": now, "once": once}
         if timeout:
-            flight["deadline"] = now + timeout
-        return {step: flight} if step else {}
+            about["deadline"] = now + timeout
+        return {step: about} if step else {}
 
     def _ask(
         self, entering: dict[str, dict[str, Any]], exempt: Exemption, commit: Commit | None = None
     ) -> tuple[Verdict, int]:
+        """One call to the coordinator. Returns its verdict, and how many messages the run's inbox has."""
         run = self._run
         with self._lock:
-            self.unreported, self._admitted_until = False, 0
-            flights = list(self._steps_in_flight.values())
+            self.unreported = False
+            # This answer replaces any earlier one.
+            self.early_admission.take()
+            in_flight = list(self._steps_in_flight.values())
             try:
                 verdict, posted = run.deployment.coordinator.gate(
                     run.row.id,
                     run.row.token,
                     len(run.messages),
-                    json.dumps(flights),
-                    json.dumps([*flights, *entering.values()]),
+                    json.dumps(in_flight),
+                    json.dumps([*in_flight, *entering.values()]),
                     exempt,
                     commit,
                 )

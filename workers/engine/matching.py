@@ -1,8 +1,11 @@
-"""Gives each call its step id. Pure.
+"""Gives each call its step id. Makes no request.
 
-Calls with equal plain arguments form a group, and are numbered in the order in which they are made. Parallel branches
-may come in another order on a replay, so the journal notes the branch and the other data of each call. A call that
-has both in common with a note takes its id at once. Any other is undecided until the rest have had their chance.
+Calls with the same scope, name and plain arguments form a group, and are numbered in the order in which they are made.
+Parallel branches may make them in another order on a replay. So the journal has a note of each such call, with its
+branch and its details, which are digests of its other arguments.
+
+A call with the branch and details of a note takes that note's id at once. Any other stays undecided until the other
+branches have made their calls. A note is free until a call has taken its id.
 """
 
 from __future__ import annotations
@@ -22,11 +25,13 @@ from layby.workers.identity.arguments import Arguments
 from layby.workers.identity.call import Call
 
 GROUP_LENGTH = 16
-_MOST_RIVALS = 8
+_MOST_COMPARED = 8
 
 
 @dataclass(frozen=True)
 class _Unreadable:
+    """A call with arguments whose data cannot be read, so that they can only be compared by identity."""
+
     call: Call
     objects: Sequence[Any]
     branch: Branch | None
@@ -41,7 +46,7 @@ class Matcher:
         self._positions: Counter[str] = Counter()
         self._lowest: dict[str, int] = {}
         self._numbers: dict[str, int] = {}
-        """The ids that calls of this pass hold without a note."""
+        """The number of each id that a call of this execution holds without a note."""
         self._notes = {step: note for step, note in history.branches.called.items() if note.group}
         self._rank = {step: rank for rank, step in enumerate(self._notes)}
         self._free: defaultdict[str, dict[str, Called]] = defaultdict(dict)
@@ -52,20 +57,20 @@ class Matcher:
             self._by_branch[note.group, note.branch] = note
             self._by_details[note.group, note.details].append(note)
         self._changing: set[str] = set()
-        """Attributes that have turned out to differ on this pass, such as a token."""
+        """Attributes that have turned out to differ between executions, such as a token."""
         self._misplaced: set[tuple[str, str]] = set()
-        """The groups and details of notes that went to a call which was just like another note."""
+        """The group and details of each note whose id went to a call that exactly matched another note."""
         self._unreadable: defaultdict[tuple[str, str], deque[_Unreadable]] = defaultdict(
-            lambda: deque(maxlen=_MOST_RIVALS)
+            lambda: deque(maxlen=_MOST_COMPARED)
         )
 
     def identify(self, kind: str, name: str, arguments: Arguments, branch: Branch | None = None) -> Call:
-        place = self._digests.place(kind, name)
+        place, groups = self._digests.place_and_groups(kind, name, arguments.texts)
         self._positions[place] += 1
         call = Call("", name, numbered(place, self._positions[place]))
-        call.details = self._digests.details(arguments.digests)
+        call.details = self._digests.details(arguments.digests) if arguments.digests else ""
         call.previous, call.by_order = branch.name if branch else None, arguments.by_order
-        call.group = self._group(call, [self._digests.group(kind, name, text) for text in arguments.texts])
+        call.group = groups[0] if len(groups) == 1 else self._choose_group(call, groups)
         self._number(call)
         if self._free_notes(call):
             if note := self._plain_match(call, has_arguments=kind not in ("value", "sleep")):
@@ -74,19 +79,19 @@ class Matcher:
                 call.undecided = True
                 self._number(call)
         if arguments.unreadable:
-            row = _Unreadable(call, arguments.unreadable, branch, Branch.tick())
-            self._unreadable[call.group, call.details].append(row)
+            unreadable = _Unreadable(call, arguments.unreadable, branch, Branch.tick())
+            self._unreadable[call.group, call.details].append(unreadable)
         return call
 
-    def claimant(self, step: str, calls: Iterable[Call]) -> tuple[Call, str] | None:
+    def best_match(self, step: str, calls: Iterable[Call]) -> tuple[Call, str] | None:
         """The undecided call that is most like the recorded step, and how good the evidence for it is."""
         note = self._notes.get(step)
         if note is None or step not in self._free[note.group]:
             return None
-        rivals = [call for call in calls if call.undecided and call.group.startswith(note.group)]
-        if not rivals:
+        candidates = [call for call in calls if call.undecided and call.group.startswith(note.group)]
+        if not candidates:
             return None
-        call = min(rivals, key=lambda call: _distance(call, note))
+        call = min(candidates, key=lambda call: _distance(call, note))
         differing, own = differences(call.details, note.details), call.branch == note.branch
         if _distance(call, self._closest(call, self._free_notes(call))) < _distance(call, note):
             return call, "poor"
@@ -94,7 +99,7 @@ class Matcher:
             return call, "poor"
         return call, "good" if differing <= self._changing else "fair" if own else "poor"
 
-    def give(self, step: str, call: Call) -> None:
+    def assign(self, step: str, call: Call) -> None:
         note = self._notes[step]
         if note.details != call.details and self._exact(call):
             self._misplaced.add((note.group, note.details))
@@ -114,26 +119,26 @@ class Matcher:
                 self._bind(call, note)
 
     def decide(self, call: Call) -> None:
-        """The replay is over, so the call is either one that had begun, or a new one."""
+        """Fix the call's id after the replay: either that of a call which had begun but not finished, or a new one."""
         self.adopt(call)
         if call.undecided:
             call.undecided = False
             self._number(call)
 
     def withdraw(self, step: str) -> None:
-        """The step's checkpoint has gone to a call of another group."""
+        """Let no call take the step's id, because its checkpoint has been given to a call of another group."""
         if note := self._notes.get(step):
             self._free[note.group].pop(step, None)
 
-    def doubt(self, call: Call) -> str:
-        """Why the journal cannot say which result is the call's, if it cannot."""
+    def ambiguity(self, call: Call) -> str:
+        """Why the call's result cannot be told from that of another call. Empty if it can."""
         unlike_its_note = call.id in self._notes and self._notes[call.id].details != call.details
         if (call.undecided or unlike_its_note) and (call.group[:GROUP_LENGTH], call.details) in self._misplaced:
             return f"The calls of step {quoted(call.name)} come in another order than before."
-        entries = list(self._unreadable.get((call.group, call.details), ()))
-        for place, later in enumerate(entries):
+        similar = list(self._unreadable.get((call.group, call.details), ()))
+        for place, later in enumerate(similar):
             for earlier in (
-                entries[:place] if later.call is call else [each for each in entries[:place] if each.call is call]
+                similar[:place] if later.call is call else [each for each in similar[:place] if each.call is call]
             ):
                 others = [one for one, other in zip(earlier.objects, later.objects, strict=False) if one is not other]
                 parallel = Branch.are_parallel(earlier.branch, earlier.moment, later.branch)
@@ -149,14 +154,13 @@ class Matcher:
         in_order = self._rank.get(earlier.id, math.inf) <= self._rank.get(later.id, math.inf)
         return in_order and all(call.branch and call.branch == note.branch for call, note in notes)
 
-    def _group(self, call: Call, groups: list[str]) -> str:
-        if len(groups) == 1:
-            return groups[0]
+    def _choose_group(self, call: Call, groups: list[str]) -> str:
         noted = [group for group in groups if self._free.get(group[:GROUP_LENGTH])]
         own = [group for group in noted if (group[:GROUP_LENGTH], call.branch) in self._by_branch]
         return (own or noted or groups)[0]
 
     def _plain_match(self, call: Call, has_arguments: bool) -> Called | None:
+        """The note that is certainly this call's, if there is one."""
         own, exact = self._own(call), self._exact(call)
         if own and own.details == call.details:
             return own
@@ -171,10 +175,12 @@ class Matcher:
         return self._free.get(call.group[:GROUP_LENGTH], {}).values()
 
     def _own(self, call: Call) -> Called | None:
+        """The free note of the call's group that was made in the same branch."""
         note = self._by_branch.get((call.group[:GROUP_LENGTH], call.branch)) if call.previous else None
         return note if note and note.step in self._free[note.group] else None
 
     def _exact(self, call: Call) -> Called | None:
+        """The first free note of the call's group that has the same details."""
         notes = self._by_details.get((call.group[:GROUP_LENGTH], call.details), ())
         return next((note for note in notes if note.step in self._free[note.group]), None)
 
@@ -209,7 +215,6 @@ class Matcher:
 
 
 def _distance(call: Call, note: Called) -> tuple[int, bool]:
-    """Data counts for more than the branch, because tasks that share a queue may take other items on a replay."""
-    return 0 if call.details == note.details else len(
-        differences(call.details, note.details)
-    ), call.branch != note.branch
+    """Details count for more than the branch, because tasks that share a queue may take other items on a replay."""
+    differing = 0 if call.details == note.details else len(differences(call.details, note.details))
+    return differing, call.branch != note.branch

@@ -1,4 +1,4 @@
-"""The span of one claim. Those of a run's later claims are children of its first, so a pause breaks no trace."""
+"""The tracing span for one worker's part of a run. Later ones are children of the first, so a run has one trace."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class RunSpan:
         self._span: tracing.Span | None = None
 
     def open(self) -> str:
-        """Call it once the journal is read. Returns the traceparent that the journal still lacks, if it does."""
+        """Call this after reading the journal. Returns the traceparent to store, or "" if the journal has one."""
         row, first = self._owned.row, self._owned.history.trace
         if self._span is None:
             about = {"run": row.id, "lane": row.lane, "agent": row.agent, "worker": row.worker}
@@ -28,11 +28,11 @@ class RunSpan:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        rest = self._owned.history.parked_or_ended
+        last = self._owned.history.parked_or_ended
         if self._span and error_type:
             self._span.fail(error_type.__name__)
-        elif self._span and rest:
-            self._span.note(state=rest.state)
-            if rest.failure:
-                self._span.fail(rest.failure.type_name)
+        elif self._span and last:
+            self._span.note(state=last.state)
+            if last.failure:
+                self._span.fail(last.failure.type_name)
         self._stack.close()

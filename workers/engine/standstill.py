@@ -1,4 +1,7 @@
-"""What to do when every call of an agent is waiting, and no step is in flight: move the replay on, block, or park."""
+"""Decides what to do when every call of an agent is waiting and no step is in flight.
+
+During a replay it moves the replay on, or blocks the run if the code no longer matches. After it, it parks the run.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +14,12 @@ from layby.workers import halts
 from layby.workers.concurrency import task_states
 from layby.workers.concurrency.agent_tasks import Timer, function_of
 from layby.workers.concurrency.task_states import Awaits
-from layby.workers.engine.execution import Execution, paused_seconds
+from layby.workers.engine.execution import Execution
 from layby.workers.engine.timers import Timers
 from layby.workers.identity.call import Call
 
-# Seconds of quiet to allow a branch that awaits something other than Layby.
+# How many seconds the agent must make no progress before each action is taken. A branch that awaits something other
+# than Layby may only be slow, and a job is a thread or a subprocess.
 _PATIENCE_TO_ADOPT = {"good": 0.05, "fair": 2.0, "poor": math.inf}
 _PATIENCE_TO_RENAME = 0.5
 _PATIENCE_TO_FIRE = 2.0
@@ -43,14 +47,14 @@ class Standstill:
         self._missing_timers: set[str] = set()
 
     async def __call__(self, all_seen: bool, quiet: float) -> None:
-        """`all_seen` is false if the agent has threads, whose state we cannot see."""
+        """`all_seen` is false if the agent has threads that we cannot inspect. `quiet` is the time without progress."""
         if self._agent_tasks.unsettled:
             return
-        # A task that is itself waiting for the call has nothing else to finish before its timeout.
+        # The recorded timeout belongs to the task that awaits the call. That task has nothing else to finish first.
         if (label := self._replay.timer) and "<0:" in label and (timer := self._timers.find(label)):
             self._timers.fire_recorded(timer)
             return
-        # A thread cannot be seen before its first call.
+        # A note with no branch came from a thread, which may still be working: it is unknown until its first call.
         note = self._notes.called.get(self._replay.missed or "")
         awaits = self._awaits() if all_seen and (note is None or note.branch) else {Awaits.OUTSIDE}
         if not self._replay.caught_up:
@@ -62,7 +66,7 @@ class Standstill:
             await self._park(awaits, quiet)
 
     def _awaits(self) -> set[Awaits]:
-        """Empty if it is certain that no branch can move until one of our waiters does."""
+        """What the agent's tasks are waiting for, other than Layby. Empty if only Layby can let one go on."""
         agent_tasks = self._agent_tasks
         found = {Awaits.JOB} if agent_tasks.jobs else set()
         for task, branch in list(agent_tasks.tasks.items()):
@@ -85,44 +89,46 @@ class Standstill:
             name = label.rpartition(":")[0]
             step = name.partition("<")[0]
             over = name in self._agent_tasks.ended or ("<" in name and replay.has_left(step))
-            # The code may have lost a heartbeat, of which the journal has many sleeps.
+            # The new code may have dropped a heartbeat task, whose many sleeps are still in the journal.
             patience = _PATIENCE_FOR_A_SLEEP if label.endswith(":sleep") else math.inf
             if over or name in self._missing_timers or quiet >= patience:
                 self._missing_timers.add(name)
-                execution.pass_timer()
+                execution.calls.pass_timer()
                 return
         if (
             Awaits.LOCK in awaits
             and (self._locks_differ or quiet >= _PATIENCE_TO_REORDER)
-            and execution.hand_over_early()
+            and execution.calls.hand_over_early()
         ):
-            # Another branch got the lock this time, and must have its result before the one that is next can ask.
+            # Another branch got the lock this time. It needs its result first, or it will never release the lock.
             self._locks_differ = True
             return
         stuck = quiet >= self._patience(awaits, step)
-        if claim := execution.claimant(step):
-            call, evidence = claim
+        if match := execution.calls.best_match(step):
+            call, evidence = match
             if not awaits or stuck or quiet >= _PATIENCE_TO_ADOPT[evidence]:
-                execution.give(step, call)
+                execution.calls.assign(step, call)
         elif (
             not label
             and execution.retry
             and execution.retry.keep_checkpoints
-            and (replacement := execution.replacement())
+            and (replacement := execution.calls.replacement())
         ):
             if not awaits or quiet >= _PATIENCE_TO_RENAME:
                 renamed = Renamed(type="renamed", at=execution.now(), step=replacement[0], to=replacement[1].id)
                 await execution.work(lambda: execution.store(renamed))
         elif stuck and label:
             self._missing_timers.add(label.rpartition(":")[0])
-            execution.pass_timer()
+            execution.calls.pass_timer()
         elif stuck and not self._fire_timeout_around(self._cancelled_calls() or self._maybe_timed_out()):
             asked = [call.name for call in list(replay.unrecorded.values())]
-            if halt := execution.mismatch(f"asks for {quoted(asked[0])}" if asked else "asks for a later step first"):
+            if halt := execution.calls.mismatch(
+                f"asks for {quoted(asked[0])}" if asked else "asks for a later step first"
+            ):
                 execution.stop(halt)
 
     def _patience(self, awaits: set[Awaits], step: str) -> float:
-        """How long the agent may stand still before we take it that it will never come to the step."""
+        """How long the agent may make no progress before we conclude that it will never reach the step."""
         if not awaits:
             return _PATIENCE_WHEN_CERTAIN
         if self._is_replaced(step, awaits):
@@ -133,14 +139,14 @@ class Standstill:
         return (_PATIENCE_TO_BLOCK_WITH_A_JOB if Awaits.JOB in awaits else _PATIENCE_TO_BLOCK) + 2 * took
 
     def _is_replaced(self, step: str, awaits: set[Awaits]) -> bool:
-        """Whether the agent has made another call in the step's place, and its busy tasks seem to be mere helpers."""
+        """True if the agent has made another call in the step's place, and no busy task seems likely to make it."""
         checkpoint, note = self._execution.history.checkpoints.get(step), self._notes.called.get(step)
         asked = list(self._replay.unrecorded.values())
         if checkpoint is None or not asked:
             return False
         if note is None or not note.branch:
             return awaits == {Awaits.EVENT} or (
-                awaits <= {Awaits.EVENT, Awaits.POLL} and bool(self._execution.replacement())
+                awaits <= {Awaits.EVENT, Awaits.POLL} and bool(self._execution.calls.replacement())
             )
         own = next((call for call in asked if call.branch == note.branch), None)
         if own is None:
@@ -154,11 +160,11 @@ class Standstill:
         return not any(function_of(task) in askers for task in idle)
 
     def _cancelled_calls(self) -> list[Call]:
-        """Those that the agent cancelled on an earlier pass, and is still waiting for."""
-        return [call for call in self._agent_tasks.awaiting if self._replay.was_cancelled(call.id)]
+        """The calls that the agent cancelled in an earlier execution, and is now waiting for."""
+        return [call for call in self._agent_tasks.awaiting if call.id in self._replay.cancelled]
 
     def _maybe_timed_out(self) -> list[Call]:
-        """A run that began at format 1 has no notes. A result that came after the missed step may have been late."""
+        """The calls that may have timed out in an earlier execution. Format 1 does not record whether they did."""
         history = self._execution.history
         calls = self._agent_tasks.awaiting if self._execution.run.start.format < 2 else ()
         return [call for call in calls if call.id in history.checkpoints or call.id in history.waits]
@@ -181,9 +187,9 @@ class Standstill:
         execution = self._execution
         if not execution.branches.expecting:
             return
-        timers = [timer for timer in self._timers.pending() if execution.takes_notes and _outlives_a_park(timer)]
+        timers = [timer for timer in self._timers.pending() if execution.calls.takes_notes and _outlives_a_park(timer)]
         if self._paused is None and any(not timer.is_sleep for timer in timers):
-            self._paused = await execution.work(lambda: execution.mode.io(paused_seconds, execution))
+            self._paused = await execution.work(lambda: execution.mode.io(execution.run.paused_seconds))
             return
         now = execution.now()
         due = {timer: self._due(timer, now) for timer in timers}
@@ -199,11 +205,11 @@ class Standstill:
             execution.branches.park_if_worthwhile(soon, len(execution.run.messages), wake_at, notes)
 
     def _due(self, timer: Timer, now: float) -> float:
-        """On the coordinator's clock. A timer that was running when the run last parked keeps its time."""
+        """When the timer is due, on the coordinator's clock. One that was running at the last park keeps its time."""
         note = self._notes.timers.get(timer.id)
         if note is None:
             return now + timer.due - asyncio.get_running_loop().time()
-        # Paused time counts against no timeout.
+        # A timeout is extended by the time that the run has spent paused.
         due = note.due + (0 if timer.is_sleep else (self._paused or 0) - note.paused_before)
         if timer not in self._restored:
             self._restored.add(timer)

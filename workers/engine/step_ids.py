@@ -1,10 +1,11 @@
-"""What identifies a call. Pure. Step ids are stored, so the digest of a given call may never change."""
+"""The digests that identify a call. Step ids are stored, so the digest of a given call must never change."""
 
 from __future__ import annotations
 
 import hashlib
 import hmac
 import json
+from collections.abc import Sequence
 from contextvars import ContextVar
 
 scope: ContextVar[tuple[str, ...]] = ContextVar("layby_scope", default=())
@@ -13,17 +14,16 @@ _PATH, _DETAIL = 4, 12
 
 
 class Digests:
-    """Keyed by the run's salt, so that they give nothing away about arguments."""
+    """The digests are keyed by the run's salt, so that they reveal nothing about the arguments."""
 
     def __init__(self, salt: bytes) -> None:
-        # Not hmac.digest, which lets go of the interpreter's lock and then has to queue for it.
+        # hmac.digest would be slower here: it releases the interpreter's lock, and then has to wait to get it back.
         self._keyed = hmac.new(salt, digestmod="sha256")
 
-    def place(self, kind: str, name: str) -> str:
-        return self._of(_place(kind, name).encode())
-
-    def group(self, kind: str, name: str, arguments: str) -> str:
-        return self._of(f"{_place(kind, name)}\n{arguments}".encode())
+    def place_and_groups(self, kind: str, name: str, arguments: Sequence[str]) -> tuple[str, list[str]]:
+        """The digest of the call's scope, kind and name, and one of those together with each text of its arguments."""
+        place = json.dumps([scope.get(), kind, name])
+        return self._of(place.encode()), [self._of(f"{place}\n{text}".encode()) for text in arguments]
 
     def details(self, parts: dict[str, bytes]) -> str:
         """For each attribute, a short digest of its path and one of its value."""
@@ -37,7 +37,7 @@ class Digests:
 
 
 def numbered(digest: str, number: int) -> str:
-    """The id of a group's call, or the position of a place's."""
+    """The step id of the nth call of a group, or the position of the nth call at a place."""
     return hashlib.sha256(b"%s%d" % (bytes.fromhex(digest), number)).hexdigest()[:16]
 
 
@@ -52,7 +52,3 @@ def overlap(details: str, other: str) -> bool:
 
 def _split(details: str) -> set[str]:
     return {details[start : start + _DETAIL] for start in range(0, len(details), _DETAIL)}
-
-
-def _place(kind: str, name: str) -> str:
-    return json.dumps([scope.get(), kind, name])

@@ -1,7 +1,7 @@
-"""The asyncio timers of an agent: those of `timeout`, `wait_for`, `wait` and `sleep`.
+"""Decides when an agent's asyncio timers fire: those of `timeout`, `wait_for`, `wait` and `sleep`.
 
-One that fires may decide what the agent does next. So the journal notes it, and a
-replay fires it at the same place among the results, however much time has passed.
+A timer that fires may decide what the agent does next. So the journal notes it, and a replay fires it at the same place
+among the results, however much time has passed.
 """
 
 from __future__ import annotations
@@ -23,7 +23,11 @@ _LOOK_AGAIN_AFTER = 0.05
 
 
 class Timers:
-    """A label names a timer by the call that it bounds, or else by its branch: "CALL<HEIGHT:N" or "BRANCH:KIND"."""
+    """The journal names a timer by a label.
+
+    A timeout around a call is "CALL<HEIGHT:N": timer N of the task that is HEIGHT parents above the one that awaits the
+    call. Any other timer is "BRANCH:KIND".
+    """
 
     def __init__(self, execution: Execution, agent_tasks: AgentTasks) -> None:
         self._execution = execution
@@ -53,18 +57,18 @@ class Timers:
         return replay.expects(self._label(timer)) or replay.expects(_own_label(timer))
 
     def _must_not_fire(self, timer: Timer) -> bool:
-        """The timers that fired are in the journal, so a replay that is slower than the first pass must not add one."""
-        if self._execution.caught_up or not self._all_noted:
+        """True if the timer must wait. A replay that is slow must not fire one that did not fire the first time."""
+        if self._execution.replay.caught_up or not self._all_noted:
             return False
         if timer.branch.awaited and not timer.is_sleep:
             return True
-        # Any other may be all that ends a wait, so it is only delayed.
+        # Any other timer may be the only thing that ends a wait, so it is delayed but does fire.
         limits_others = not timer.is_sleep or (timer.is_whole_task and bool(self._agent_tasks.awaiting))
         return limits_others and timer.number == 1 and asyncio.get_running_loop().time() < timer.due + _LONGEST_DELAY
 
     def fire_recorded(self, timer: Timer) -> None:
         self._fire(timer)
-        self._execution.pass_timer()
+        self._execution.calls.pass_timer()
 
     def fire(self, timer: Timer) -> None:
         """Fire a timer that the journal does not have."""
@@ -72,12 +76,12 @@ class Timers:
         may_decide = self._agent_tasks.awaiting or (
             timer.number == 1 and (self._agent_tasks.forked or not timer.is_sleep)
         )
-        if execution.caught_up and may_decide:
+        if execution.replay.caught_up and may_decide:
             label = self._label(timer)
             self._noted[label] += 1
             if max(self._noted[label], timer.number) <= _MOST_NOTES_OF_A_TIMER:
                 after = execution.replay.last_result
-                execution.note(TimerFired(type="timer_fired", at=execution.now(), timer=label, after=after))
+                execution.calls.note(TimerFired(type="timer_fired", at=execution.now(), timer=label, after=after))
         self._fire(timer)
 
     def reset(self, timer: Timer, seconds: float) -> None:
@@ -101,7 +105,7 @@ class Timers:
                 self._take_due()
 
     def _take_due(self) -> None:
-        """One at a time, so that the agent has acted on each before the next."""
+        """Handle the due timers one at a time, so that the agent has reacted to each before the next fires."""
         execution, now = self._execution, asyncio.get_running_loop().time()
         while self._due and not self._agent_tasks.unsettled:
             timer = self._due.popleft()
@@ -116,8 +120,8 @@ class Timers:
                 if not self._held:
                     untracked_call_at(now + _LOOK_AGAIN_AFTER, self._look_at_held)
                 self._held.append(timer)
-            elif timer.held_back and not timer.is_sleep and execution.caught_up:
-                # The replay used up its time, which the live calls must not pay for.
+            elif timer.held_back and not timer.is_sleep and execution.replay.caught_up:
+                # The timeout ran out during the replay. Start it again, so that the live calls get its full length.
                 timer.held_back = False
                 self.reset(timer, timer.length)
             else:
@@ -139,7 +143,7 @@ class Timers:
 
 
 def _own_label(timer: Timer) -> str:
-    """Sleeps in a row share one, since a loop that polls may go round more often on one pass than on another."""
+    """Sleeps in a row share one label, because a polling loop may go round more often in one execution than another."""
     return f"{timer.branch.name}:sleep" if timer.is_sleep else timer.id
 
 

@@ -1,4 +1,4 @@
-"""A worker's tenure of a run: taking it over, and sitting out outages with its results in hand."""
+"""A run that a worker owns. In an outage it retries each request, so no finished step is lost."""
 
 from __future__ import annotations
 
@@ -36,38 +36,40 @@ class WorkerRun(OwnedRun):
         self._claiming_once = threading.Lock()
         self._deferred: list[Record] = []
         self.permitted = False
-        """`layby step` lets this claim run one step, although the run or its lane is paused."""
+        """True if `layby step` has allowed one step, although the run or its lane is paused."""
 
     def begin(self, trace: Callable[[], str] = lambda: "") -> bool:
         """Read the journal and fence earlier owners. False if the journal says that there is nothing to do."""
-        # The entry is nearly always right about the journal's length. If not, our first write collides.
+        # The row's page count is nearly always right. If it is not, our first write fails and we ask the store.
         look = False
         while True:
             self.load(look=look)
             # With the wrong key, the run is blocked before anything is written.
             self.deployment.keyring.unpack(self.start.salt)
-            freeing = self._freeing_records()
-            rest = self.history.parked_or_ended
-            over = rest and rest.state in FINAL
-            stuck = rest and rest.state in ("failed", "blocked") and not freeing
-            if rest and (over or (stuck and (rest.state == "failed" or not self.cancelled))):
-                # With all mail counted as read, or an entry that frees nothing would wake the run for ever.
-                self.release(rest.model_copy(update={"mail": len(self.messages)}))
+            from_operators = self._operators_records()
+            last = self.history.parked_or_ended
+            over = last and last.state in FINAL
+            stuck = last and last.state in ("failed", "blocked") and not from_operators
+            if last and (over or (stuck and (last.state == "failed" or not self.cancelled))):
+                # With all message counted as read, or an entry that frees nothing would wake the run for ever.
+                self.release(last.model_copy(update={"mail": len(self.messages)}))
                 return False
-            # After the read: whoever takes the run from here on either reads our page or collides with it.
+            # Check after reading, so that any later owner either reads our page or makes our write fail.
             if look and not self.owns_run():
                 raise Fenced
-            # Used up before its step, so that a crash cannot make two of it.
+            # The permit is recorded as used before its step runs, so that a crash cannot let it allow two steps.
             permit = transitions.unused_permit(self.messages, self.history.consumed)
-            self.permitted = bool(permit) and self._still_meant(permit)
+            self.permitted = bool(permit) and self._permit_stands(permit)
             now, worker = self.deployment.now(), self.row.worker
             with suppress(Fenced):
-                self.append(Claimed(type="claimed", at=now, worker=worker, permit=permit, trace=trace()), *freeing)
+                self.append(
+                    Claimed(type="claimed", at=now, worker=worker, permit=permit, trace=trace()), *from_operators
+                )
                 return True
             look = True
 
-    def commit(self, record: Checkpoint, send: Callable[[Commit], bool]) -> None:
-        """Make a step's outcome as durable as the agent has asked for."""
+    def commit(self, record: Checkpoint, send: Callable[[Checkpoint, Commit], bool]) -> None:
+        """Store a checkpoint. `BufferedRun` overrides this to `send` it to the coordinator instead."""
         self.append(record)
 
     def defer(self, *records: Record) -> None:
@@ -75,11 +77,11 @@ class WorkerRun(OwnedRun):
         self._deferred.extend(records)
 
     def overdue(self, seconds: float) -> bool:
-        """Whether a commit of that age is not yet in the store."""
+        """True if a buffered checkpoint of that age is not yet in the store."""
         return False
 
     def flush(self, older_than: float = 0) -> None:
-        """Return once the commits of that age are in the store. Here, each is at once."""
+        """Write the buffered checkpoints to the store, if one has that age. Only `BufferedRun` has any."""
 
     def attempt(self, request: Callable[[], T]) -> T:
         return request() if self._env.replay_only else self._until_answered(request, give_up=self._env.stopping)
@@ -87,15 +89,15 @@ class WorkerRun(OwnedRun):
     def persist(self, write: Callable[[], T]) -> T:
         if self._env.replay_only:
             raise Fenced
-        # Not even for a shutdown: a result that is dropped here would mean a repeated step.
+        # Never give up, even in a shutdown: if the result were dropped here, its step would run again.
         return self._until_answered(write, give_up=lambda: False)
 
     def owns_run(self) -> bool:
-        # An emptied coordinator knows no owner until it is rebuilt.
+        # A coordinator that has lost its data knows no owners, so wait for its rebuild and ask again.
         return super().owns_run() or (self.attempt(lambda: rebuild.ready(self.deployment)).ready and super().owns_run())
 
     def read_inbox_to_end(self) -> None:
-        """Read the inbox to its end, beyond what the coordinator has heard of."""
+        """Read every message in the store, including those that the coordinator has not been told of."""
         inbox = inbox_of(self.deployment.store, self.row.run)
         last = len(self.messages)
         while self.attempt(functools.partial(inbox.find, last + 1)):
@@ -109,8 +111,8 @@ class WorkerRun(OwnedRun):
         self.read_inbox(read + 1)
 
     def may_call_once(self, step: str, name: str) -> bool:
-        """False if another run of the family has called this `once` step, and no operator has asked for a rerun."""
-        # One claim at a time, so that a run and its fork cannot each win some of a set of parallel calls.
+        """False if a run related by forking has called this `once` step, and no operator has asked for a rerun."""
+        # One at a time, so that a run and its fork cannot each win some of a set of parallel calls.
         with self._claiming_once:
             history = self.history
             calls = history.calls.setdefault(name, set())
@@ -125,8 +127,14 @@ class WorkerRun(OwnedRun):
                 history.asked.add(name)
             return won
 
-    def note(self, **fields: object) -> None:
-        """Show something in `status`, if the coordinator is there to take it."""
+    def paused_seconds(self) -> float:
+        """For how long the run, or its lane, has been paused in all."""
+        snapshot, now = self.attempt(lambda: rebuild.ready(self.deployment)), self.deployment.now
+        with_lane = CONTROL_LOG.cached(snapshot).state.paused_seconds(self.row.lane, now())
+        return transitions.paused_seconds(self.messages, now(), with_lane)
+
+    def show_in_status(self, **fields: object) -> None:
+        """Set fields of the run's row for `status` to show. In an outage, do nothing."""
 
         def if_ours(row: RunRow) -> RunRow | None:
             return transitions.changed(row, **fields) if row.token == self.row.token else None
@@ -144,11 +152,13 @@ class WorkerRun(OwnedRun):
         del self._deferred[: len(deferred)]
         return deferred
 
-    def _still_meant(self, permit: int) -> bool:
-        """It is an exception to the pauses that stood when it was given, and to no later one."""
+    def _permit_stands(self, permit: int) -> bool:
+        """A `layby step` overrides the pauses that stood when it was given, and no later one."""
         snapshot = self.attempt(lambda: rebuild.ready(self.deployment))
         holds = CONTROL_LOG.cached(snapshot).state.holds_on(self.row.lane)
-        paused_since = any(mail.type in ("pause", "resume", "retry", "resolve") for mail in self.messages[permit:])
+        paused_since = any(
+            message.type in ("pause", "resume", "retry", "resolve") for message in self.messages[permit:]
+        )
         held_since = any(max(hold.at, hold.again_at) > self.messages[permit - 1].at for hold in holds)
         return bool(holds or self.paused) and not paused_since and not held_since
 
@@ -164,44 +174,46 @@ class WorkerRun(OwnedRun):
                 if str(outage) != said:
                     said = str(outage)
                     log.warning("Run %s waits, and loses nothing. %s", self.row.id, said)
-                    self.note(reason=said)
+                    self.show_in_status(reason=said)
                 time.sleep(min(_LONGEST_BACKOFF, 0.05 * 2 ** min(failures, 10)) * random.uniform(0.5, 1))
             else:
                 if said:
-                    self.note(reason="")
+                    self.show_in_status(reason="")
                 return answer
 
-    def _freeing_records(self) -> list[Record]:
-        """What operators' retries and resolutions, posted since the run stopped, add to its journal."""
-        rest = self.history.parked_or_ended
-        stuck = rest if rest and rest.state in ("failed", "blocked") else None
+    def _operators_records(self) -> list[Record]:
+        """The records for the retries and resolutions that operators have posted since the run stopped."""
+        last = self.history.parked_or_ended
+        stuck = last if last and last.state in ("failed", "blocked") else None
         records: dict[str, Record] = {}
-        for number, mail in enumerate(self.messages, 1):
-            if stuck and mail.type == "retry" and number > stuck.mail and number not in self.history.consumed:
-                records["retry"] = self._retried(number, self._failures_from(stuck.failed_steps), mail)
-            elif self.history.resolves(number, mail):
-                records.setdefault(mail.name, self._resolved(number, mail))
+        for number, message in enumerate(self.messages, 1):
+            if stuck and message.type == "retry" and number > stuck.mail and number not in self.history.consumed:
+                records["retry"] = self._retried(number, self._failures_from(stuck.failed_steps), message)
+            elif self.history.resolves(number, message):
+                records.setdefault(message.name, self._resolved(number, message))
         return list(records.values())
 
-    def _failures_from(self, culprits: list[str]) -> list[str]:
-        """A failure that the agent handled before the fatal one stands, so the replay takes the same branch."""
+    def _failures_from(self, fatal: list[str]) -> list[str]:
+        """The failures for a retry to forget. Those before the fatal one stay, so the replay takes the same path."""
         failed = [step for step, checkpoint in self.history.checkpoints.items() if checkpoint.failure]
-        return failed[min((failed.index(step) for step in culprits if step in failed), default=len(failed)) :]
+        return failed[min((failed.index(step) for step in fatal if step in failed), default=len(failed)) :]
 
-    def _retried(self, number: int, forget: list[str], mail: InboxMessage) -> Retried:
-        return Retried(type="retried", at=mail.at, mail=number, forget=forget, keep_checkpoints=mail.keep_checkpoints)
+    def _retried(self, number: int, forget: list[str], message: InboxMessage) -> Retried:
+        return Retried(
+            type="retried", at=message.at, mail=number, forget=forget, keep_checkpoints=message.keep_checkpoints
+        )
 
-    def _resolved(self, number: int, mail: InboxMessage) -> Record:
-        if mail.value is None:
-            return self._retried(number, [mail.name], mail)
-        intent = self.history.intents[mail.name]
+    def _resolved(self, number: int, message: InboxMessage) -> Record:
+        if message.value is None:
+            return self._retried(number, [message.name], message)
+        intent = self.history.intents[message.name]
         return Checkpoint(
             type="step",
-            at=mail.at,
+            at=message.at,
             step=intent.step,
             name=intent.name,
             position=intent.position,
-            value=mail.value,
+            value=message.value,
             mail=number,
-            by=mail.by,
+            by=message.by,
         )

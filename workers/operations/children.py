@@ -27,7 +27,7 @@ from layby.workers.operations.waits import open_wait
 
 R = TypeVar("R")
 
-# A child tells only its own parent when it ends.
+# A child tells only its own parent when it ends, so a fork that waits for the original's child has to poll.
 _LOOK_AT_BORROWED_EVERY = 30.0
 
 
@@ -46,7 +46,7 @@ async def spawn(
     parent, deployment = execution.run.row.run, execution.env.deployment
 
     def start(child_id: str) -> None:
-        # A fork's children ask before they repeat a `once` step, as it does itself.
+        # Like the fork itself, its children need an operator's decision before they repeat a `once` step.
         origin = execution.run.start.origin
         asking = Origin(run=origin.run, step="", checkpoints=[], once=origin.once) if origin and origin.once else None
         lineage = once_claims.of_child(execution.run.start, call.position, execution.keyring)
@@ -56,20 +56,17 @@ async def spawn(
         )
 
     async def live() -> str:
-        # Noted first, so that a cancel finds a child whose start a crash kept from being checkpointed.
+        # Record the spawn first. Then a cancel finds the child even if the worker dies before the checkpoint.
         await open_wait(execution, call, "spawn", None)
-        return await execution.work(start_and_keep)
+        return await execution.work(start_and_store)
 
-    async def start_and_keep() -> str:
+    async def start_and_store() -> str:
         child_id = parent.child_id(call.id)
         await leases.verify_after_resume()
-        await execution.admit(call.id, call.name)
-        try:
+        async with execution.admitted(call):
             await execution.mode.io(start, child_id)
             value = execution.keyring.pack(json.dumps(child_id).encode())
             await execution.store(execution.checkpoint(call, "spawn", value=value))
-        finally:
-            execution.gate.finished(call.id)
         return child_id
 
     started = await execution.outcome(call, codec_for(str), live)
@@ -81,11 +78,11 @@ async def join(execution: Execution, leases: Leases, call: Call, child: Child[An
     expecting = Expecting(f"Waiting for its child run {child.id}.", awaits=[transitions.awaited("child", child.id)])
 
     def heard_since(read: int) -> bool:
-        return any(mail.type == "child" and mail.name == child.id for mail in run.messages[read:])
+        return any(message.type == "child" and message.name == child.id for message in run.messages[read:])
 
     async def try_to_end(opened_at: float) -> Any:
-        await execution.admit()
-        return await execution.mode.io(_keep_outcome, execution, call, child, opened_at)
+        await execution.pass_gate()
+        return await execution.mode.io(_store_outcome, execution, call, child, opened_at)
 
     async def live() -> Any:
         if execution.retry and call.id in execution.retry.forget and call.id not in execution.history.waits:
@@ -105,14 +102,14 @@ async def join(execution: Execution, leases: Leases, call: Call, child: Child[An
 
 
 def _is_borrowed(execution: Execution, child: Child[Any]) -> bool:
-    """A fork may join a child of the run that it came from, which must stay as it is."""
+    """True if this run is a fork, and the child is one that the original run started. A fork must not change it."""
     origin = execution.run.start.origin
     values = (each.value for each in (origin.checkpoints if origin else ()) if each.kind == "spawn")
     return any(value and json.loads(execution.keyring.unpack(value)) == child.id for value in values)
 
 
 def _retry_too(execution: Execution, child: Child[Any]) -> None:
-    """The parent failed because this child did, so carrying the parent on means carrying the child on."""
+    """The parent failed because this child did, so a retry of the parent retries the child too."""
     deployment = execution.env.deployment
     row = lookup.require(deployment, child.id)
     if row.state == "failed" and not _is_borrowed(execution, child):
@@ -121,9 +118,10 @@ def _retry_too(execution: Execution, child: Child[Any]) -> None:
             actions.retry(deployment, row, Actor(f"run {execution.run_id}", audited=False))
 
 
-def _keep_outcome(execution: Execution, call: Call, child: Child[Any], opened_at: float) -> Any:
+def _store_outcome(execution: Execution, call: Call, child: Child[Any], opened_at: float) -> Any:
+    """If the child has ended, store a checkpoint for the join and return the child's result."""
     deployment, run = execution.env.deployment, execution.run
-    # From the store: a child tells its parent before it tells the coordinator.
+    # Read the store, because a child tells its parent that it has ended before it tells the coordinator.
     row = run.attempt(lambda: row_from_store(deployment.store, child.id))
     if row is None:
         raise Damaged(f"The child run {child.id} is missing from the store. Restore it from a copy.")

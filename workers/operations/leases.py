@@ -1,21 +1,44 @@
-"""A run's leases: acquired like steps, checked after a resume, released when the run ends."""
+"""`ctx.lease`. A run's leases are acquired like steps, checked after a resume, and released when the run ends."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Coroutine
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from layby.checkpoints.format.records import Failure, Record
 from layby.checkpoints.names import quoted
 from layby.checkpoints.values.codec import codec_for
 from layby.errors import Damaged, Unstorable
 from layby.workers import halts
+from layby.workers.concurrency.event_loop import in_thread
 from layby.workers.engine.execution import Execution
 from layby.workers.identity.call import Call
-from layby.workers.operations.lease import AcquireFailed, Lease, LeaseHolder, Terms
+from layby.workers.identity.canonical import Named
+from layby.workers.operations.lease_holder import AcquireFailed, LeaseHolder, Terms
+
+T = TypeVar("T")
 
 log = logging.getLogger("layby")
+
+
+class Lease(Named, Generic[T]):
+    """A handle to an outside resource. Pass it to steps, and call `get()` there."""
+
+    def __init__(self, holder: LeaseHolder) -> None:
+        self.name = holder.name
+        self._holder = holder
+
+    def get(self) -> T:
+        """A value that is good now: checked, and renewed or acquired again if it had to be."""
+        return self._holder.get()  # type: ignore[no-any-return]
+
+    async def aget(self) -> T:
+        """`get` for async code. It does not hold up the event loop."""
+        return await in_thread(self.get)
+
+    def __repr__(self) -> str:
+        return f"Lease({self.name!r})"
 
 
 class Leases:
@@ -24,20 +47,21 @@ class Leases:
         self._holders: dict[str, LeaseHolder] = {}
 
     def take(self, name: str, terms: Terms) -> Coroutine[Any, Any, Lease[Any]]:
-        """The same name again gives the same lease."""
+        """Asking again for the same name gives the same lease."""
         execution = self._execution
         try:
             holder = self._holders.get(name) or self._holders.setdefault(name, LeaseHolder(execution, name, terms))
         except (Damaged, Unstorable) as problem:
             raise execution.stop(halts.blocked(execution.run_id, f"{str(problem).rstrip('.')}.")) from None
-        return self._handle(execution.identify("lease", name), holder)
+        return self._handle(execution.calls.identify("lease", name), holder)
 
     async def verify_after_resume(self) -> None:
-        execution = self._execution
-        for holder in [holder for holder in list(self._holders.values()) if holder.inherited]:
-            # Through the gate, because a check may acquire, and a paused lane starts nothing.
-            await execution.admit()
-            await execution.mode.io(self._verify, holder)
+        """Check the leases that an earlier execution acquired. Every new step waits for this."""
+        for holder in list(self._holders.values()):
+            if holder.inherited:
+                # A check may acquire the lease again, which must not happen on a paused lane.
+                await self._execution.pass_gate()
+                await self._execution.mode.io(self._verify, holder)
 
     def renewals_due(self) -> list[LeaseHolder]:
         return [holder for holder in list(self._holders.values()) if holder.renewal_due]
@@ -54,24 +78,21 @@ class Leases:
         return records
 
     def _verify(self, holder: LeaseHolder) -> None:
-        # A parallel step may have got there first.
+        # A parallel step may have verified it already.
         if holder.inherited:
-            holder.make_good()
+            holder.ensure_valid()
 
     async def _handle(self, call: Call, holder: LeaseHolder) -> Lease[Any]:
         execution = self._execution
 
         async def acquire() -> None:
             await self.verify_after_resume()
-            await execution.admit(call.id, call.name)
-            try:
-                await execution.mode.io(holder.acquire, lambda: execution.checkpoint(call, "lease"))
-            except AcquireFailed as failed:
-                await execution.store(
-                    execution.checkpoint(call, "lease", failure=Failure.of(failed.error, execution.keyring))
-                )
-            finally:
-                execution.gate.finished(call.id)
+            async with execution.admitted(call):
+                try:
+                    await execution.mode.io(holder.acquire, lambda: execution.checkpoint(call, "lease"))
+                except AcquireFailed as failed:
+                    failure = Failure.of(failed.error, execution.keyring)
+                    await execution.store(execution.checkpoint(call, "lease", failure=failure))
 
         await execution.outcome(call, codec_for(None), lambda: execution.work(acquire))
         return Lease(holder)

@@ -1,4 +1,7 @@
-"""What a context can do, written once for sync and async agents. Each checks its arguments and names its step."""
+"""The context's methods other than `step`, written once for sync and async agents.
+
+Each checks its arguments and identifies its call at once, then returns a coroutine that does the work.
+"""
 
 from __future__ import annotations
 
@@ -16,17 +19,17 @@ from layby.control.times import Duration, as_time, seconds
 from layby.errors import BadInput, LaybyError, Unstorable
 from layby.workers.definitions import annotations as declared
 from layby.workers.definitions.agent import Definition
-from layby.workers.definitions.step import Step, running_step
+from layby.workers.definitions.step import Step
 from layby.workers.engine import step_ids
 from layby.workers.engine.execution import Execution
 from layby.workers.identity.arguments import read_arguments
 from layby.workers.identity.canonical import Writer, canonical
 from layby.workers.operations import children, waits
 from layby.workers.operations.children import Child
-from layby.workers.operations.lease import Terms
+from layby.workers.operations.lease_holder import Terms
 from layby.workers.operations.leases import Leases
 from layby.workers.operations.signal_waits import SignalWait
-from layby.workers.operations.step import StepCall, keyed, run_all
+from layby.workers.operations.step import StepCall, as_step, keyed, run_all, run_step
 
 Pending = Coroutine[Any, Any, Any]
 
@@ -34,35 +37,22 @@ Pending = Coroutine[Any, Any, Any]
 class Operations:
     def __init__(self, execution: Execution, leases: Leases) -> None:
         self.execution = execution
-        self._leases = leases
-
-    @property
-    def in_step(self) -> bool:
-        """There, steps are plain calls: the outer one is checkpointed whole."""
-        step = running_step.get()
-        return step is not None and step.run_id == self.execution.run_id
-
-    def step(
-        self, step: str | Step, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
-    ) -> Pending:
-        if self.in_step:
-            return self.execution.mode.call(functools.partial(function, *args, **kwargs), None)
-        return StepCall(self.execution, self._leases, _as_step(step), function, args, kwargs).result()
+        self.leases = leases
 
     def step_call(self, step: Step, function: Callable[[], Any], *, by_branch: bool) -> StepCall:
         """For an adapter, which needs the call as well as its result."""
-        return StepCall(self.execution, self._leases, step, function, (), {}, by_branch=by_branch)
+        return StepCall(self.execution, self.leases, step, function, (), {}, by_branch=by_branch)
 
     def map(self, step: str | Step, function: Callable[..., Any], items: Iterable[Any], concurrency: int) -> Pending:
         if isinstance(concurrency, bool) or not isinstance(concurrency, int) or concurrency < 1:
             raise BadInput(f"The concurrency of ctx.map must be a whole number from 1 up, not {quoted(concurrency)}.")
-        if self.in_step:
+        if self.execution.in_step:
             return self._one_by_one(step, function, items)
-        # One key cannot tell the items apart, so it only tells this map from others.
-        options = _as_step(step)
+        # All items share the step's key, so it goes into the scope, where it tells this map from others.
+        options = as_step(step)
         with self.scope(["map", options.key]):
             each = dataclasses.replace(options, key=None)
-            calls = [StepCall(self.execution, self._leases, each, function, (item,), {}, in_map=True) for item in items]
+            calls = [StepCall(self.execution, self.leases, each, function, (item,), {}, in_map=True) for item in items]
         return run_all(self.execution, calls, concurrency)
 
     def lease(
@@ -81,22 +71,22 @@ class Operations:
         except Unstorable as problem:
             message = f"The lease {quoted(name)} cannot be kept: {problem}. Return an id, or set secret=True."
             raise self.execution.fail(message, "Unstorable") from None
-        return self._leases.take(
+        return self.leases.take(
             name, Terms(acquire, length, reacquire=on_expiry == "reacquire", codec=codec, **callbacks)
         )
 
     def sleep(self, duration: Duration) -> Pending:
         self._refuse_in_step("ctx.sleep")
         length = seconds(duration, "The duration of ctx.sleep")
-        # Not known by its length, which is often worked out from the time and so differs on a replay.
-        return waits.sleep(self.execution, self.execution.identify("sleep", "sleep"), length)
+        # The length is left out of the id, because it is often worked out from the time and so differs on a replay.
+        return waits.sleep(self.execution, self.execution.calls.identify("sleep", "sleep"), length)
 
     def wait_for(self, name: str, returns: Any, show: Any, timeout: Duration | None, key: Any, early: bool) -> Pending:
         self._refuse_in_step("ctx.wait_for")
         check_label("signal name", name)
         length = None if timeout is None else seconds(timeout, "The timeout of ctx.wait_for")
         given, version = [show] if key is None else keyed(key), self.execution.run.start.format
-        call = self.execution.identify("signal", name, read_arguments(given, version, by_order=key is not None))
+        call = self.execution.calls.identify("signal", name, read_arguments(given, version, by_order=key is not None))
         self.execution.env.observer.on_wait_for(self.execution.run_id, call.id, name)
         return SignalWait(self.execution, call, returns, show, length, early).answer()
 
@@ -106,15 +96,15 @@ class Operations:
             raise BadInput(f"A child run needs a function with @app.agent, not a {type(agent).__name__}.")
         self.execution.env.observer.on_spawn(agent)
         given = agent.encode_call(args, kwargs)
-        call = self.execution.identify("spawn", agent.name, self._input_text(agent, given))
-        return children.spawn(self.execution, self._leases, call, agent, given)
+        call = self.execution.calls.identify("spawn", agent.name, self._input_text(agent, given))
+        return children.spawn(self.execution, self.leases, call, agent, given)
 
     def join(self, child: Child[Any]) -> Pending:
         self._refuse_in_step("ctx.join")
         if not isinstance(child, Child):
             raise BadInput(f"ctx.join takes what ctx.spawn returned, not a {type(child).__name__}.")
         return children.join(
-            self.execution, self._leases, self.execution.identify("join", child.agent, canonical(child.id)), child
+            self.execution, self.leases, self.execution.calls.identify("join", child.agent, canonical(child.id)), child
         )
 
     def call(self, agent: Definition[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Pending:
@@ -127,15 +117,15 @@ class Operations:
         def read_clock() -> datetime:
             return as_time(self.execution.now())
 
-        if self.in_step:
+        if self.execution.in_step:
             return self.execution.mode.call(read_clock, None)
-        return waits.recorded_value(self.execution, self.execution.identify("value", "now"), datetime, read_clock)
+        return waits.recorded_value(self.execution, self.execution.calls.identify("value", "now"), datetime, read_clock)
 
     def uuid(self) -> Pending:
         execution = self.execution
-        if self.in_step:
+        if self.execution.in_step:
             return execution.mode.call(uuid.uuid4, None)
-        call = execution.identify("value", "uuid")
+        call = execution.calls.identify("value", "uuid")
         make = functools.partial(execution.env.observer.new_uuid, execution.run_id, call.id)
         return waits.recorded_value(execution, call, uuid.UUID, make)
 
@@ -150,7 +140,8 @@ class Operations:
     def _input_text(self, agent: Definition[..., Any], given: bytes) -> str:
         as_json = plain(given)
         if self.execution.run.start.format >= 2:
-            # The JSON lists a set in the order of this process, and leaves out a subclass's fields.
+            # Prefer the decoded values, because the JSON lists a set in this process's order and omits a subclass's
+            # fields.
             values, writer = agent.decode_input(given).arguments, Writer()
             text = writer.text({name: values[name] for name in as_json if name in values})
             if not writer.left_out:
@@ -158,16 +149,10 @@ class Operations:
         return canonical(as_json)
 
     async def _one_by_one(self, step: str | Step, function: Callable[..., Any], items: Iterable[Any]) -> list[Any]:
-        return [await self.step(step, function, (item,), {}) for item in items]
+        return [await run_step(self.execution, self.leases, step, function, (item,), {}) for item in items]
 
     def _refuse_in_step(self, what: str) -> None:
-        if self.in_step:
+        if self.execution.in_step:
             raise LaybyError(
                 f"{what} is not allowed inside a step, which cannot park half-way. Move it into the agent."
             )
-
-
-def _as_step(step: str | Step) -> Step:
-    if not isinstance(step, str | Step):
-        raise BadInput(f"A step's name comes first, as in ctx.step(name, function). This was a {type(step).__name__}.")
-    return Step(step) if isinstance(step, str) else step

@@ -18,7 +18,7 @@ from layby.errors import BadInput, Damaged, StepFailed, Unstorable, WaitTimeout
 from layby.workers import halts
 from layby.workers.concurrency.branches import Expecting
 from layby.workers.definitions.answer import Answer, value_type
-from layby.workers.engine.execution import Execution, paused_seconds
+from layby.workers.engine.execution import Execution
 from layby.workers.identity.call import Call
 from layby.workers.operations.waits import open_wait
 
@@ -43,7 +43,7 @@ class SignalWait:
         try:
             value = await self._execution.outcome(self._call, self._codec, self._wait)
         except StepFailed as failure:
-            # The cause tells `layby retry` which wait to open again.
+            # `layby retry` finds the wait to open again through this exception's cause.
             raise WaitTimeout(failure.message) from failure
         if not self._with_sender:
             return value
@@ -80,13 +80,13 @@ class SignalWait:
 
     async def _try_to_end(self, opened: WaitOpened) -> Any:
         execution, run = self._execution, self._execution.run
-        await execution.admit()
+        await execution.pass_gate()
         if opened.until is not None:
-            # Paused time counts against no timeout.
-            self._deadline = opened.until + await execution.mode.io(paused_seconds, execution) - opened.paused_before
+            # The timeout is extended by the time that the run has spent paused.
+            self._deadline = opened.until + await execution.mode.io(execution.run.paused_seconds) - opened.paused_before
         overdue = 0 < self._deadline <= execution.now() or bool(self._closing_message())
         if overdue:
-            # A stored signal beats the timeout, even one whose sender died before telling the coordinator.
+            # A signal in the store wins over the timeout, even if its sender died before telling the coordinator.
             await execution.mode.io(run.read_inbox_to_end)
         while True:
             read = len(run.messages)
@@ -112,14 +112,16 @@ class SignalWait:
         await execution.store(execution.checkpoint(self._call, "signal", seconds=waited, **fields))
 
     def _must_close(self, opened: WaitOpened) -> bool:
-        """Whether a sender could have an answer to this very wait confirmed while it times out."""
-        # A wait with no time ends before anyone can learn its id. Format 1 has no message that closes a wait.
+        """True if the wait must be closed in the inbox before it times out, so that no late answer is confirmed."""
+        # A wait with a timeout of 0 ends before anyone can learn its id. Format 1 has no message that closes a wait.
         addressable = opened.until != opened.at or opened.name in self._execution.history.strict
         return addressable and self._execution.env.deployment.format >= 2
 
     def _closing_message(self) -> int:
         consumed = self._execution.history.consumed
-        closing = (number for number, mail in self._inbox() if (mail.type, mail.name) == ("closed", self._call.id))
+        closing = (
+            number for number, message in self._inbox() if (message.type, message.name) == ("closed", self._call.id)
+        )
         return next((number for number in closing if number not in consumed), 0)
 
     def _inbox(self) -> enumerate[InboxMessage]:
@@ -129,23 +131,23 @@ class SignalWait:
         history, taken = self._execution.history, self._execution.taken_messages
         return [
             number
-            for number, mail in self._inbox()
-            if number not in taken and signals.can_answer(history, opened, number, mail)
+            for number, message in self._inbox()
+            if number not in taken and signals.can_answer(history, opened, number, message)
         ]
 
     async def _take(self, opened: WaitOpened) -> tuple[int, Any] | None:
-        """The first signal that fits, with its number. Those before it are recorded as passed over."""
+        """The number and value of the first signal of the right type. Earlier ones are recorded as passed over."""
         execution, taken, refused = self._execution, None, []
         with _taking:
             for number in self._candidates(opened):
-                mail = execution.run.messages[number - 1]
-                if mail.value is None:
+                message = execution.run.messages[number - 1]
+                if message.value is None:
                     raise Damaged(f"Entry {number} of the run's inbox is a signal without a value.")
                 try:
-                    taken = number, self._codec.decode(execution.keyring.unpack(mail.value), "The answer")
+                    taken = number, self._codec.decode(execution.keyring.unpack(message.value), "The answer")
                 except Unstorable as problem:
                     cause = execution.keyring.pack(json.dumps(f"{problem}.").encode())
-                    refused.append(PassedOver(mail=number, cause=cause, final=self._was_meant(opened, mail)))
+                    refused.append(PassedOver(mail=number, cause=cause, final=self._was_meant(opened, message)))
                 else:
                     execution.taken_messages.add(number)
                     break
@@ -153,7 +155,7 @@ class SignalWait:
             await execution.store(opened.model_copy(update={"passed_over": refused}))
         return taken
 
-    def _was_meant(self, opened: WaitOpened, mail: InboxMessage) -> bool:
+    def _was_meant(self, opened: WaitOpened, message: InboxMessage) -> bool:
         """Whether the sender meant this wait: it was named by id, or was the only open one of its name."""
-        namesakes = [wait for wait in list(self._execution.history.waits.values()) if wait.name == opened.name]
-        return mail.name == opened.step or (mail.at > opened.at and len(namesakes) == 1)
+        same_name = [wait for wait in list(self._execution.history.waits.values()) if wait.name == opened.name]
+        return message.name == opened.step or (message.at > opened.at and len(same_name) == 1)

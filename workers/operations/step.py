@@ -1,4 +1,10 @@
-"""Running a step: gate, call, checkpoint. A failed attempt is recorded too, and tried again after its backoff."""
+"""`ctx.step` and `ctx.map`. Every step goes through four stages, which are numbered below.
+
+1. Replay. If the journal has the step's outcome, the agent gets that, and nothing is called.
+2. Gate. The coordinator admits the step, or the run halts and parks.
+3. Call the user's function.
+4. Checkpoint. The outcome is stored before the agent sees it.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +12,7 @@ import functools
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
 from layby.checkpoints.format.records import Attempt, Checkpoint, Failure
@@ -29,8 +35,22 @@ from layby.workers.operations.leases import Leases
 log = logging.getLogger("layby")
 
 
+def run_step(
+    execution: Execution,
+    leases: Leases,
+    step: str | Step,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+) -> Coroutine[Any, Any, Any]:
+    if execution.in_step:
+        # A step inside a step is a plain call, because the outer one is checkpointed as a whole.
+        return execution.mode.call(functools.partial(function, *args, **kwargs), None)
+    return StepCall(execution, leases, as_step(step), function, args, kwargs).result()
+
+
 class StepCall:
-    """One call of `ctx.step`. It is identified when made, so in the order and the scope that it was written in."""
+    """One call of `ctx.step`. It gets its id when the agent makes it, so the order of awaiting does not matter."""
 
     def __init__(
         self,
@@ -53,7 +73,8 @@ class StepCall:
         self._leases = leases
         self._step = step
         self.edits: bytes | None = None
-        """An adapter sets this before the function ends. It is stored with the outcome of the attempt."""
+        """An adapter's record of what the function changed in its arguments. It is stored with the attempt's outcome.
+        """
         self._timeout = None if step.timeout is None else seconds(step.timeout, "A step's timeout")
         self._function = functools.partial(function, *args, **kwargs)
         self._returns = declared.call_result_type(function, kwargs) if step.returns is None else step.returns
@@ -68,16 +89,18 @@ class StepCall:
             arguments = read_arguments(given, execution.run.start.format, by_order=by_order, function=bound)
         except BadInput as problem:
             raise BadInput(f"Step {quoted(step.name)}: {problem}") from None
-        self.call: Call = execution.identify("call", step.name, arguments)
+        self.call: Call = execution.calls.identify("call", step.name, arguments)
 
     async def result(self) -> Any:
         try:
             codec = codec_for(self._returns)
         except Unstorable as problem:
             raise self._unstorable(problem) from None
-        return await self._execution.outcome(self.call, codec, lambda: self._run(codec))
+        # 1. Replay. `outcome` calls `_run_live` only if the journal has no outcome for this step.
+        return await self._execution.outcome(self.call, codec, functools.partial(self._run_live, codec))
 
-    async def _run(self, codec: Codec) -> Any:
+    async def _run_live(self, codec: Codec) -> Any:
+        """Make attempts, with a backoff between them, until one stores a checkpoint."""
         execution, call = self._execution, self.call
         while True:
             earlier = execution.history.attempts.get(call.id)
@@ -90,28 +113,33 @@ class StepCall:
                 return result
 
     async def _attempt(self, codec: Codec, attempt: int) -> Any:
-        execution, call, step = self._execution, self.call, self._step
+        execution, call = self._execution, self.call
         await self._leases.verify_after_resume()
-        await execution.admit(call.id, call.name, self._timeout, step.once)
-        try:
-            if step.once:
-                asking = not await execution.mode.io(execution.run.may_call_once, call.id, call.name)
-                await execution.store(intent := execution.intent(call, codec, asking=asking))
-                if asking:
-                    raise execution.stop(halts.in_doubt(execution.run_id, intent))
+        # 2. Gate.
+        async with execution.admitted(call, self._timeout, self._step.once):
+            if self._step.once:
+                await self._store_intent(codec)
             elif call.details and execution.mode.concurrent and call.id not in execution.history.branches.called:
-                # Stored first, so that after a crash the call has the same id, and so the same idempotency key.
+                # Store the call's note first, so that after a crash it has the same id and idempotency key.
                 await execution.store()
+            # 3. Call.
             began = time.monotonic()
             with tracing.span(f"step {call.name}", run=execution.run_id, step=call.id, attempt=attempt) as span:
-                value, error = await self._invoke(attempt)
+                value, error = await self._call_function(attempt)
                 if error is not None:
                     span.fail(type(error).__name__)
-            return await execution.mode.io(self._keep, codec, value, error, attempt, time.monotonic() - began)
-        finally:
-            execution.gate.finished(call.id)
+            # 4. Checkpoint.
+            return await execution.mode.io(self._store_outcome, codec, value, error, attempt, time.monotonic() - began)
 
-    async def _invoke(self, attempt: int) -> tuple[Any, BaseException | None]:
+    async def _store_intent(self, codec: Codec) -> None:
+        """Record that a `once` step is about to be called, so that the next owner does not call it after a crash."""
+        execution, call = self._execution, self.call
+        asking = not await execution.mode.io(execution.run.may_call_once, call.id, call.name)
+        await execution.store(intent := execution.intent(call, codec, asking=asking))
+        if asking:
+            raise execution.stop(halts.in_doubt(execution.run_id, intent))
+
+    async def _call_function(self, attempt: int) -> tuple[Any, BaseException | None]:
         execution, call, row = self._execution, self.call, self._execution.run.row
         key = f"{row.incarnation}-{call.id}"
         token = running_step.set(StepInfo(row.id, row.lane, call.name, key, attempt, execution.should_stop))
@@ -121,69 +149,67 @@ class StepCall:
         except BaseException as error:
             if is_unwind(error):
                 raise Unwind from None
-            # Python turns a StopIteration into this on its way through our coroutines.
+            # Python turns a StopIteration that passes through a coroutine into a RuntimeError. Record the original.
             disguised = isinstance(error.__cause__, StopIteration) and error.args == ("coroutine raised StopIteration",)
             return None, error.__cause__ if disguised else error
         finally:
             running_step.reset(token)
         took = time.monotonic() - began
-        # A `once` step that overran has had its effect, and calling it failed would invite a second.
+        # A `once` step that ran too long has had its effect. If it counted as failed, someone might repeat it.
         if self._timeout and took > self._timeout and not self._step.once:
             return None, TimeoutError(f"it took {took:.1f}s, and its timeout is {self._timeout:g}s")
         return value, None
 
-    def _keep(self, codec: Codec, value: Any, error: BaseException | None, attempt: int, took: float) -> Any:
-        meter, lane, began = self._execution.env.deployment.meter, self._execution.run.row.lane, time.monotonic()
+    def _store_outcome(self, codec: Codec, value: Any, error: BaseException | None, attempt: int, took: float) -> Any:
+        """Returns the value as a replay will decode it."""
+        execution, run, began = self._execution, self._execution.run, time.monotonic()
+        meter, lane = run.deployment.meter, run.row.lane
         meter.step_took(lane, self.call.name, took)
-        measured: dict[str, Any] = {"attempts": attempt, "seconds": round(took, 3)}
+        fields: dict[str, Any] = {"attempts": attempt, "seconds": round(took, 3)}
         if self.edits:
-            measured["edits"] = self._execution.keyring.pack(self.edits)
+            fields["edits"] = execution.keyring.pack(self.edits)
+        record: Checkpoint | Attempt
         if error is None:
-            value = self._keep_result(codec, value, measured)
+            try:
+                text, value = codec.encode(value)
+            except Unstorable as problem:
+                raise self._unstorable(problem) from None
+            record = execution.checkpoint(self.call, "call", value=execution.keyring.pack(text), **fields)
         else:
             meter.observe("step_failure", lane)
-            self._keep_failure(error, attempt, measured)
+            record = self._failure_record(error, attempt, fields)
+        if isinstance(record, Attempt) or self._step.once:
+            run.append(record)
+        else:
+            run.commit(record, execution.gate.commit)
         meter.observe("checkpoint", lane, time.monotonic() - began)
         return value
 
-    def _keep_result(self, codec: Codec, value: Any, measured: dict[str, Any]) -> Any:
-        execution = self._execution
-        try:
-            text, decoded = codec.encode(value)
-        except Unstorable as problem:
-            raise self._unstorable(problem) from None
-        self._checkpoint(execution.checkpoint(self.call, "call", value=execution.keyring.pack(text), **measured))
-        return decoded
-
-    def _keep_failure(self, error: BaseException, attempt: int, measured: dict[str, Any]) -> None:
+    def _failure_record(self, error: BaseException, attempt: int, fields: dict[str, Any]) -> Checkpoint | Attempt:
+        """An `Attempt` if the step will be tried again, or else its final checkpoint."""
         execution, call = self._execution, self.call
         failure, now = Failure.of(error, execution.keyring), execution.now()
         delay = delay_after(error, attempt, self._step.retry, now)
-        # The type only: the message is users' data, which may be meant for the encrypted store alone.
-        log.warning(
-            "Step %s of run %s raised %s in attempt %d.",
-            quoted(call.name),
-            execution.run_id,
-            failure.type_name,
-            attempt,
-        )
+        # Log only the type. The message is users' data, which may be meant for the encrypted store alone.
+        message = "Step %s of run %s raised %s in attempt %d."
+        log.warning(message, quoted(call.name), execution.run_id, failure.type_name, attempt)
         if delay is None:
-            self._checkpoint(execution.checkpoint(call, "call", failure=failure, **measured))
-        else:
-            fields: dict[str, Any] = {"step": call.id, "name": call.name, "attempt": attempt, "failure": failure}
-            edits = measured.get("edits")
-            execution.run.append(Attempt(type="attempt", at=now, retry_at=now + delay, edits=edits, **fields))
-
-    def _checkpoint(self, checkpoint: Checkpoint) -> None:
-        if self._step.once:
-            self._execution.run.append(checkpoint)
-        else:
-            self._execution.commit(checkpoint)
+            return execution.checkpoint(call, "call", failure=failure, **fields)
+        which: dict[str, Any] = {"step": call.id, "name": call.name, "attempt": attempt}
+        return Attempt(
+            type="attempt", at=now, retry_at=now + delay, failure=failure, edits=fields.get("edits"), **which
+        )
 
     def _unstorable(self, problem: Unstorable) -> Unwind:
         return self._execution.fail(
             f"The result of step {quoted(self.call.name)} cannot be kept: {problem}.", "Unstorable"
         )
+
+
+def as_step(step: str | Step) -> Step:
+    if not isinstance(step, str | Step):
+        raise BadInput(f"A step's name comes first, as in ctx.step(name, function). This was a {type(step).__name__}.")
+    return Step(step) if isinstance(step, str) else step
 
 
 def keyed(key: Any) -> list[Any]:
@@ -193,7 +219,7 @@ def keyed(key: Any) -> list[Any]:
 
 
 async def run_all(execution: Execution, calls: Sequence[StepCall], concurrency: int) -> list[Any]:
-    """Results in the items' order. After a failure no further item starts, and the first failure is raised."""
+    """Run the steps of a map. After a failure no further item starts, and the first failure is raised."""
     results: dict[str, Any] = {}
     failures: list[StepFailed] = []
 
@@ -203,13 +229,11 @@ async def run_all(execution: Execution, calls: Sequence[StepCall], concurrency: 
         except StepFailed as failure:
             failures.append(failure)
 
-    execution.identify_together([each.call for each in calls])
-    # The recorded ones go first and in journal order, since each waits for those before it.
+    execution.calls.identify_together([each.call for each in calls])
+    # Replay the recorded items first and in the journal's order, because each waits for those before it.
     by_id = {each.call.id: each for each in calls}
     for step in [
-        step
-        for step in list(execution.history.checkpoints)
-        if step in by_id and not execution.replay.was_cancelled(step)
+        step for step in list(execution.history.checkpoints) if step in by_id and step not in execution.replay.cancelled
     ]:
         await collect(by_id.pop(step))
 

@@ -1,4 +1,8 @@
-"""Sleeps, recorded values, and what all waits share. A wait holds no slot: when every branch waits, the run parks."""
+"""`ctx.sleep`, `ctx.now` and `ctx.uuid`, and the record with which every kind of wait begins.
+
+A wait stores that record with `open_wait`, then waits in `Branches.until` with an `Expecting` that says what ends it.
+When every branch is waiting, the run parks and gives up its slot.
+"""
 
 from __future__ import annotations
 
@@ -9,27 +13,26 @@ from layby.checkpoints.format.records import StepKind, WaitOpened
 from layby.checkpoints.values.codec import codec_for
 from layby.control.times import as_time
 from layby.workers.concurrency.branches import Expecting
-from layby.workers.engine.execution import Execution, paused_seconds
+from layby.workers.engine.execution import Execution
 from layby.workers.identity.call import Call
 
 
 async def recorded_value(execution: Execution, call: Call, kind: type, make: Callable[[], Any]) -> Any:
     codec = codec_for(kind)
 
-    async def keep() -> Any:
-        await execution.admit()
+    async def record() -> Any:
+        await execution.pass_gate()
         text, value = codec.encode(make())
-        await execution.mode.io(
-            execution.commit, execution.checkpoint(call, "value", value=execution.keyring.pack(text))
-        )
+        checkpoint = execution.checkpoint(call, "value", value=execution.keyring.pack(text))
+        await execution.mode.io(execution.run.commit, checkpoint, execution.gate.commit)
         return value
 
-    return await execution.outcome(call, codec, lambda: execution.work(keep))
+    return await execution.outcome(call, codec, lambda: execution.work(record))
 
 
 async def sleep(execution: Execution, call: Call, length: float) -> None:
     async def wake_up(opened: WaitOpened) -> None:
-        await execution.admit()
+        await execution.pass_gate()
         await execution.store(execution.checkpoint(call, "sleep", seconds=round(execution.now() - opened.at, 3)))
 
     async def live() -> None:
@@ -46,24 +49,16 @@ async def sleep(execution: Execution, call: Call, length: float) -> None:
 async def open_wait(
     execution: Execution, call: Call, kind: StepKind, length: float | None, **fields: Any
 ) -> WaitOpened:
-    """The wait's record. Its time was fixed when it first opened, so a replay does not start it again."""
+    """Store the record of a new wait, or return the one that is stored. So a replay does not restart its time."""
 
     async def record() -> None:
-        await execution.admit()
+        await execution.pass_gate()
         if call.id not in execution.history.waits:
-            paused = (
-                await execution.mode.io(paused_seconds, execution) if kind == "signal" and length is not None else 0
-            )
+            has_timeout = kind == "signal" and length is not None
+            fields["paused_before"] = await execution.mode.io(execution.run.paused_seconds) if has_timeout else 0
             now = execution.now()
-            until = None if length is None else now + length
-            wait: dict[str, Any] = {
-                "step": call.id,
-                "name": call.name,
-                "kind": kind,
-                "until": until,
-                "paused_before": paused,
-            }
-            await execution.store(WaitOpened(type="wait", at=now, **wait, **fields))
+            fields["until"] = None if length is None else now + length
+            await execution.store(WaitOpened(type="wait", at=now, step=call.id, name=call.name, kind=kind, **fields))
 
     await execution.work(record)
     return execution.history.waits[call.id]

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from layby.checkpoints.stores import protocol
+from layby.control.rules import holds
 from layby.workers.engine import gate
 from tests.system.model.programs import AGENT
 from tests.system.model.servers import ManualClockCoordinator
@@ -23,5 +24,6 @@ def coordinator(tmp_path, caplog, monkeypatch):
 def durability(request, monkeypatch):
     monkeypatch.setattr(AGENT, "buffered", request.param == "buffered")
     # The worst case, and one that does not depend on the clock: no flush is due, and no admission goes stale.
-    for name in ("_LONGEST_UNSTORED", "_QUICK_STEP", "_ADMITTED_FOR", "_FRESH_FOR"):
+    for name in ("_LONGEST_UNSTORED", "_QUICK_STEP", "_ADMITTED_FOR"):
         monkeypatch.setattr(gate, name, 1e6)
+    monkeypatch.setattr(holds, "SLOW_ANSWER", 1e6)

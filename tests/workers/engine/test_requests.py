@@ -6,6 +6,7 @@ import pytest
 
 from layby import BadInput, Layby, Step
 from layby.checkpoints.format.history import History
+from layby.control.rules import holds
 from layby.control.runs import lookup
 from layby.workers.engine import gate
 from layby.workers.engine.environment import Environment
@@ -15,8 +16,9 @@ from tests.support import inline
 
 @pytest.fixture(autouse=True)
 def timeless(monkeypatch):
-    for name in ("_LONGEST_UNSTORED", "_QUICK_STEP", "_ADMITTED_FOR", "_FRESH_FOR"):
+    for name in ("_LONGEST_UNSTORED", "_QUICK_STEP", "_ADMITTED_FOR"):
         monkeypatch.setattr(gate, name, 1e6)
+    monkeypatch.setattr(holds, "SLOW_ANSWER", 1e6)
 
 
 def counted(app):
