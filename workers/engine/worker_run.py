@@ -51,7 +51,7 @@ class WorkerRun(OwnedRun):
             over = last and last.state in FINAL
             stuck = last and last.state in ("failed", "blocked") and not from_operators
             if last and (over or (stuck and (last.state == "failed" or not self.cancelled))):
-                # With all message counted as read, or an entry that frees nothing would wake the run for ever.
+                # Count every message as read, or one that changes nothing would wake the run again and again.
                 self.release(last.model_copy(update={"mail": len(self.messages)}))
                 return False
             # Check after reading, so that any later owner either reads our page or makes our write fail.

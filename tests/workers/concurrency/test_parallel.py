@@ -138,7 +138,7 @@ def test_the_winner_of_a_race_wins_again_on_replay(app):
 
 
 @pytest.mark.parametrize("kind", ["sync", "async"])
-def test_a_map_keeps_its_bound_and_its_order_through_pauses(app, kind):
+def test_a_map_keeps_its_concurrency_limit_and_its_order_through_pauses(app, kind):
     running, most, calls, together = set(), [], [], threading.Barrier(3)
 
     def square(number: int) -> int:
@@ -237,7 +237,7 @@ def test_a_step_inside_a_step_is_a_plain_call_even_on_a_paused_lane_and_a_wait_t
     assert run.result() == [7, ["1", "2"]]
 
 
-def test_an_agent_or_a_task_that_exits_takes_no_other_run_with_it(app):
+def test_an_agent_or_a_task_that_calls_exit_stops_no_other_run(app):
     async def leave():
         raise SystemExit(1)
 

@@ -72,13 +72,13 @@ def parked(kind="sync"):
         if (change, kind) != ("reordered", "parallel")
     ],
 )
-def test_changed_code_blocks_the_run_as_the_check_foretold_and_the_old_code_frees_it(change, kind):
-    (old, run), (steps, culprit) = parked(kind), CHANGES[change]
+def test_changed_code_blocks_the_run_as_the_check_predicts_and_a_retry_with_the_old_code_completes_it(change, kind):
+    (old, run), (steps, expected_step) = parked(kind), CHANGES[change]
     new = deploy(*steps, kind=kind)
     checked, [misfit] = check_replay(new._deployment(), new._agents, ["main"])
     assert (checked, misfit.run, run.status().state) == (1, run.id, "paused")
-    # In parallel, "one" and "two" both replay beside the new step, so the first step that is not reached is "pause".
-    assert misfit.step == ("pause" if (change, kind) == ("inserted", "parallel") else culprit)
+    # In parallel, both recorded steps are still asked for. The new one holds up the step that follows them.
+    assert misfit.step == ("pause" if (change, kind) == ("inserted", "parallel") else expected_step)
 
     new.lane("main").resume()
     work(new)

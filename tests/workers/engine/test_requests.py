@@ -1,6 +1,7 @@
-"""What a run asks of the servers. Counts, unlike times, do not depend on the machine."""
+"""Counts the requests that a run makes. Unlike times, counts do not depend on the machine."""
 
 from collections import Counter
+from unittest import mock
 
 import pytest
 
@@ -15,19 +16,19 @@ from tests.support import inline
 
 
 @pytest.fixture(autouse=True)
-def timeless(monkeypatch):
+def no_time_limits(monkeypatch):
     for name in ("_LONGEST_UNSTORED", "_QUICK_STEP", "_ADMITTED_FOR"):
         monkeypatch.setattr(gate, name, 1e6)
     monkeypatch.setattr(holds, "SLOW_ANSWER", 1e6)
 
 
 def counted(app):
-    """Every request from here on, by the store's method or as "redis"."""
+    """Counts the requests from now on: to the store by method, and to the coordinator as "redis"."""
     deployment, counts = app._deployment(), Counter()
 
     def count(server, method, name):
         real = getattr(server, method)
-        setattr(server, method, lambda *args: counts.update([name]) or real(*args))
+        mock.patch.object(server, method, lambda *args: counts.update([name]) or real(*args)).start()
 
     for method in ("create", "read", "keys", "delete"):
         count(deployment.store, method, method)
@@ -86,7 +87,7 @@ def test_a_long_journal_is_read_in_a_few_requests_and_without_its_bundle_too(net
     assert list(store.keys("journals/")) == []
 
 
-def test_a_buffered_run_is_in_the_store_around_whatever_reaches_outside_it():
+def test_buffered_checkpoints_reach_the_store_at_each_lease_once_step_spawn_and_signal():
     app, seen = Layby(), {}
 
     def look(moment):

@@ -238,7 +238,7 @@ def test_a_race_has_the_same_single_winner_on_a_replay(app, rival, order):
     assert (winners, calls) == ([["quick"]] * 2, ["late"])
 
 
-def test_each_branch_of_as_completed_meets_its_own_timeout_again(app):
+def test_each_branch_of_as_completed_times_out_on_a_replay_as_it_did_at_first(app):
     over = threading.Event()
 
     def fetch(number: int) -> int:
@@ -357,7 +357,7 @@ def plan(chance, depth=0):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_any_mix_of_steps_and_timers_ends_alike_on_every_pass_whatever_its_speed(app, seed):
+def test_any_mix_of_steps_and_timers_has_the_same_result_in_every_execution_whatever_its_speed(app, seed):
     tree, results, calls, speed = plan(random.Random(seed)), [], [], random.Random(seed)
 
     async def slow(number: int) -> int:

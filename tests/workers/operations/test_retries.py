@@ -43,7 +43,7 @@ def test_retry_after_is_honoured_in_each_of_its_forms(attributes, seconds):
     assert seconds <= delay_after(refusal(**attributes), 1, Retry(backoff=0), now=1000) <= seconds + 1
 
 
-def test_a_pause_spends_no_attempt_and_a_retry_of_the_run_gives_them_all_back(app):
+def test_a_pause_uses_no_attempt_and_a_retry_of_the_run_starts_the_count_again(app):
     attempts = []
 
     def shaky():

@@ -116,7 +116,7 @@ def test_a_reply_without_a_declared_type_is_plain_data(app, body):
 
 
 @pytest.mark.parametrize(("path", "options"), [("create", {"stream": True}), ("stream", {})])
-def test_a_stream_is_refused_with_the_way_out(app, path, options):
+def test_a_stream_is_refused_with_advice(app, path, options):
     method = method_of(openai.OpenAI, f"chat.completions.{path}", COMPLETION, [])
 
     @app.agent(lane="main")

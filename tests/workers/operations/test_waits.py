@@ -74,13 +74,13 @@ def test_a_run_does_not_park_while_another_branch_can_still_move(app):
     async def agent(ctx):
         async def ask():
             await asyncio.sleep(0.3)
-            await ctx.step("ask", asked.append, "mail sent")
+            await ctx.step("ask", asked.append, "question sent")
 
         await asyncio.gather(ctx.wait_for("reply"), ask())
 
     run = agent.start()
     work(app)
-    assert (run.status().state, asked) == ("waiting", ["mail sent"])
+    assert (run.status().state, asked) == ("waiting", ["question sent"])
 
 
 def test_a_signal_wakes_no_paused_lane_and_a_resume_approves_nothing(app):
@@ -126,7 +126,7 @@ def test_paused_time_counts_against_no_timeout_but_a_sleep_follows_the_clock(app
     assert waiting.result() == "late, but asked again"
 
 
-def test_a_stored_signal_beats_an_overdue_timeout_and_a_timeout_is_final(app):
+def test_a_stored_signal_wins_over_an_overdue_timeout_and_a_timeout_is_final(app):
     @app.agent(lane="main")
     def agent(ctx):
         try:
@@ -193,7 +193,7 @@ def test_a_parent_holds_no_slot_while_its_children_wait_on_their_paused_lane(app
     assert (run.result(), sorted(calls)) == ([Answer(True)] * 3, [1, 2, 2])
 
 
-def test_a_childs_failure_fails_its_parent_and_retrying_the_parent_carries_both_on(app, family):
+def test_a_childs_failure_fails_its_parent_and_retrying_the_parent_retries_the_child_too(app, family):
     parent, calls = family
     run = parent.start([0])
     work(app)

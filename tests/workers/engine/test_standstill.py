@@ -1,4 +1,4 @@
-"""A replay that is only slow goes on. One that cannot go on blocks soon, and gives way to a pause at once."""
+"""A replay that is only slow goes on. One that is stuck soon blocks its run, and parks at once for a pause."""
 
 import asyncio
 import threading
@@ -16,7 +16,7 @@ from tests.support.waiting import until
 
 
 @pytest.fixture(autouse=True)
-def only_evidence_blocks(monkeypatch):
+def block_only_on_evidence(monkeypatch):
     """Without evidence of a change, a replay would wait longer than any test may take."""
     monkeypatch.setattr(standstill, "_PATIENCE_TO_BLOCK", 3600)
     monkeypatch.setattr(standstill, "_PATIENCE_TO_BLOCK_WITH_A_JOB", 3600)
@@ -63,7 +63,7 @@ def resumed(app, agent):
 
 
 @pytest.mark.parametrize("slow", [leave_a_connection, run_a_subprocess, wait_on_a_future, read_a_generator])
-def test_a_branch_that_is_slow_before_its_step_blocks_nothing(app, slow):
+def test_a_branch_that_is_slow_before_its_step_does_not_block_the_run(app, slow):
     first_done = threading.Event()
 
     @app.agent(lane="main")
@@ -79,7 +79,7 @@ def test_a_branch_that_is_slow_before_its_step_blocks_nothing(app, slow):
     assert resumed(app, agent).status().state == "completed"
 
 
-def test_a_thread_that_is_slow_before_its_first_step_blocks_nothing(app):
+def test_a_thread_that_is_slow_before_its_first_step_does_not_block_the_run(app):
     first_done = threading.Event()
 
     @app.agent(lane="main")
@@ -177,7 +177,7 @@ def test_changed_code_blocks_although_a_helper_task_is_still_busy(helper, change
     assert (run.status().state, 'step "ask"' in run.status().reason) == ("blocked", True)
 
 
-def test_a_replay_that_stands_still_does_not_hold_up_a_drain():
+def test_a_replay_that_is_stuck_does_not_hold_up_a_drain():
     old, agent = deploy(reader)
     run = agent.start()
     work(old)
