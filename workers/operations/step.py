@@ -73,8 +73,7 @@ class StepCall:
         self._leases = leases
         self._step = step
         self.edits: bytes | None = None
-        """An adapter's record of what the function changed in its arguments. It is stored with the attempt's outcome.
-        """
+        """What the function changed in its arguments, if an adapter tracks that. It is stored with the outcome."""
         self._timeout = None if step.timeout is None else seconds(step.timeout, "A step's timeout")
         self._function = functools.partial(function, *args, **kwargs)
         self._returns = declared.call_result_type(function, kwargs) if step.returns is None else step.returns
