@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import secrets
 import tempfile
 import threading
@@ -172,13 +171,12 @@ class Simulation(Observer):
         return False
 
     def _send_signals(self) -> bool:
-        awaits = {row.id: json.loads(row.awaits or "[]") for row in self._rows()}
+        rows = {row.id: row for row in self._rows()}
         for run_id, step in self.script.waits():
-            if transitions.awaited("signal", step) not in awaits[run_id]:
-                continue
-            self.script.reserve(run_id, step, self.deployment.time)
-            if self.answer(run_id, step):
-                return True
+            if transitions.waits_for(rows[run_id], "signal", step):
+                self.script.reserve(run_id, step, self.deployment.time)
+                if self.answer(run_id, step):
+                    return True
         return False
 
     def _pass_time(self) -> bool:

@@ -25,7 +25,7 @@ class Call:
     noted: bool = False
     """The journal has its branch and details, or will have them with the next write."""
     lead: float = 0
-    """How long its branch had been inactive before this call, in whole seconds. Set only among parallel branches."""
+    """Seconds since its branch was last active, which it spent outside Layby. Set only among parallel branches."""
 
     @property
     def branch(self) -> str:

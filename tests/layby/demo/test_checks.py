@@ -43,5 +43,5 @@ def test_a_fault_is_found_on_its_line(source, check, line):
         "def f():\n class C:\n  a = 1\n return C",
     ],
 )
-def test_sound_code_that_looks_alike_gives_no_finding(source):
+def test_correct_code_that_resembles_a_fault_gives_no_finding(source):
     assert findings(source) == []

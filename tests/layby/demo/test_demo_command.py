@@ -24,21 +24,23 @@ AWKWARD = {
 }
 STUCK_AT_THE_PAUSE = """
 import signal, time, layby, layby.cli.main
+from unittest import mock
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
-layby.Lane.pause = lambda *given, **options: time.sleep(600)
+mock.patch.object(layby.Lane, "pause", lambda *given, **options: time.sleep(600)).start()
 layby.cli.main.main()
 """
 WITH_A_PAUSE_THAT_DOES_NOT_HOLD = """
 import layby, layby.cli.main
+from unittest import mock
 pause = layby.Lane.pause
-layby.Lane.pause = lambda lane, *given, **options: pause(lane, *given, **options) and lane.resume()
+mock.patch.object(layby.Lane, "pause", lambda lane, *a, **k: pause(lane, *a, **k) and lane.resume()).start()
 layby.cli.main.main()
 """
 
 
 @pytest.fixture
 def scratch(tmp_path, monkeypatch):
-    """The demo's temporary folder. It also marks every process that the demo starts."""
+    """The demo's temporary folder. Every process that the demo starts has this path in its environment."""
     (tmp_path / "scratch").mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch"))
     monkeypatch.delenv("LAYBY_HOME")
@@ -73,11 +75,11 @@ def stored(fleet):
     prefix = os.environ["LAYBY_STORE_URL"].removeprefix(f"s3://{BUCKET}/")
     objects = fleet.s3.client().list_objects_v2(Bucket=BUCKET, Prefix=prefix).get("Contents", [])
     with fleet.redis.client() as redis:
-        # Keys that expire come and go by themselves.
+        # Keys with an expiry are ignored, since they change without the demo.
         return {key for key in redis.scan_iter() if redis.ttl(key) == -1}, {each["Key"] for each in objects}
 
 
-def test_the_demo_reviews_awkward_files_keeps_its_guarantees_and_leaves_all_as_it_was(fleet, scratch, code):
+def test_the_demo_reviews_awkward_files_keeps_its_guarantees_and_leaves_nothing_behind(fleet, scratch, code):
     if fleet.redis:
         real = fleet.load("tests.support.agents.chains")
         real_run = real.review.start(steps=1)
@@ -130,7 +132,7 @@ def test_a_demo_that_is_stopped_leaves_no_process_and_no_state(request, scratch,
     assert (list(scratch.iterdir()), stored(fleet)) == ([], before)
 
 
-def test_the_demo_fails_where_a_pause_does_not_hold(embedded, scratch, code):
+def test_the_demo_fails_if_steps_run_during_the_pause(embedded, scratch, code):
     said = embedded.run(sys.executable, "-c", WITH_A_PAUSE_THAT_DOES_NOT_HOLD, "demo", code, exit_code=1).stdout
     assert "ran during the pause" in said
     assert said.splitlines()[-1].startswith("FAILED: ")

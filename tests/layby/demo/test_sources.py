@@ -38,7 +38,7 @@ def test_only_the_folders_own_regular_files_are_taken_nearest_the_top_first(tmp_
         ([MAX_FILE_BYTES] * 20, MAX_BYTES // MAX_FILE_BYTES),
     ],
 )
-def test_a_large_folder_is_cut_to_the_bounds_and_known_to_be(tmp_path, sizes, taken):
+def test_a_large_folder_is_cut_to_the_bounds_and_marked_as_incomplete(tmp_path, sizes, taken):
     for number, size in enumerate(sizes):
         (tmp_path / f"{number}.py").write_bytes(b"#" * size)
     selection = select(tmp_path)

@@ -1,12 +1,12 @@
-"""What the tests of the adapters share."""
+"""Ways to run a framework's agent under Layby, which the tests of all the adapters use."""
 
 import asyncio
+import inspect
 import itertools
 from typing import Any
 
 from layby import Layby
-from layby.control.runs import lookup
-from layby.control.runs import report as run_reports
+from layby.control.runs import lookup, report
 from tests.support.agents.baskets import filled
 from tests.support.fleet import reaches
 from tests.support.inline import pause, work
@@ -33,7 +33,7 @@ def worked(main):
 
 
 def replayed(main):
-    """The app and the run, which has done `main` once live and once from its journal, with the same result."""
+    """Run `main` once, replay it from the journal, and assert that both give one result. Returns the app and run."""
     results = []
 
     async def twice(ctx):
@@ -53,7 +53,7 @@ def replayed(main):
 
 
 def passes(main, *, pausing):
-    """What `main` gave in each pass of one run that reached its end. The last of them is all replay."""
+    """The result of `main` in each execution of one run in which it returned. The last is replayed entirely."""
     app, results = Layby(), []
 
     async def on_the_loop(ctx) -> None:
@@ -64,28 +64,28 @@ def passes(main, *, pausing):
         results.append(main(ctx))
         ctx.wait_for("again")
 
-    run = app.agent(lane="main", name="job")(on_the_loop if asyncio.iscoroutinefunction(main) else in_a_thread).start()
+    run = app.agent(lane="main", name="job")(on_the_loop if inspect.iscoroutinefunction(main) else in_a_thread).start()
 
-    def has_come_to_rest():
+    def is_waiting_or_ended():
         app.lane("main").resume(all_holds=True)
         work(app, linger=0, on_progress=lambda run_id: pausing and pause(app))
         return run.status().state not in ("queued", "running", "paused") and not backing_off(run)
 
-    until(has_come_to_rest)
+    until(is_waiting_or_ended)
     assert run.status().state == "waiting", run.status()
     before = len(results)
     run.signal("again")
-    until(has_come_to_rest)
+    until(is_waiting_or_ended)
     assert (run.status().state, len(results) > before) == ("completed", True), run.status()
     return results
 
 
 def same_in_every_way(main, calls):
-    """The result, which is the same without Layby, without a pause, and with a pause after every step.
+    """Assert that `main` gives one result without Layby, under Layby, and with a pause after every step. Returns it.
 
-    `calls` is a list that the fakes add to. They must be called alike each way.
+    `calls` is a list that the fakes append to. It must also have the same items each time.
     """
-    native = asyncio.run(main(None)) if asyncio.iscoroutinefunction(main) else main(None)
+    native = asyncio.run(main(None)) if inspect.iscoroutinefunction(main) else main(None)
     made = sorted(calls)
     assert made
     for pausing in (False, True):
@@ -102,11 +102,11 @@ def backing_off(run):
 
 def steps_of(app, run_id):
     deployment = app._deployment()
-    report = run_reports.report(deployment, lookup.require(deployment, run_id))
-    return [step for step in report.steps if step.kind == "call"]
+    steps = report.report(deployment, lookup.require(deployment, run_id)).steps
+    return [step for step in steps if step.kind == "call"]
 
 
-def pause_amid_three_tools_then_kill(fleet, module):
+def pause_during_three_tools_then_kill(fleet, module):
     ledger, app = fleet.ledger, Layby()
     choices = {"module": module, "env": {"LAYBY_WORKER_TIMEOUT": "3"}}
     for name in ("a", "b", "c", "answer"):
@@ -137,7 +137,7 @@ def pause_amid_three_tools_then_kill(fleet, module):
 
 
 def in_another_order_on_each_pass(branch):
-    """Awaits `branch(basket)` for three different baskets at once."""
+    """An agent that awaits `branch(basket)` for three baskets at once, in the opposite order on each replay."""
     turns = itertools.cycle([(0, 1, 2), (2, 1, 0)])
 
     async def main(ctx):

@@ -17,14 +17,14 @@ from tests.support.waiting import until
 
 
 def take_back_from_lost_worker(deployment):
-    """A journal that was cut off still names its owner, and no worker's upkeep runs here to notice the silence."""
+    """A truncated journal still names its owner, and no worker runs here to declare that owner lost."""
     rebuild.ready(deployment)
     takeover.orphan(deployment, deployment.coordinator.find("owner", "inline"))
     takeover.recover_orphans(deployment)
 
 
 class Engine:
-    """Recovers a run in a new deployment, which has only a copy of the store, cut off after a checkpoint."""
+    """Recovers a run in a new deployment, from a copy of the store that is truncated after a checkpoint."""
 
     name = "Layby"
 

@@ -1,4 +1,4 @@
-"""What a step edits in place is edited in the same way by a replay."""
+"""A replay repeats the edits that a step made to objects in place."""
 
 import collections
 import dataclasses
@@ -8,7 +8,8 @@ import socket
 import types
 
 from layby import Step
-from layby.integrations._edits import Edits
+from layby.integrations._apply_edits import EditApplier
+from layby.integrations._edits import EditFinder
 from layby.integrations._snapshots import Snapshots
 from layby.integrations._tracked_step import TrackedStep
 from tests.layby.integrations.framework_runs import passes, worked
@@ -58,15 +59,15 @@ def edit_somewhere(chance, root):
 
 def test_random_edits_are_made_again_on_an_equal_object():
     for seed in range(40):
-        chance, snapshots, again = random.Random(seed), Snapshots([]), Edits(Snapshots([]))
+        chance, snapshots, applier = random.Random(seed), Snapshots([]), EditApplier(Snapshots([]))
         original, replica = ([some_value(random.Random(seed + at)) for at in range(4)] for _ in range(2))
         for _ in range(6):
             before, lost = snapshots.take(original), []
             for _ in range(3):
                 edit_somewhere(chance, original)
-            edit = json.loads(json.dumps(Edits(snapshots).between([before], snapshots.take(original), lost)))
+            edit = json.loads(json.dumps(EditFinder(snapshots).between([before], snapshots.take(original), lost)))
             for _ in range(2):
-                again.apply(replica, edit)
+                applier.apply(replica, edit)
                 assert (described(replica, sorted), lost) == (described(original, sorted), []), seed
 
 
@@ -84,7 +85,7 @@ def editing(make, *changes):
     return main
 
 
-def test_an_object_that_contains_itself_or_a_global_does_so_again():
+def test_an_object_that_contains_itself_or_a_global_still_does_after_a_replay():
     main = editing(Basket, lambda basket: basket.items.extend([basket, GOLD, {"of": basket.items}]))
 
     for basket in passes(main, pausing=True):
@@ -93,7 +94,7 @@ def test_an_object_that_contains_itself_or_a_global_does_so_again():
         assert basket.items[2]["of"] is basket.items
 
 
-def test_a_replay_does_not_set_back_what_outlives_the_run():
+def test_a_replay_does_not_reset_objects_that_outlive_the_run():
     SALES.clear()
     shop = Basket()
 
@@ -113,7 +114,7 @@ def test_a_replay_does_not_set_back_what_outlives_the_run():
     assert (run.status().state, SALES, shop.total) == ("completed", ["theirs"], 50)
 
 
-def test_a_connection_that_a_step_opens_is_named_and_left_for_the_next_step_to_open(caplog):
+def test_a_connection_that_a_step_opens_is_logged_and_not_restored_by_a_replay(caplog):
     def connect(deps):
         deps.database.connection, deps.database.is_open, deps.count = connection, True, 1
 
@@ -124,7 +125,7 @@ def test_a_connection_that_a_step_opens_is_named_and_left_for_the_next_step_to_o
     assert "left a socket in its deps" in caplog.text
 
 
-def test_a_class_that_is_gone_blocks_the_run_by_name():
+def test_a_class_that_is_gone_blocks_the_run_and_is_named():
     kind = dataclasses.make_dataclass("Voucher", ["code"], namespace={"__module__": __name__})
     name = kind.__qualname__
 

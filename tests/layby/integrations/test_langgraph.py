@@ -89,7 +89,7 @@ def test_a_nodes_retry_policy_covers_only_the_errors_that_it_names(shapes):
     assert shapes.done == [1, 2, 3]
 
 
-def test_an_interrupt_waits_for_a_signal_and_asks_again_after_an_unfit_answer(shapes):
+def test_an_interrupt_waits_for_a_signal_and_asks_again_after_an_invalid_answer(shapes):
     case = started(shapes.asking(), {"messages": []}, "async")
 
     assert '"plan"' in case.run.status().reason
@@ -112,7 +112,7 @@ def test_a_graph_that_is_given_other_input_blocks(shapes):
     assert "other arguments" in case.replay().reason
 
 
-def test_a_class_must_be_listed_to_be_kept_and_to_be_read(shapes):
+def test_a_class_is_stored_and_read_only_if_it_is_listed(shapes):
     with pytest.raises(RunFailed, match=r"holds a Unlisted.*types="):
         started(shapes.returning(Unlisted(1)), {"notes": []}).run.result(timeout=0)
 

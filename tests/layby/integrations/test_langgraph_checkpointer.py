@@ -53,7 +53,7 @@ def test_the_checkpointer_passes_langgraphs_conformance_suite(fleet):
 
 
 @pytest.mark.parametrize("encrypted", [False, True])
-def test_a_thread_carries_on_elsewhere_and_its_configurable_is_never_stored(encrypted, monkeypatch):
+def test_a_thread_can_be_continued_from_the_store_and_its_configurable_is_never_stored(encrypted, monkeypatch):
     from langgraph.types import Command
 
     if encrypted:

@@ -1,4 +1,4 @@
-"""LangGraph by itself, under Layby, and with a pause after every step. All three must look alike to the caller."""
+"""LangGraph by itself, under Layby, and with a pause after every step. The caller must see no difference."""
 
 import dataclasses
 import json

@@ -23,7 +23,7 @@ def start_both(agents, ledger, held):
     return runs
 
 
-def test_a_pause_amid_three_tools_repeats_nothing_and_a_renamed_node_blocks(embedded, agents):
+def test_a_pause_during_three_tools_repeats_nothing_and_a_renamed_node_blocks(embedded, agents):
     ledger, lane = embedded.ledger, agents.app.lane("graphs")
     first = embedded.start_worker()
     runs = start_both(agents, ledger, "abc")

@@ -8,7 +8,13 @@ from pydantic import BaseModel
 
 from layby import AsyncContext, Layby, Retry, Step
 from layby.testing import check
-from tests.layby.integrations.framework_runs import deploy, pause_amid_three_tools_then_kill, replayed, steps_of, worked
+from tests.layby.integrations.framework_runs import (
+    deploy,
+    pause_during_three_tools_then_kill,
+    replayed,
+    steps_of,
+    worked,
+)
 from tests.project.docs.pages import page_named
 from tests.support.inline import work
 
@@ -62,8 +68,8 @@ def names(app, run):
     return [step.name for step in steps_of(app, run.id)]
 
 
-def test_a_pause_amid_three_tools_repeats_nothing_and_a_kill_only_the_call_in_flight(embedded):
-    pause_amid_three_tools_then_kill(embedded, "tests.support.agents.with_openai_agents")
+def test_a_pause_during_three_tools_repeats_nothing_and_a_kill_repeats_only_the_call_in_flight(embedded):
+    pause_during_three_tools_then_kill(embedded, "tests.support.agents.with_openai_agents")
 
 
 def test_outside_a_run_the_agent_works_as_before(sdk):
@@ -105,7 +111,7 @@ def test_each_call_of_an_agent_used_as_a_tool_is_a_step(sdk):
     assert sorted(names(app, run)) == sorted(sdk.calls) == ["model"] * 6 + ["write"] * 2
 
 
-def test_a_pause_inside_an_agent_used_as_a_tool_does_not_wait_for_the_rest_of_it(sdk):
+def test_a_pause_inside_an_agent_used_as_a_tool_does_not_wait_for_that_agent_to_finish(sdk):
     pausing = sdk.tool(lambda text: Layby().lane("main").pause(hold="default") and "A")
     helper = sdk.Agent("helper", model=sdk.model("write"), tools=[pausing])
     app, run = worked(sdk.asking(sdk.writer(model=sdk.model("ask"), tools=[helper.as_tool("ask", "Ask.")])))
@@ -260,7 +266,7 @@ def test_what_cannot_be_checkpointed_fails_the_run_and_is_named(sdk, what):
     assert what in status.reason
 
 
-def test_a_journal_grows_in_step_with_the_conversation(sdk, tmp_path):
+def test_a_journal_grows_linearly_with_the_conversation(sdk, tmp_path):
     def size(turns):
         _, run = worked(sdk.asking(sdk.writer(model=sdk.model("write", turns=turns)), max_turns=30))
         assert run.result(timeout=0).count("A") == turns

@@ -1,4 +1,4 @@
-"""The Agents SDK by itself, under Layby, and with a pause after every step. All three must look alike to the caller."""
+"""The Agents SDK by itself, under Layby, and with a pause after every step. The caller must see no difference."""
 
 import contextlib
 from types import SimpleNamespace
@@ -121,7 +121,7 @@ def test_a_replay_does_not_ask_an_mcp_server_for_its_tools(sdk):
 
 
 @pytest.mark.parametrize("needed_again", [False, True])
-def test_an_mcp_server_that_is_away_stops_only_a_run_that_has_a_new_call_for_it(sdk, needed_again):
+def test_an_mcp_server_that_is_unreachable_blocks_only_a_run_that_has_a_new_call_for_it(sdk, needed_again):
     import anyio
     from agents.mcp.server import MCPServerStdio
     from mcp.server.mcpserver import MCPServer

@@ -10,7 +10,13 @@ import pytest
 from layby import Layby, Retry, Step
 from layby.errors import BadInput
 from layby.testing import check
-from tests.layby.integrations.framework_runs import deploy, pause_amid_three_tools_then_kill, replayed, steps_of, worked
+from tests.layby.integrations.framework_runs import (
+    deploy,
+    pause_during_three_tools_then_kill,
+    replayed,
+    steps_of,
+    worked,
+)
 from tests.support.fleet import ROOT
 from tests.support.inline import work
 
@@ -45,8 +51,8 @@ def asking(agent, prompt="go"):
     return main
 
 
-def test_a_pause_amid_three_tools_repeats_nothing_and_a_kill_only_the_call_in_flight(embedded):
-    pause_amid_three_tools_then_kill(embedded, "tests.support.agents.with_pydantic_ai")
+def test_a_pause_during_three_tools_repeats_nothing_and_a_kill_repeats_only_the_call_in_flight(embedded):
+    pause_during_three_tools_then_kill(embedded, "tests.support.agents.with_pydantic_ai")
 
 
 def test_the_adapter_passes_the_durable_engine_suite(tmp_path):
@@ -139,7 +145,7 @@ def test_a_failed_run_is_retried_from_the_call_that_failed(failures, before):
     assert len(calls) == 4
 
 
-def test_a_journal_grows_in_step_with_the_conversation(tmp_path):
+def test_a_journal_grows_linearly_with_the_conversation(tmp_path):
     def size(turns):
         _, run = worked(asking(writer([], turns=turns)))
         assert run.result(timeout=0) == "A"

@@ -1,4 +1,4 @@
-"""pydantic-ai by itself, under Layby, and with a pause after every step. All three must look alike to the caller."""
+"""pydantic-ai by itself, under Layby, and with a pause after every step. The caller must see no difference."""
 
 import asyncio
 import time
@@ -85,7 +85,7 @@ def test_parallel_tools_and_hooks_that_edit_one_object_are_each_counted_once(ai)
     from pydantic_ai.capabilities import AbstractCapability
 
     class Counting(AbstractCapability):
-        async def after_tool_execute(self, ctx, *, result, **rest):
+        async def after_tool_execute(self, ctx, *, result, **others):
             ctx.deps.total += 100
             return result
 

@@ -54,7 +54,7 @@ def test_a_step_that_is_not_idempotent_is_caught_by_a_crash_in_a_child_too(agent
     assert charges[0] == "earlier"
 
 
-def test_an_argument_that_differs_on_a_replay_is_caught_although_the_result_does_not(agent):
+def test_an_argument_that_differs_on_a_replay_is_caught_even_if_the_result_is_the_same(agent):
     @agent
     def fickle(ctx) -> int:
         ctx.step("first", len, str(uuid.uuid4()))
@@ -63,7 +63,7 @@ def test_an_argument_that_differs_on_a_replay_is_caught_although_the_result_does
     assert findings(fickle)[0].startswith('A pause after step "first" in "fickle" blocked the run: The recorded step')
 
 
-def test_a_result_that_rests_on_what_a_step_left_in_memory_is_caught(agent):
+def test_a_result_that_depends_on_what_a_step_left_in_memory_is_caught(agent):
     @agent
     def forgetful(ctx) -> int:
         notes = []
@@ -73,7 +73,7 @@ def test_a_result_that_rests_on_what_a_step_left_in_memory_is_caught(agent):
     assert findings(forgetful)[0] == 'A pause after step "note" in "forgetful" changed the result from 2 to 0.'
 
 
-def test_runs_that_differ_by_themselves_are_not_blamed_on_a_boundary(agent):
+def test_a_result_that_varies_without_a_pause_or_a_crash_is_reported_as_such(agent):
     numbers = itertools.count()
 
     @agent
@@ -148,7 +148,7 @@ def test_parallel_once_steps_and_waits_pass_even_where_one_fails(agent):
     assert check(payer, effects=paid, signals=[Signal("amount", amount) for amount in (5, 0, 2)]) == [2, None, 5]
 
 
-def test_an_agent_that_fails_undisturbed_and_bad_options_are_not_passed(agent):
+def test_check_raises_for_an_agent_that_always_fails_and_for_bad_options(agent):
     @agent
     def broken(ctx) -> float:
         return 1 / 0

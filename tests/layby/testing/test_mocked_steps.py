@@ -65,6 +65,6 @@ def test_a_mock_of_a_function_without_an_annotation_gives_plain_data_as_the_func
 
 
 @pytest.mark.parametrize("mock", [Mock(), MagicMock(), create_autospec(fetch)])
-def test_a_mock_that_returns_a_mock_is_told_to_return_data(mock):
+def test_a_mock_that_returns_a_mock_gets_an_error_that_asks_for_data(mock):
     with pytest.raises(RunFailed, match=r'"load".*return_value'):
         result_of(mock)

@@ -69,7 +69,7 @@ def test_a_lease_expires_on_the_fake_clock(agent):
         run(holder, 901)
 
 
-def test_signals_of_one_name_come_in_turn_and_a_late_one_misses_the_timeout(agent):
+def test_signals_of_one_name_arrive_in_order_and_a_late_one_misses_the_timeout(agent):
     @agent
     def listener(ctx) -> list[tuple[str, float]]:
         began, heard = ctx.now(), []
@@ -87,7 +87,7 @@ def test_signals_of_one_name_come_in_turn_and_a_late_one_misses_the_timeout(agen
 
 
 @pytest.mark.parametrize("timeout", [0, 60])
-def test_a_signal_that_comes_at_the_timeout_beats_it_in_a_child_too(agent, timeout):
+def test_a_signal_that_arrives_exactly_at_the_timeout_is_received_even_in_a_child(agent, timeout):
     @agent
     def child(ctx) -> bool:
         return ctx.wait_for("approval", returns=bool, timeout=timeout)
@@ -99,7 +99,7 @@ def test_a_signal_that_comes_at_the_timeout_beats_it_in_a_child_too(agent, timeo
     assert run(parent, signals=[Signal("approval", True, after=timeout)]) is True
 
 
-def test_a_signal_that_is_missing_or_unfit_is_named(agent):
+def test_a_signal_that_is_missing_or_of_the_wrong_type_is_named(agent):
     @agent
     def asker(ctx) -> bool:
         return ctx.wait_for("approval", returns=bool)
@@ -181,7 +181,7 @@ def test_the_configured_deployment_is_not_touched_even_by_a_step_that_starts_a_r
     assert len(list((tmp_path / "store" / "runs").iterdir())) == 1
 
 
-def test_pytest_finds_the_fixtures_and_pays_for_them_only_when_they_are_used(tmp_path):
+def test_pytest_finds_the_fixtures_and_imports_the_runner_only_when_they_are_used(tmp_path):
     (tmp_path / "test_user.py").write_text(
         "import sys\n"
         "def test_light():\n"

@@ -86,7 +86,7 @@ HOLDERS = {
 
 
 @pytest.mark.parametrize("holder", HOLDERS)
-def test_objects_have_equal_digests_just_when_their_data_is_equal(holder):
+def test_objects_have_equal_digests_exactly_when_their_data_is_equal(holder):
     one, same, other = (read_arguments([HOLDERS[holder](n)], 2) for n in (1, 1, 2))
     assert one.digests == same.digests != other.digests
     assert (one.texts[0], one.unreadable) == (other.texts[0], [])
@@ -117,7 +117,7 @@ def resumed(app, agent):
 
 
 def swapping(app, make, style="branches"):
-    """An agent whose two calls of one step come in the other order on a replay. `make` gets the pass's number too."""
+    """An agent whose two calls of one step come in the other order on a replay. `make` also gets a replay count."""
     passes = []
 
     def order():
@@ -164,7 +164,7 @@ def swapping(app, make, style="branches"):
 
 
 def hidden(function):
-    """The function, with its data out of sight, so that only the arguments tell the calls apart."""
+    """Wraps a function so that its closure is not digested, and only the arguments tell the calls apart."""
     return type("Hidden", (), {"answer": staticmethod(function), "__call__": lambda self, given: self.answer(given)})()
 
 
@@ -180,7 +180,7 @@ def test_parallel_calls_that_come_in_another_order_get_their_own_results(app, ma
 
 
 @pytest.mark.parametrize("make", [client, lambda: sqlite3.connect(":memory:", check_same_thread=False), threading.Lock])
-def test_a_client_for_each_branch_blocks_nothing(app, make):
+def test_a_separate_client_in_each_branch_does_not_block_the_run(app, make):
     assert resumed(app, swapping(app, lambda *_: make())).result(timeout=0) == [1, 2]
 
 
@@ -196,7 +196,7 @@ def test_calls_in_a_loop_that_come_in_another_order_block(app):
     assert "in another order" in resumed(app, swapping(app, lambda n, _: Plain(n), "loop")).status().reason
 
 
-def test_parallel_calls_of_closures_and_equal_calls_keep_to_their_branches(app):
+def test_parallel_calls_of_closures_and_equal_calls_get_the_results_of_their_own_branches(app):
     seen = []
 
     @app.agent(lane="main")
@@ -256,7 +256,7 @@ class Lazy:
         (lambda host: Api(Api(client(), "token"), host), "blocked"),
     ],
 )
-def test_on_another_host_only_plain_data_that_is_not_beside_a_client_must_be_the_same(app, make, state):
+def test_only_plain_data_outside_a_client_must_be_the_same_on_another_host(app, make, state):
     hosts, calls = iter(["first", "second"]), []
 
     @app.agent(lane="main")
@@ -269,7 +269,7 @@ def test_on_another_host_only_plain_data_that_is_not_beside_a_client_must_be_the
     assert (resumed(app, agent).status().state, len(calls)) == (state, 3)
 
 
-def test_objects_that_steps_change_block_nothing_and_keep_their_results_in_order(app):
+def test_objects_that_steps_change_do_not_block_the_run_and_keep_their_results_in_order(app):
     def toggle(api, switch):
         api.http.use()
         switch.value = not switch.value
@@ -322,7 +322,7 @@ def test_a_run_that_began_at_format_1_keeps_its_ids_after_an_upgrade(app):
     assert (run.status().state, len(calls)) == ("completed", 1)
 
 
-def test_children_are_known_by_their_ids_and_by_input_in_any_order(app):
+def test_a_child_is_identified_by_its_id_and_its_spawn_ignores_the_order_of_a_set(app):
     passes = []
 
     @app.agent(lane="main")
@@ -350,7 +350,7 @@ def nested(wrap, depth):
 
 
 @pytest.mark.parametrize("wrap", [lambda x: [x], lambda x: {"x": x}, lambda x: Api(x, ""), Plain])
-def test_a_deep_argument_is_accepted_or_refused_by_name(app, wrap):
+def test_a_deep_argument_is_accepted_and_one_too_deep_is_refused_with_the_steps_name(app, wrap):
     @app.agent(lane="main")
     def agent(ctx, depth: int):
         ctx.step("deep", lambda _: None, nested(wrap, depth))
