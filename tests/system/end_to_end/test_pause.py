@@ -150,9 +150,8 @@ def test_rapid_pausing_and_resuming_under_load_strands_and_repeats_nothing(fleet
         lane.pause(wait=drain, timeout=45 if drain else None)
         assert not (drain and ledger.in_flight())
         begun = len(ledger.events("begin"))
-        # New runs replace those that are ending, so that the last pause meets as much load as the first.
-        unfinished = len(runs) - len(ledger.events("begin", label="review9"))
-        runs += agents.review.start_many([arguments] * max(1, 24 - unfinished))
+        # The first 24 runs may end early. With a new run in each pause, every resume has work to start.
+        runs.append(agents.review.start(**arguments))
         assert not drain or len(ledger.events("begin")) == begun
         lane.resume()
         if rng.random() < 0.5:
