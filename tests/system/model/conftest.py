@@ -7,7 +7,7 @@ from layby.checkpoints.stores import protocol
 from layby.control.rules import holds
 from layby.workers.engine import gate
 from tests.system.model.programs import AGENT
-from tests.system.model.servers import ManualClockCoordinator
+from tests.system.model.servers import SteeredCoordinator
 
 
 @pytest.fixture
@@ -15,9 +15,9 @@ def coordinator(tmp_path, caplog, monkeypatch):
     # Requests go one after another, so that a point's number always means the same point.
     monkeypatch.setattr(protocol, "ThreadPoolExecutor", lambda *_: SimpleNamespace(map=map, shutdown=lambda **_: None))
     caplog.set_level(logging.CRITICAL, "layby")
-    made = ManualClockCoordinator(tmp_path / "coordinator.db")
-    yield made
-    made.close()
+    steered = SteeredCoordinator(tmp_path / "coordinator.db")
+    yield steered
+    steered.close()
 
 
 @pytest.fixture(params=["step", "buffered"])

@@ -23,7 +23,7 @@ class MemoryStore:
         return iter([key for key in self.objects if key.startswith(folder)])
 
 
-class ManualClockCoordinator(SqliteCoordinator):
+class SteeredCoordinator(SqliteCoordinator):
     def __init__(self, path):
         super().__init__(path)
         self._file.write("PRAGMA synchronous = OFF")
