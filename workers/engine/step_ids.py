@@ -10,7 +10,7 @@ from contextvars import ContextVar
 
 scope: ContextVar[tuple[str, ...]] = ContextVar("layby_scope", default=())
 
-_PATH, _DETAIL = 4, 12
+PATH_LENGTH, _DETAIL = 4, 12
 
 
 class Digests:
@@ -28,7 +28,9 @@ class Digests:
     def details(self, parts: dict[str, bytes]) -> str:
         """For each attribute, a short digest of its path and one of its value."""
         paths = ((path.encode(errors="replace"), value) for path, value in parts.items())
-        return "".join(sorted(self._of(path)[:_PATH] + self._of(value)[: _DETAIL - _PATH] for path, value in paths))
+        return "".join(
+            sorted(self._of(path)[:PATH_LENGTH] + self._of(value)[: _DETAIL - PATH_LENGTH] for path, value in paths)
+        )
 
     def _of(self, data: bytes) -> str:
         keyed = self._keyed.copy()
@@ -43,12 +45,12 @@ def numbered(digest: str, number: int) -> str:
 
 def differences(details: str, other: str) -> set[str]:
     """The paths at which two calls' details differ."""
-    return {detail[:_PATH] for detail in _split(details) ^ _split(other)}
+    return {detail[:PATH_LENGTH] for detail in split(details) ^ split(other)}
 
 
 def overlap(details: str, other: str) -> bool:
-    return bool(_split(details) & _split(other))
+    return bool(split(details) & split(other))
 
 
-def _split(details: str) -> set[str]:
+def split(details: str) -> set[str]:
     return {details[start : start + _DETAIL] for start in range(0, len(details), _DETAIL)}

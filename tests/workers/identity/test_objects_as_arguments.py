@@ -3,8 +3,10 @@
 import asyncio
 import collections
 import dataclasses
+import enum
 import fractions
 import io
+import itertools
 import re
 import sqlite3
 import subprocess
@@ -55,6 +57,43 @@ class ModelApi(pydantic.BaseModel):
     _http = pydantic.PrivateAttr(default_factory=threading.Lock)
 
 
+class Private(pydantic.BaseModel):
+    _value = pydantic.PrivateAttr(default=0)
+
+
+class Patch(pydantic.BaseModel):
+    note: str | None = None
+
+
+class Table:
+    def __init__(self, rows):
+        self.lock, self.rows = threading.Lock(), rows
+
+
+class Meter:
+    """Counts its requests, as a rate limiter does."""
+
+    def __init__(self):
+        self.requests = self.tokens = 0
+
+    def reserve(self):
+        self.requests, self.tokens = self.requests + 1, self.tokens + 100
+        return self
+
+    def total(self, column) -> int:
+        return int(column.sum())
+
+
+def having(made, **attributes):
+    for name, value in attributes.items():
+        setattr(made, name, value)
+    return made
+
+
+def wide(count, **last):
+    return having(Plain(0), **{f"a{n:03}": n for n in range(count)}, **last)
+
+
 def client():
     return httpx.Client(transport=httpx.MockTransport(lambda request: httpx.Response(200)))
 
@@ -82,14 +121,39 @@ HOLDERS = {
     "bound method": lambda n: [n].copy,
     "client's address": lambda n: httpx.Client(base_url=f"http://127.0.0.1/{n}", transport=httpx.BaseTransport()),
     "data beside a client": lambda n: Api(client(), "token", n),
+    "model's class": lambda n: pydantic.create_model(f"Order{n}", shares=(int, ...))(shares=5),
+    "named tuple's class": lambda n: collections.namedtuple(f"Order{n}", "shares")(5),
+    "enum's class": lambda n: enum.Enum(f"Side{n}", "FIRST").FIRST,
+    "default": lambda n: dataclasses.make_dataclass("Options", [("temperature", int, n)])(),
+    "private attribute": lambda n: having(Private(), _value=n),
+    "fields that were set": lambda n: Patch(note=None) if n == 1 else Patch(),
+    "keywords": lambda n: dict(zip("ab"[:: 1 if n == 1 else -1], [Plain("x"), Plain("y")], strict=True)),
+    "repeated object": lambda n: Plain([*(pair := [Plain("x"), Plain("y")]), pair[n - 1]]),
+    "many rows": lambda n: Plain([*({"a": row} for row in range(30_000)), {"a": n}]),
+    "objects beside a lock": lambda n: Table([*map(Plain, range(1_000)), Plain(n)]),
 }
+
+
+def digests(arguments):
+    return {path: part.digest for path, part in arguments.parts.items()}
 
 
 @pytest.mark.parametrize("holder", HOLDERS)
 def test_objects_have_equal_digests_exactly_when_their_data_is_equal(holder):
     one, same, other = (read_arguments([HOLDERS[holder](n)], 2) for n in (1, 1, 2))
-    assert one.digests == same.digests != other.digests
+    assert digests(one) == digests(same) != digests(other)
     assert (one.texts[0], one.unreadable) == (other.texts[0], [])
+
+
+def test_using_an_object_does_not_change_its_digest():
+    used = pandas.Period("2030")
+    str(used), used.freq, used.start_time
+    assert digests(read_arguments([used], 2)) == digests(read_arguments([pandas.Period("2030")], 2))
+
+
+def test_data_beyond_the_limit_is_unreadable_even_beside_a_client():
+    table = Table([Plain(n) for n in range(30_000)])
+    assert read_arguments([table], 2).unreadable == [table]
 
 
 def test_digesting_imports_no_library_reads_no_property_and_survives_cycles():
@@ -100,7 +164,7 @@ class Node:
     size = property(lambda self: sys.exit("read"))
 node = Node()
 node.itself = node
-assert read_arguments([node], 2).digests
+assert read_arguments([node], 2).parts
 assert not {"numpy", "pandas", "attr", "httpx"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
@@ -171,8 +235,14 @@ def hidden(function):
 @pytest.mark.parametrize("style", ["branches", "tasks", "gather", "map", "threads"])
 @pytest.mark.parametrize(
     "make",
-    [lambda n, _: numpy.array([n]), lambda n, host: Api(client(), f"token of {host}", n)],
-    ids=["array", "client and data"],
+    [
+        lambda n, _: numpy.array([n]),
+        lambda n, host: Api(client(), f"token of {host}", n),
+        lambda n, _: HOLDERS["model's class"](n),
+        lambda n, host: wide(40, token=host, z=n),
+        lambda n, _: (each for each in [n]),
+    ],
+    ids=["array", "client and data", "class", "many attributes and a token", "generator"],
 )
 def test_parallel_calls_that_come_in_another_order_get_their_own_results(app, make, style):
     run = resumed(app, swapping(app, make, style))
@@ -185,15 +255,85 @@ def test_a_separate_client_in_each_branch_does_not_block_the_run(app, make):
 
 
 @pytest.mark.parametrize("style", ["branches", "threads"])
-@pytest.mark.parametrize("make", [lambda n, _: (n for _ in "x"), lambda *_: object(), lambda *_: Plain(object())])
+@pytest.mark.parametrize("make", [lambda *_: (each for each in "x"), lambda *_: object(), lambda *_: Plain(object())])
 def test_parallel_calls_that_differ_only_in_what_cannot_be_compared_ask_for_a_key(app, make, style):
     status = resumed(app, swapping(app, make, style)).status()
     assert status.state == "blocked"
     assert "Step(name, key=...)" in status.reason
 
 
-def test_calls_in_a_loop_that_come_in_another_order_block(app):
-    assert "in another order" in resumed(app, swapping(app, lambda n, _: Plain(n), "loop")).status().reason
+@pytest.mark.parametrize("holder", ["plain", "array", "model's class", "data beside a client"])
+def test_calls_in_a_loop_that_come_in_another_order_block(app, holder):
+    agent = swapping(app, lambda n, _: HOLDERS[holder](n), "loop")
+    assert "in another order" in resumed(app, agent).status().reason
+
+
+def test_threads_ask_for_a_key_if_their_data_shares_a_digest_with_a_token(app):
+    agent = swapping(app, lambda n, host: wide(200, token=host, z=n), "threads")
+    assert "no longer show which call is which" in resumed(app, agent).status().reason
+
+
+@pytest.mark.parametrize("reordered", ["calls", "tasks"])
+@pytest.mark.parametrize("meter_is", ["bound", "an argument", "in an argument", "copied"])
+def test_counters_never_outweigh_the_data_of_parallel_calls(app, meter_is, reordered):
+    passes = []
+
+    @app.agent(lane="main")
+    async def agent(ctx):
+        numbers, meter = [1, 2][:: -1 if passes else 1], Meter()
+        passes.append(ctx)
+
+        async def branch(n):
+            await asyncio.to_thread(time.sleep, 0.1 * numbers.index(n))
+            column = numpy.array([n])
+            meter.reserve()
+            if meter_is == "bound":
+                return n, await ctx.step("total", meter.total, column)
+            given = {"an argument": meter, "in an argument": Plain(meter), "copied": Plain(meter.requests)}[meter_is]
+            return n, await ctx.step("total", Meter.total, given, column)
+
+        results = await asyncio.gather(*map(branch, numbers if reordered == "tasks" else [1, 2]))
+        await ctx.wait_for("go")
+        return [total for _, total in sorted(results)]
+
+    run = resumed(app, agent)
+    if meter_is == "copied":
+        # Nothing shows whether the array or the number is the call's own data.
+        assert "Step(name, key=...)" in run.status().reason
+    else:
+        assert run.result(timeout=0) == [1, 2]
+
+
+@pytest.mark.parametrize("parallel", [False, True])
+def test_objects_that_a_step_has_changed_are_not_mistaken_for_those_that_it_has_not(app, parallel):
+    def advance(job) -> int:
+        job.stage += 1
+        return job.value
+
+    @app.agent(lane="main")
+    async def agent(ctx):
+        async def branch(n):
+            job = having(Plain(n), stage=n)
+            return [await ctx.step("advance", advance, job) for _ in range(3)]
+
+        results = await asyncio.gather(*map(branch, range(3))) if parallel else [await branch(n) for n in range(3)]
+        await ctx.wait_for("go")
+        return results
+
+    assert resumed(app, agent).result(timeout=0) == [[0] * 3, [1] * 3, [2] * 3]
+
+
+@pytest.mark.parametrize("make", [HOLDERS["client's address"], Table], ids=["client", "holder of a client"])
+def test_equal_calls_in_a_loop_keep_their_order_when_their_clients_rotate(app, make):
+    clients, numbers = itertools.cycle([make(1), make(2)]), itertools.count()
+
+    @app.agent(lane="main")
+    def agent(ctx):
+        votes = [ctx.step("sample", lambda *_: next(numbers), next(clients), "2+2?") for _ in range(3)]
+        ctx.wait_for("go")
+        return votes
+
+    assert resumed(app, agent).result(timeout=0) == [0, 1, 2]
 
 
 def test_parallel_calls_of_closures_and_equal_calls_get_the_results_of_their_own_branches(app):
