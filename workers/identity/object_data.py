@@ -34,6 +34,7 @@ _RUNTIME_PACKAGES = {
 }
 _IGNORED = {"layby", "logging", "weakref", "typing"}
 _CLOSERS = ("close", "aclose", "__aenter__")
+_CREDENTIALS = ("api_key", "apikey", "token", "secret", "password")
 
 Contents = Iterable[tuple[str, Any]]
 """The values in an object. One with a name gets a digest of its own."""
@@ -44,7 +45,7 @@ class Role(enum.IntEnum):
 
     DATA = 0
     CONTEXT = 1
-    """An attribute of an ordinary object that holds a client, or something that the step's function is bound to."""
+    """A credential, an attribute of an ordinary object that holds a client, or what the step's function is bound to."""
     CLIENT = 2
     """An attribute inside an object that can be closed."""
 
@@ -118,6 +119,8 @@ class ObjectData:
     def _role(self, item: _Item) -> Role:
         if item.in_client:
             return Role.CLIENT
+        if item.path.lower().endswith(_CREDENTIALS):
+            return Role.CONTEXT
         is_field = is_record(item.holder) and item.holder is not item.value
         return Role.DATA if item.root not in self._clients or is_field or _is_array(item.value) else Role.CONTEXT
 

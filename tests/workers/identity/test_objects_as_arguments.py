@@ -251,7 +251,18 @@ def test_parallel_calls_that_come_in_another_order_get_their_own_results(app, ma
 
 @pytest.mark.parametrize("make", [client, lambda: sqlite3.connect(":memory:", check_same_thread=False), threading.Lock])
 def test_a_separate_client_in_each_branch_does_not_block_the_run(app, make):
-    assert resumed(app, swapping(app, lambda *_: make())).result(timeout=0) == [1, 2]
+    made = []
+
+    def make_and_keep(*_):
+        made.append(make())
+        return made[-1]
+
+    try:
+        assert resumed(app, swapping(app, make_and_keep)).result(timeout=0) == [1, 2]
+    finally:
+        for each in made:
+            if hasattr(each, "close"):
+                each.close()
 
 
 @pytest.mark.parametrize("style", ["branches", "threads"])
@@ -264,7 +275,7 @@ def test_parallel_calls_that_differ_only_in_what_cannot_be_compared_ask_for_a_ke
 
 @pytest.mark.parametrize("holder", ["plain", "array", "model's class", "data beside a client"])
 def test_calls_in_a_loop_that_come_in_another_order_block(app, holder):
-    agent = swapping(app, lambda n, _: HOLDERS[holder](n), "loop")
+    agent = swapping(app, lambda n, host: [HOLDERS[holder](n), Api(client(), f"token of {host}")], "loop")
     assert "in another order" in resumed(app, agent).status().reason
 
 
@@ -323,7 +334,11 @@ def test_objects_that_a_step_has_changed_are_not_mistaken_for_those_that_it_has_
     assert resumed(app, agent).result(timeout=0) == [[0] * 3, [1] * 3, [2] * 3]
 
 
-@pytest.mark.parametrize("make", [HOLDERS["client's address"], Table], ids=["client", "holder of a client"])
+@pytest.mark.parametrize(
+    "make",
+    [HOLDERS["client's address"], Table, lambda n: having(Plain(0), api_key=n)],
+    ids=["client", "holder of a client", "credential"],
+)
 def test_equal_calls_in_a_loop_keep_their_order_when_their_clients_rotate(app, make):
     clients, numbers = itertools.cycle([make(1), make(2)]), itertools.count()
 
