@@ -52,6 +52,8 @@ class Execution:
         self.calls = CallTracker(env, run, mode, self.branches, self.replay)
         self.progressed = False
         """True once this execution has stored a checkpoint."""
+        self.signal_waits: dict[str, str] = {}
+        """The ids of the waits for a signal that the agent is in now, each with any wait that must go first."""
         self.taken_messages: set[int] = set()
         """The numbers of the signals that a wait has taken, and not yet stored a checkpoint for."""
         run.on_stored = self._on_stored

@@ -22,7 +22,7 @@ from layby.workers.engine.execution import Execution
 from layby.workers.identity.call import Call
 from layby.workers.operations.waits import open_wait
 
-# Parallel waits of one name must not take the same signal.
+# Parallel waits must not take the same signal, and must agree on which of them goes first.
 _taking = threading.Lock()
 
 
@@ -45,6 +45,10 @@ class SignalWait:
         except StepFailed as failure:
             # `layby retry` finds the wait to open again through this exception's cause.
             raise WaitTimeout(failure.message) from failure
+        finally:
+            with _taking:
+                self._execution.signal_waits.pop(self._call.id, None)
+            self._wake_later_waits()
         if not self._with_sender:
             return value
         taken = self._execution.history.checkpoints[self._call.id]
@@ -52,6 +56,7 @@ class SignalWait:
 
     async def _wait(self) -> Any:
         execution, call = self._execution, self._call
+        execution.signal_waits[call.id] = ""
         if self._with_sender or not self._early:
             await execution.work(lambda: execution.mode.io(self._require_format_2))
         shown = None if self._show is None else execution.keyring.pack(codec_for(Any).encode(self._show)[0])
@@ -61,15 +66,43 @@ class SignalWait:
         )
         awaits = [transitions.awaited("signal", name) for name in (call.name, call.id)]
         while True:
+            await execution.branches.until(call.id, lambda: self._is_first(opened))
             answer = await execution.work(functools.partial(self._try_to_end, opened))
             if call.id in execution.history.checkpoints:
                 return answer
+            self._wake_later_waits()
             reason = f"Waiting for the signal {quoted(call.name)}."
             if any(call.id in waits for waits in list(execution.history.passed_over.values())):
                 reason += f" One that came before was passed over: it is not a {self._codec.type_name}."
             left = self._deadline - execution.now() if self._deadline else None
             expecting = Expecting(reason, self._deadline, awaits)
             await execution.branches.until(call.id, lambda: bool(self._candidates(opened)), expecting, left)
+
+    def _is_first(self, opened: WaitOpened) -> bool:
+        """False while another wait has an earlier signal, so that the agent gets signals in the order of the inbox."""
+        waits = self._execution.signal_waits
+        with _taking:
+            if len(waits) > 1 and waits.get(opened.step) == "":
+                waits[opened.step] = self._earlier_wait(opened)
+            return not waits.get(opened.step)
+
+    def _earlier_wait(self, opened: WaitOpened) -> str:
+        history, messages = self._execution.history, self._execution.run.messages
+        for number in reversed(range(1, min(self._candidates(opened), default=0))):
+            message = messages[number - 1]
+            if message.type == "signal" and number not in history.consumed:
+                for step in list(self._execution.signal_waits):
+                    wait = history.waits.get(step)
+                    if wait and step != opened.step and signals.can_answer(history, wait, number, message):
+                        return step
+        return ""
+
+    def _wake_later_waits(self) -> None:
+        waits = self._execution.signal_waits
+        with _taking:
+            later = [step for step, earlier in list(waits.items()) if earlier == self._call.id]
+            waits.update(dict.fromkeys(later, ""))
+        self._execution.branches.wake(*later)
 
     def _require_format_2(self) -> None:
         execution, feature = self._execution, "A wait with early=False" if not self._early else "Answer"

@@ -270,3 +270,25 @@ def test_a_wait_with_a_zero_timeout_ends_at_once_on_a_lane_that_was_paused_earli
     run = poll.start()
     inline.work(app, linger=0)
     assert run.status().state == "completed"
+
+
+@pytest.mark.parametrize("order", [("approve", "reject"), ("reject", "approve")])
+def test_signals_for_different_waits_reach_the_agent_in_the_order_in_which_they_were_sent(app, order):
+    @app.agent(lane="main")
+    async def either(ctx) -> list[str]:
+        got = []
+
+        async def wait_for(name):
+            await ctx.wait_for(name)
+            got.append(name)
+
+        await asyncio.gather(wait_for("approve"), wait_for("reject"))
+        return got
+
+    run = either.start()
+    inline.work_until(app, run, "waiting", linger=0)
+    inline.pause(app)
+    for name in order:
+        run.signal(name)
+    inline.through_every_pause(app)
+    assert run.result(timeout=0) == list(order)
