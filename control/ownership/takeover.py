@@ -73,7 +73,7 @@ def sign_off(deployment: Deployment, member: str) -> None:
     recover_orphans(deployment)
 
 
-def orphan_claims(deployment: Deployment, tokens: Mapping[str, str]) -> None:
+def orphan_by_token(deployment: Deployment, tokens: Mapping[str, str]) -> None:
     """Orphan these runs, given as id to token, unless they have been claimed again under another token."""
     found = deployment.coordinator.get(list(tokens))
     orphan(deployment, [row for row in found if row and row.token == tokens[row.id]])

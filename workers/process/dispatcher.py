@@ -125,7 +125,7 @@ class Dispatcher:
 
         def recover(tokens: dict[str, str]) -> None:
             with suppress(LaybyError):
-                takeover.orphan_claims(self._deployment, tokens)
+                takeover.orphan_by_token(self._deployment, tokens)
                 takeover.recover_orphans(self._deployment)
                 self.wake()
 

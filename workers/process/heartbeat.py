@@ -44,6 +44,6 @@ class Heartbeat:
             # The coordinator may list runs as ours that no slot is running, because a process of the pool died or the
             # reply to a claim was lost. They are given up, so that they can be recovered.
             if dropped := {run_id: token for run_id, token in owned.items() if self._is_dropped(token)}:
-                takeover.orphan_claims(self._deployment, dropped)
+                takeover.orphan_by_token(self._deployment, dropped)
         finally:
             self.fallback.done()

@@ -27,7 +27,7 @@ _EVERY = 0.2
 _FLUSH_COMMITS_AFTER = 0.5
 _FLUSH_METER_EVERY = 1.0
 _LONGEST_UNWIND = 10.0
-_SUBJECT = "The watch over live runs"
+_SUBJECT = "The monitor of live runs"
 
 log = logging.getLogger("layby")
 

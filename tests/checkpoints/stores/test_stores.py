@@ -5,6 +5,7 @@ import os
 import secrets
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 from botocore.awsrequest import AWSResponse
@@ -221,6 +222,6 @@ def test_a_write_whose_reply_is_lost_still_counts_as_created(on_s3):
             raise ConnectionClosedError(endpoint_url=request.url)
         return reply
 
-    store._client._endpoint.http_session.send = lose_the_first_reply
+    mock.patch.object(store._client._endpoint.http_session, "send", lose_the_first_reply).start()
     assert create_once(store, "a/1", b"mine")
     assert statuses == [200, 412, 200]

@@ -60,7 +60,10 @@ def detailed(ctx: Context) -> list:
 
 @app.agent(lane="open")
 async def branching(ctx: AsyncContext) -> list:
-    packed = await asyncio.gather(*(ctx.step("pack", pack, Order(item)) for item in "xyz"))
+    async def in_a_task(item: str) -> str:
+        return await ctx.step("pack", pack, Order(item))
+
+    packed = await asyncio.gather(ctx.step("pack", pack, Order("x")), in_a_task("y"), in_a_task("z"))
     try:
         async with asyncio.timeout(0.5):
             await ctx.wait_for("never")
