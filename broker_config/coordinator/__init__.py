@@ -1,1 +1,1 @@
-"""The coordinator holds live state, all of which can be rebuilt from the store."""
+"""The coordinator holds live state. If that is lost, the rules and the runs' rows are rebuilt from the store."""

@@ -154,7 +154,7 @@ class WaitOpened(_Record):
     kind: StepKind
     until: float | None = None
     paused_before: float = 0
-    """How long the run's lane had been paused, in all, when the wait began."""
+    """For a signal's wait with a timeout: how long the run or its lane had been paused, in all, when it began."""
     show: Payload | None = None
     answer_schema: str = ""
     early: bool = True
@@ -236,7 +236,7 @@ class Retried(_Record):
 
 
 class Lost(_Record):
-    """The owner's heartbeat stopped. This record takes the next page's number, so the owner's next write fails."""
+    """The owner died or fell silent. This record's page takes the next number, so the owner's next write fails."""
 
     type: Literal["lost"]
     worker: str
@@ -283,7 +283,10 @@ Record = Annotated[
 
 
 class Origin(Model):
-    """What a fork inherits from the original run. Replay reads it before the fork's own journal."""
+    """What a fork inherits from the original run. Replay reads it before the fork's own journal.
+
+    A fork's child can have one too, with no checkpoints. So a run that has an origin is not always a fork.
+    """
 
     run: str
     step: str

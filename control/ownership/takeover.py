@@ -1,7 +1,8 @@
 """Taking runs back from workers that have died or stopped sending heartbeats.
 
 A takeover has two stages. First the run's row is orphaned: it gets a new token, so the gate refuses the old owner. Then
-the journal is fenced: its next page is written, so the old owner's next write fails. The run is then queued.
+the journal is fenced: its next page is written, so the old owner's next write fails. The run is then queued, or is
+blocked if it has lost too many owners without making progress.
 """
 
 from __future__ import annotations

@@ -39,6 +39,7 @@ def new_row(start: Start) -> RunRow:
 
 
 def runnable(row: RunRow, *, urgent: bool = False) -> RunRow:
+    """Put the row in its queue. A paused run keeps that state until it is claimed, so a lane's resume edits no row."""
     state = "paused" if row.state == "paused" else "queued"
     rank = row.created + (_URGENT if urgent else _STARTED)
     return changed(row, state=state, rank=rank, wake_at=0, awaits="", reason=row.reason if state == "paused" else "")

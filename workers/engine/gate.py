@@ -77,7 +77,10 @@ class Gate:
         return (self.lane_held or self._run.paused) and not self._run.permitted
 
     def admit(self, step: str = "", name: str = "", timeout: float | None = None, once: bool = False) -> Halt | None:
-        """None if the run may go on, or else why it must halt. An admitted `step` is in flight until `finished`."""
+        """None if the run may go on, or else why it must halt. An admitted `step` is in flight until `finished`.
+
+        Without `step`, this checks ownership, the inbox, holds and the concurrency limit, and puts nothing in flight.
+        """
         run, deployment = self._run, self._env.deployment
         exempt = self._exemption(step)
 

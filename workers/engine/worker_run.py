@@ -69,7 +69,7 @@ class WorkerRun(OwnedRun):
             look = True
 
     def commit(self, record: Checkpoint, send: Callable[[Checkpoint, Commit], bool]) -> None:
-        """Store a checkpoint. `BufferedRun` overrides this to `send` it to the coordinator instead."""
+        """Write a checkpoint to the store. Only `BufferedRun` uses `send`, to give it to the coordinator instead."""
         self.append(record)
 
     def defer(self, *records: Record) -> None:

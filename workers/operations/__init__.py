@@ -1,1 +1,1 @@
-"""One module for each thing that an agent's context can do."""
+"""What the methods of an agent's context do: steps, waits, leases and children."""

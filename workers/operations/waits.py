@@ -1,7 +1,7 @@
 """`ctx.sleep`, `ctx.now` and `ctx.uuid`, and the record with which every kind of wait begins.
 
 A wait stores that record with `open_wait`, then waits in `Branches.until` with an `Expecting` that says what ends it.
-When every branch is waiting, the run parks and gives up its slot.
+When every branch is waiting, the run parks and gives up its slot, unless a wait is due within `Environment.linger`.
 """
 
 from __future__ import annotations
