@@ -18,7 +18,7 @@ from layby.checkpoints.format.records import Model
 from layby.checkpoints.stores.protocol import Store
 from layby.checkpoints.values.payloads import Keyring
 from layby.control.telemetry.meters import Meter
-from layby.errors import BadInput
+from layby.errors import BadInput, Unavailable
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -122,9 +122,15 @@ class Identity(Model):
 
 def identify(store: Store, new_format: int = envelope.FORMAT) -> Identity:
     """Read the store's identity, creating it if there is none. A store that holds nothing yet gets `new_format`."""
-    if identity := envelope.load(store, _IDENTITY, Identity):
-        return identity
-    in_use = any(any(store.keys(folder)) for folder in ("control/", "catalog/", "runs/"))
+    try:
+        if identity := envelope.load(store, _IDENTITY, Identity):
+            return identity
+        in_use = any(any(store.keys(folder)) for folder in ("control/", "catalog/", "runs/"))
+    except Unavailable as refusal:
+        # SeaweedFS creates a bucket at the first write, and refuses to read it before that.
+        if "NoSuchBucket" not in str(refusal):
+            raise
+        in_use = False
     identity = Identity(id=secrets.token_hex(8))
     store.create(_IDENTITY, envelope.wrap(_IDENTITY, identity, store.format if in_use else new_format))
     return envelope.require(store, _IDENTITY, Identity)

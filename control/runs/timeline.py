@@ -90,7 +90,7 @@ def shown(value: Payload | None, keyring: Keyring, longest: int = _LONGEST_VALUE
 
 def _beginning(start: Start, keyring: Keyring) -> Iterator[Moment]:
     at, origin = as_time(start.at), start.origin
-    title = f"Forked from {origin.run}" if origin else f"Started by {start.parent.id}" if start.parent else "Started"
+    title = f"Started by {start.parent.id}" if start.parent else f"Forked from {origin.run}" if origin else "Started"
     yield Moment(at=at, kind="start", title=title, value=shown(start.input, keyring))
     for kept in origin.checkpoints if origin else ():
         moment = _checkpoint(kept, keyring)

@@ -27,6 +27,8 @@ def follow(page, fleet, monkeypatch):
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a", encoding="utf-8") as file:
             file.write(block.text)
+        # The OpenAI Agents SDK is also named `agents`, and an earlier test may have imported it.
+        monkeypatch.delitem(sys.modules, path.stem, raising=False)
     try:
         for block in (block for block in blocks if block.runs):
             try:

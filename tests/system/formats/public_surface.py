@@ -23,7 +23,10 @@ def parameters(name, function):
     for place, each in enumerate(inspect.signature(function).parameters.values()):
         if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD):
             yield f"{name} takes {each.name} at {place}"
-        if each.kind is not each.POSITIONAL_ONLY:
+        if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+            # A caller never writes the name of *args or **kwargs.
+            yield f"{name} takes {each.kind.description} arguments"
+        elif each.kind is not each.POSITIONAL_ONLY:
             yield f"{name} takes {each.name}"
         if each.default is not each.empty:
             yield f"{name} has a default for {each.name}"

@@ -93,7 +93,8 @@ def test_a_task_costs_at_most_two_calls_to_the_coordinator(networked, open_shop)
 def test_demand_counts_queued_and_running_tasks_but_not_a_paused_backlog(networked, open_shop, monkeypatch):
     shop = open_shop(networked, worker_prefetch_multiplier=1, task_acks_late=True)
     if not shop.tasks.celery.conf.broker_url.startswith("amqp"):
-        shop.configure(broker_transport_options={**shop.tasks.reach.broker_transport_options, "global_keyprefix": "s:"})
+        options = shop.tasks.connection_settings.broker_transport_options
+        shop.configure(broker_transport_options={**options, "global_keyprefix": "s:"})
     shop.start_worker(slots=1)
     shop.ledger.hold("job")
     for number in range(4):

@@ -49,7 +49,8 @@ def test_status_and_doctor_report_a_run_whose_lane_no_worker_serves(embedded, op
 
 def test_on_redis_only_lists_of_tasks_under_the_apps_prefix_count(networked, open_shop, monkeypatch):
     shop, redis = open_shop(networked), networked.redis.client()
-    shop.configure(broker_transport_options={**shop.tasks.reach.broker_transport_options, "global_keyprefix": "s:"})
+    options = shop.tasks.connection_settings.broker_transport_options
+    shop.configure(broker_transport_options={**options, "global_keyprefix": "s:"})
     shop.start_worker()
     task = json.dumps({"headers": {"task": "job"}})
     for key, value in {"s:foreign": task, "other": task, "s:log": b"\xff", "s:numbers": 1}.items():
