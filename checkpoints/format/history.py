@@ -57,8 +57,6 @@ class History:
     """The record of the last time that the run parked or ended. A retry clears it."""
     retry: Retried | None = None
     """The last retry, until the next checkpoint. Its options apply for that long."""
-    rerun: set[str] = field(default_factory=set)
-    """Steps that an operator has asked to run again."""
     trace: str = ""
     branches: BranchHistory = field(default_factory=BranchHistory)
 
@@ -115,7 +113,6 @@ class History:
             case Retried():
                 self._forget_cancellations(record.forget)
                 self._forget(record.forget)
-                self.rerun.update(record.forget)
                 self.consumed.add(record.mail)
                 self.parked_or_ended, self.retry = None, record
             case ParkedOrEnded():
